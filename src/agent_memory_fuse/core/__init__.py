@@ -1,0 +1,1 @@
+"""The filesystem, with no kernel in it."""

@@ -1,0 +1,26 @@
+"""A snapshot of the core, for `status`."""
+
+import msgspec
+
+
+class LastError(msgspec.Struct, frozen=True):
+    time: str  # RFC 3339
+    operation: str
+    reason: str
+    message: str
+
+
+class FilesystemStatus(msgspec.Struct, frozen=True):
+    read_only: bool
+    files: int
+    open_files: int
+    pending_files: int
+    temporary_files: int
+    unstorable_files: list[str]  # temporary files that outstayed their wait and can't be stored
+    inodes: int
+    cache_bytes: int
+    cache_limit: int
+    failures: dict[str, int]  # failed filesystem calls, by reason
+    last_error: LastError | None
+    service_failing: bool  # the latest request got no usable answer, or its credential was refused
+    unrecovered_saves: int  # failed saves that the recovery folder couldn't take

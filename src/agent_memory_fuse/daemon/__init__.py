@@ -1,0 +1,1 @@
+"""The mount process: wiring, signals, draining and the control socket."""

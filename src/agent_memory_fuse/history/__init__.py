@@ -1,0 +1,1 @@
+"""Reading and undoing the past, from the versions that the service keeps."""

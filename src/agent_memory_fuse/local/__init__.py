@@ -1,0 +1,1 @@
+"""The SQLite service behind `mount --local` and `serve`."""

@@ -1,0 +1,1 @@
+"""Items, versions, scopes, paths, errors and the Store protocol. No I/O."""

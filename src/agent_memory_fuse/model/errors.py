@@ -1,0 +1,100 @@
+"""The one classification of failures, behind errnos, log events and exit codes."""
+
+from enum import StrEnum
+from errno import EACCES, EAGAIN, EEXIST, EFBIG, EILSEQ, EINVAL, EIO, ENOENT, ENOSPC, EROFS, ESTALE
+from typing import Self
+
+
+class FailureClass(StrEnum):
+    """What a supervisor should do about a failure."""
+
+    RETRYABLE = "retryable"
+    AUTH = "auth"
+    CONFIG = "config"
+    REJECTED = "rejected"
+    UNKNOWN = "unknown"
+
+    @property
+    def exit_code(self) -> int:
+        return {"unknown": 1, "retryable": 2, "auth": 3, "config": 4, "rejected": 4}[self]
+
+
+class Reason(StrEnum):
+    """Why an operation failed. The values appear in log events, so they never change."""
+
+    errno: int
+    failure_class: FailureClass
+
+    def __new__(cls, value: str, number: int, failure_class: FailureClass) -> Self:
+        reason = str.__new__(cls, value)
+        reason._value_ = value
+        reason.errno = number
+        reason.failure_class = failure_class
+        return reason
+
+    THROTTLED = "throttled", EAGAIN, FailureClass.RETRYABLE
+    SERVER_ERROR = "server_error", EAGAIN, FailureClass.RETRYABLE
+    TIMEOUT = "timeout", EAGAIN, FailureClass.RETRYABLE
+    NETWORK = "network", EAGAIN, FailureClass.RETRYABLE
+    LOCK_CONFLICT = "lock_conflict", EAGAIN, FailureClass.RETRYABLE
+    AUTH_REJECTED = "auth_rejected", EACCES, FailureClass.AUTH
+    STORE_NOT_FOUND = "store_not_found", ENOENT, FailureClass.CONFIG
+    VALIDATION_FAILED = "validation_failed", EINVAL, FailureClass.CONFIG
+    TLS_MISMATCH = "tls_mismatch", EIO, FailureClass.CONFIG
+    READ_ONLY_STORE = "read_only_store", EROFS, FailureClass.CONFIG
+    CONTENT_TOO_LARGE = "content_too_large", EFBIG, FailureClass.REJECTED
+    INVALID_ENCODING = "invalid_encoding", EILSEQ, FailureClass.REJECTED
+    QUOTA_EXCEEDED = "quota_exceeded", ENOSPC, FailureClass.REJECTED
+    ALREADY_EXISTS = "already_exists", EEXIST, FailureClass.REJECTED
+    STALE_VERSION = "stale_version", ESTALE, FailureClass.REJECTED
+    UNKNOWN = "unknown", EIO, FailureClass.UNKNOWN
+
+
+class StoreError(Exception):
+    """The service refused or failed a request, or is certain to refuse it.
+
+    The message is safe to log: it holds no secret and no file content.
+    `outcome_open` means that a write may have been carried out all the same.
+    """
+
+    def __init__(
+        self,
+        reason: Reason,
+        message: str,
+        *,
+        http_status: int | None = None,
+        service_code: str | None = None,
+        request_id: str | None = None,
+        outcome_open: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+        self.http_status = http_status
+        self.service_code = service_code
+        self.request_id = request_id
+        self.outcome_open = outcome_open
+
+    @property
+    def retryable(self) -> bool:
+        return self.reason.failure_class is FailureClass.RETRYABLE
+
+    @property
+    def is_conflict(self) -> bool:
+        """Whether another writer got there first."""
+        return self.reason in (Reason.STALE_VERSION, Reason.ALREADY_EXISTS)
+
+    def event_fields(self) -> dict[str, str | int]:
+        """The fields that the `mount_error` and `mutation_error` log events share."""
+        fields = {
+            "class": self.reason.failure_class.value,
+            "reason": self.reason.value,
+            "http_status": self.http_status,
+            "service_code": self.service_code,
+            "request_id": self.request_id,
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+class ConfigError(Exception):
+    """Input or surroundings that the user must fix. The message says how."""

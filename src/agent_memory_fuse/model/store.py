@@ -1,0 +1,82 @@
+"""What the rest of the program knows of the service."""
+
+from datetime import datetime
+from typing import Protocol
+
+from agent_memory_fuse.model.items import Dialect, Item, Page, Version, VersionPage
+
+
+class ItemWriter(Protocol):
+    """Guarded writes. Each applies exactly once or raises StoreError.
+
+    A write whose `base` was changed, moved or deleted by someone else raises STALE_VERSION.
+    One whose destination is taken raises ALREADY_EXISTS. The item returned is the version that
+    the write made, even if another writer has built on it since, and has no content.
+    """
+
+    async def create(self, path: str, content: bytes) -> Item: ...
+
+    async def update(self, base: Item, content: bytes) -> Item: ...
+
+    async def rename(self, base: Item, path: str) -> Item: ...
+
+    async def delete(self, base: Item) -> None: ...
+
+
+class Store(ItemWriter, Protocol):
+    """One scope of one store, addressed by stored paths.
+
+    Every call retries what is retryable and settles open outcomes by itself. It raises nothing but
+    StoreError, and does so before the caller's trio deadline rather than be cancelled by it.
+    """
+
+    @property
+    def dialect(self) -> Dialect | None:
+        """None until an item has been seen."""
+
+    @property
+    def throttled_at(self) -> float:
+        """When, on trio's clock, a request was last throttled. Minus infinity if never."""
+
+    async def list_page(
+        self,
+        folder: str,
+        *,
+        token: str | None = None,
+        shallow: bool = False,
+        with_content: bool = False,
+        limit: int | None = None,
+    ) -> Page:
+        """A page of what lies in `folder`, as large as allowed unless `limit` is smaller.
+
+        `shallow` and `with_content` are wishes, which not every dialect can grant. A token is
+        replayed with the query that began its listing, and one that loops raises StoreError.
+        """
+
+    async def get(self, path: str, *, with_content: bool) -> Item | None:
+        """None if there is no such file. Content is checked against its hash."""
+
+    async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
+        """`again` says that this very write was tried before, and its outcome left open."""
+
+    async def update(self, base: Item, content: bytes, *, again: bool = False) -> Item:
+        """`again` is as for `create`."""
+
+    async def list_versions(
+        self,
+        *,
+        item_id: str | None = None,
+        session: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        token: str | None = None,
+    ) -> VersionPage:
+        """A page of history, newest first in the current dialect.
+
+        The legacy dialect needs `item_id`, ignores the other filters and promises no order.
+        """
+
+    async def version_content(self, version: Version) -> bytes | None:
+        """None if the version is redacted, purged or has no content."""
+
+    async def redact(self, version: Version) -> None: ...
