@@ -9,6 +9,7 @@ import errno
 import hashlib
 import os
 import tempfile
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -135,3 +136,12 @@ class RecoveryFolder:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+@dataclass(frozen=True)
+class ScopeRecovery:
+    """The recovery folder as one mount uses it."""
+
+    folder: RecoveryFolder
+    store: str
+    scope: str

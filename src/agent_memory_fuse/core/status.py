@@ -23,4 +23,5 @@ class FilesystemStatus(msgspec.Struct, frozen=True):
     failures: dict[str, int]  # failed filesystem calls, by reason
     last_error: LastError | None
     service_failing: bool  # the latest request got no usable answer, or its credential was refused
+    failed_saves: int  # saves that failed and that no later try stored
     unrecovered_saves: int  # failed saves that the recovery folder couldn't take
