@@ -1,0 +1,3 @@
+from agent_memory_fuse.cli.main import main
+
+main()

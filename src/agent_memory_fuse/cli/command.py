@@ -1,0 +1,67 @@
+"""What every command has in common: examples in its help, and Go's way of writing switches."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+PROGRAM = "agent-memory-fuse"
+
+
+class Command(click.Command):
+    # Refused below instead, as click would quote them, and one may be half of a mistyped secret.
+    allow_extra_args = True
+
+    def __init__(self, *args: Any, examples: Sequence[str], **kwargs: Any) -> None:
+        """An example is what follows the program's name, unless it holds that name itself."""
+        super().__init__(*args, **kwargs)
+        self.examples = [text if PROGRAM in text else f"{PROGRAM} {text}" for text in examples]
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples" if len(self.examples) > 1 else "Example"):
+            for line in "\n".join(self.examples).splitlines():
+                formatter.write(f"  {line}\n")
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args, switches = self._take_valued_switches(ctx, args)
+        extra = super().parse_args(ctx, args)
+        if extra and not ctx.resilient_parsing and not isinstance(self, click.Group):
+            ctx.fail(f"Got {len(extra)} more argument(s) than expected. Is a quote missing?")
+        for name, value in switches.items():
+            ctx.params[name] = value
+            ctx.set_parameter_source(name, ParameterSource.COMMANDLINE)
+        return extra
+
+    def _take_valued_switches(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[list[str], dict[str, bool]]:
+        """Set apart the likes of `--read-only=false`, which scripts for the vendor's tool use."""
+        switches = {
+            flag: option
+            for option in self.params
+            if isinstance(option, click.Option) and option.is_bool_flag and option.expose_value
+            for flag in option.opts
+        }
+        end = args.index("--") if "--" in args else len(args)
+        rest, values = [], {}
+        for argument in args[:end]:
+            flag, _, value = argument.partition("=")
+            if value and (option := switches.get(flag)) and option.name:
+                values[option.name] = click.BOOL.convert(value, option, ctx)
+            else:
+                rest.append(argument)
+        return rest + args[end:], values
+
+
+class Group(Command, click.Group):
+    command_class = Command
+
+
+def command(*examples: str, **attributes: Any) -> Callable[[Callable[..., Any]], Command]:
+    return click.command(cls=Command, examples=examples, **attributes)
+
+
+def group(*examples: str) -> Callable[[Callable[..., Any]], Group]:
+    """Add to it with `@the_group.command("name", examples=[...])`."""
+    return click.group(cls=Group, examples=examples)

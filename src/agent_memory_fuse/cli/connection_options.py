@@ -1,0 +1,199 @@
+"""The flags that name a service, a credential, a store and a scope."""
+
+import os
+import secrets
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from agent_memory_fuse.cli import values
+from agent_memory_fuse.cli.command import PROGRAM
+from agent_memory_fuse.cli.options import (
+    FILE,
+    MOUNTPOINT,
+    VARIABLE_PREFIX,
+    Decorator,
+    as_flags,
+    database_flag,
+    database_path,
+    flag,
+    option_group,
+    typed,
+)
+from agent_memory_fuse.daemon.mount_table import MountEntry, require_mount_at
+from agent_memory_fuse.daemon.options import (
+    ConnectionOptions,
+    CredentialOptions,
+    LocalService,
+    RemoteService,
+)
+from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.model.scope import Scope
+
+LOCAL_STORE = "agent_files"
+_CREDENTIAL_SOURCES = ("credential", "credential_file", "credential_command", "credential_stdin")
+_REMOTE_ONLY = ("endpoint", "instance", "region", "allow_insecure_http", *_CREDENTIAL_SOURCES)
+
+stdin_timeout_option = flag(
+    "--credential-stdin-timeout",
+    "How long to wait for the credential on stdin.",
+    type=values.TIMEOUT,
+    default="30s",
+)
+
+
+def _credential(
+    credential: str | None,
+    credential_file: Path | None,
+    credential_command: str | None,
+    credential_stdin: bool,
+    credential_stdin_timeout: float,
+) -> CredentialOptions:
+    if credential is not None or VARIABLE_PREFIX + "CREDENTIAL" in os.environ:
+        _hide_secret()
+    sources = (credential, credential_file, credential_command, credential_stdin or None)
+    given = [n for n, value in zip(_CREDENTIAL_SOURCES, sources, strict=True) if value is not None]
+    chosen = typed(*given) or given  # a flag outranks the environment
+    if len(chosen) > 1:
+        raise ConfigError(f"give the credential one way only, not by {as_flags(chosen)}")
+    return CredentialOptions(
+        value=os.fsencode(credential or "") if "credential" in chosen else None,
+        file=credential_file if "credential_file" in chosen else None,
+        command=credential_command if "credential_command" in chosen else None,
+        stdin="credential_stdin" in chosen,
+        stdin_timeout=credential_stdin_timeout,
+    )
+
+
+def _hide_secret() -> None:
+    """Take the credential out of the process list, and out of what children inherit."""
+    from setproctitle import setproctitle
+
+    os.environ.pop(VARIABLE_PREFIX + "CREDENTIAL", None)
+    words = [PROGRAM]
+    for word in sys.argv[1:]:
+        if words[-1] == "--credential":
+            words.append("***")
+        else:
+            words.append("--credential=***" if word.startswith("--credential=") else word)
+    setproctitle(os.fsencode(" ".join(words)).decode(errors="replace"))
+
+
+# Passes `credential: CredentialOptions`.
+credential_options = option_group(
+    "credential",
+    _credential,
+    flag("--credential", "apikey:KEY, aksk:ID:SECRET, sts:ID:SECRET:TOKEN, or JSON."),
+    flag("--credential-file", "A file with the credential, read again as needed.", type=FILE),
+    flag("--credential-command", "A program that prints the credential, run again as needed."),
+    flag("--credential-stdin", "Read the credential from stdin.", is_flag=True),
+    stdin_timeout_option,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _ConnectionFlags:
+    """As given, and perhaps incomplete: a command with --mountpoint has no use for them."""
+
+    endpoint: str | None
+    instance: str | None
+    store: str | None
+    scope: Scope | None
+    session: str | None
+    region: str | None
+    protocol: str
+    allow_insecure_http: bool
+    credential: CredentialOptions
+    local: bool
+    database: Path | None
+
+    def checked(self, *, needs_store: bool) -> ConnectionOptions:
+        service = self._local_service() if self.local else self._remote_service()
+        store = self.store or (LOCAL_STORE if self.local else "")
+        if needs_store and not store:
+            raise ConfigError("give --store, the name of the memory store")
+        return ConnectionOptions(
+            service=service,
+            store=store if needs_store else "",
+            scope=self.scope or Scope(),
+            session=self.session or f"fuse-{secrets.token_hex(6)}",
+            dialect=None if self.protocol == "auto" else Dialect(self.protocol),
+        )
+
+    def _local_service(self) -> LocalService:
+        if clashing := typed(*_REMOTE_ONLY):
+            raise ConfigError(f"--local can't be combined with {as_flags(clashing)}")
+        return LocalService(database_path(self.database))
+
+    def _remote_service(self) -> RemoteService:
+        if typed("database"):
+            raise ConfigError("--database needs --local")
+        if self.endpoint is None:
+            raise ConfigError("give --endpoint, or --local for a store on this machine")
+        if self.instance is None:
+            raise ConfigError("give --instance, the name of the Tablestore instance")
+        if not self.credential.given:
+            raise ConfigError(
+                "give one of --credential, --credential-file, --credential-command and "
+                "--credential-stdin"
+            )
+        return RemoteService(
+            endpoint=self.endpoint.strip(),
+            instance=self.instance,
+            region=self.region,
+            allow_insecure_http=self.allow_insecure_http,
+            credential=self.credential,
+        )
+
+
+_connection_flags = option_group(
+    "flags",
+    _ConnectionFlags,
+    flag("--endpoint", "Such as https://INSTANCE.REGION.ots.aliyuncs.com.", metavar="URL"),
+    flag("--instance", "The Tablestore instance.", type=values.NAME),
+    flag("--store", f"The memory store.  [default with --local: {LOCAL_STORE}]", type=values.NAME),
+    flag("--scope", "app#tenant#agent#run.  [default: each __default__]", type=values.SCOPE),
+    flag("--session", "The author of changes.  [default: a unique name]", type=values.NAME),
+    flag("--region", "Sign with V4 for this region.  [default: the endpoint's]", type=values.NAME),
+    flag(
+        "--protocol",
+        "The service's dialect.",
+        type=click.Choice(["auto", *map(str, Dialect)], case_sensitive=False),
+        default="auto",
+    ),
+    flag("--allow-insecure-http", "Allow plain HTTP beyond loopback.", is_flag=True),
+    credential_options,
+    click.option("--local", is_flag=True, help="Use a store on this machine, with no account."),
+    database_flag,
+)
+
+
+def _connection(flags: _ConnectionFlags) -> ConnectionOptions:
+    return flags.checked(needs_store=True)
+
+
+# Passes `connection: ConnectionOptions`.
+connection_options = option_group("connection", _connection, _connection_flags)
+
+
+def mount_or_connection(*, needs_store: bool) -> Decorator:
+    """Passes `target: MountEntry | ConnectionOptions`."""
+
+    def target(mountpoint: str | None, flags: _ConnectionFlags) -> MountEntry | ConnectionOptions:
+        if mountpoint is None:
+            if not (flags.local or flags.endpoint):
+                raise ConfigError("give --mountpoint, --endpoint or --local")
+            return flags.checked(needs_store=needs_store)
+        if clashing := typed(*_ConnectionFlags.__slots__, *_CREDENTIAL_SOURCES[1:]):
+            raise ConfigError(f"--mountpoint can't be combined with {as_flags(clashing)}")
+        return require_mount_at(mountpoint)
+
+    return option_group(
+        "target",
+        target,
+        click.option("--mountpoint", type=MOUNTPOINT, help="Use this mount's connection."),
+        _connection_flags,
+    )

@@ -1,0 +1,84 @@
+"""The entry point: finds the command, and turns whatever it raises into an exit code."""
+
+import importlib
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from agent_memory_fuse import __version__
+from agent_memory_fuse.cli.command import PROGRAM, Group
+from agent_memory_fuse.cli.output import complain
+from agent_memory_fuse.daemon.failures import classify, describe, first_error
+from agent_memory_fuse.model.errors import FailureClass
+
+# Each command's module in this package. Its function has the command's name.
+_MODULES = {
+    "mount": "mount",
+    "run": "mount",
+    "umount": "umount",
+    "status": "status",
+    "doctor": "doctor",
+    "rotate-credential": "rotate",
+    "recover": "recover",
+    "history": "history",
+    "show": "history",
+    "diff": "history",
+    "restore": "history_changes",
+    "undo": "history_changes",
+    "redact": "history_changes",
+    "remember": "remember",
+    "task": "remember",
+    "store": "store",
+    "serve": "serve",
+    "completion": "about",
+    "version": "about",
+}
+
+
+class _LazyGroup(Group):
+    """Imports only the command that is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"{__package__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+
+@click.group(
+    PROGRAM,
+    cls=_LazyGroup,
+    examples=["mount --local ~/memory"],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def cli() -> None:
+    """Mount Tablestore agent file memory as a Linux directory."""
+
+
+def main() -> NoReturn:
+    try:
+        code = cli.main(prog_name=PROGRAM, standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        # Supervisors take click's 2 to mean "try again".
+        is_usage = isinstance(error, click.UsageError)
+        code = FailureClass.CONFIG.exit_code if is_usage else error.exit_code
+    except click.Abort:
+        code = 128 + signal.SIGINT
+    except (Exception, BaseExceptionGroup) as raised:
+        code = _report(first_error(raised))
+    sys.exit(code)
+
+
+def _report(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + signal.SIGINT
+    complain(describe(error))
+    return classify(error).exit_code

@@ -1,0 +1,83 @@
+"""Durations, sizes, times and scopes, as people type them."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+import durationpy
+
+from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.scope import Scope
+
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) *(?:([kmg])(i?))?b?")
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from Go's notation."""
+    try:
+        seconds: float = durationpy.from_str("".join(text.lower().split())).total_seconds()
+    except durationpy.DurationError:
+        raise ConfigError(f"{text!r} is not a duration such as 500ms, 10s or 1m30s") from None
+    if seconds < 0:
+        raise ConfigError(f"{text!r} is negative")
+    return seconds
+
+
+def parse_timeout(text: str) -> float:
+    if seconds := parse_duration(text):
+        return seconds
+    raise ConfigError("a time-out must be more than 0")
+
+
+def parse_size(text: str) -> int:
+    """Bytes. KiB and a bare K are 1024, and KB is 1000."""
+    match = _SIZE.fullmatch(text.strip().lower())
+    if not match:
+        raise ConfigError(f"{text!r} is not a size such as 4096, 100KiB or 64MiB")
+    number, prefix, binary = match.groups()
+    base = 1000 if match[0].endswith("b") and not binary else 1024
+    return int(float(number) * base ** " kmg".index(prefix or " "))
+
+
+def parse_time(text: str) -> datetime:
+    """RFC 3339, a date, or an age such as `2h`. A time with no zone is local."""
+    try:
+        try:
+            return datetime.fromisoformat(text.strip().upper()).astimezone(UTC)
+        except ValueError:
+            return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+    except (ConfigError, OverflowError):
+        raise ConfigError(
+            f"{text!r} is not a time such as 2026-01-02T15:04:05Z, a date, or an age such as 2h"
+        ) from None
+
+
+def parse_name(text: str) -> str:
+    name = text.strip()
+    if not name:
+        raise ConfigError("it is empty")
+    if not name.isprintable():
+        raise ConfigError(f"{name!r} holds a character that can't be printed")
+    return name
+
+
+class _Parsed(click.ParamType[Any]):
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ConfigError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION = _Parsed("duration", parse_duration)
+TIMEOUT = _Parsed("duration", parse_timeout)
+SIZE = _Parsed("size", parse_size)
+TIME = _Parsed("time", parse_time)
+NAME = _Parsed("name", parse_name)
+SCOPE = _Parsed("scope", Scope.parse)

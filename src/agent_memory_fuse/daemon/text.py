@@ -1,0 +1,21 @@
+"""Keeps other people's text harmless in a log or on a terminal."""
+
+import unicodedata
+
+# Controls, line and paragraph separators, and bytes that aren't UTF-8.
+_UNSAFE_CATEGORIES = frozenset({"Cc", "Zl", "Zp", "Cs"})
+_DIRECTION_OVERRIDES = frozenset({"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"})
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever could steer a terminal written as a backslash escape."""
+    return text if text.isprintable() else "".join(map(_escaped, text))
+
+
+def _escaped(character: str) -> str:
+    if (
+        unicodedata.category(character) in _UNSAFE_CATEGORIES
+        or unicodedata.bidirectional(character) in _DIRECTION_OVERRIDES
+    ):
+        return character.encode("unicode_escape").decode()
+    return character
