@@ -1,0 +1,145 @@
+"""Calls to the service: signed, verified, counted and tried again."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import trio
+
+from agent_memory_fuse.client.clock import skew_complaint, skew_of
+from agent_memory_fuse.client.counters import Counters
+from agent_memory_fuse.client.credentials import Credential
+from agent_memory_fuse.client.keyring import Keyring
+from agent_memory_fuse.client.patience import Patience
+from agent_memory_fuse.client.refusals import is_missing, loggable, refusal, restate
+from agent_memory_fuse.client.signing import Signer
+from agent_memory_fuse.client.transport import Reply, Transport, UnusableReply
+from agent_memory_fuse.model.errors import Reason, StoreError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Request(Generic[T]):
+    """Fields that are None are left out. `read` raises ValueError for a reply that is wrong."""
+
+    action: str
+    fields: Fields
+    read: Callable[[bytearray], T]
+
+    def encode(self) -> bytes:
+        try:
+            return msgspec.json.encode({k: v for k, v in self.fields.items() if v is not None})
+        except UnicodeEncodeError:
+            message = f"{self.action} was given text that is not valid Unicode"
+            raise StoreError(Reason.INVALID_ENCODING, message) from None
+
+
+class Channel:
+    def __init__(
+        self, transport: Transport, keyring: Keyring, instance: str, region: str | None
+    ) -> None:
+        self.transport = transport
+        self.counters = Counters()
+        self.clock_skew: float | None = None
+        self._keyring = keyring
+        self._instance = instance
+        self._region = region
+        self._signer = Signer(keyring.current, instance, region, time.time())
+
+    async def read(self, request: Request[T], patience: Patience | None = None) -> T:
+        """Send a request that changes nothing, or nothing more when it is repeated."""
+        patience = patience or Patience()
+        while True:
+            try:
+                return await self.send(request, patience.deadline)
+            except StoreError as error:
+                error.outcome_open = False
+                await patience.pause_after(error)
+
+    async def send_at_most_once(self, request: Request[T]) -> T:
+        """Send a write that has no guard, again only while it is certain that it did nothing."""
+        patience = Patience()
+        # A connection that died while idle would leave the outcome open for no good reason.
+        await self.transport.hang_up()
+        while True:
+            try:
+                return await self.send(request, patience.deadline)
+            except StoreError as error:
+                if error.outcome_open:
+                    raise
+                await patience.pause_after(error)
+
+    async def send(self, request: Request[T], deadline: float) -> T:
+        """One try, and a second if the credential was refused and could be renewed."""
+        credential = self._keyring.current
+        try:
+            return await self._try(request, credential, deadline)
+        except StoreError as error:
+            if error.reason is not Reason.AUTH_REJECTED:
+                raise
+            with trio.move_on_at(deadline):
+                await self._keyring.renew(credential)
+            if self._keyring.current == credential:
+                raise
+        helped = True
+        try:
+            return await self._try(request, self._keyring.current, deadline)
+        except StoreError as error:
+            helped = error.reason is not Reason.AUTH_REJECTED
+            raise
+        finally:
+            if helped:
+                self._keyring.renewal_helped()
+
+    async def _try(self, request: Request[T], credential: Credential, deadline: float) -> T:
+        action, body, now = request.action, request.encode(), time.time()
+        if trio.current_time() >= deadline:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            raise StoreError(Reason.TIMEOUT, f"there was no time left to send {action}")
+        if not self._signer.serves(credential, now):
+            self._signer = Signer(credential, self._instance, self._region, now)
+        signer = self._signer
+        self.counters.requests[action] += 1
+        try:
+            headers = signer.headers(action, body, now)
+            reply = await self.transport.post(action, headers, body, deadline)
+            return self._interpret(request, reply, signer)
+        except StoreError as error:
+            if not is_missing(error):
+                self.counters.count_error(error)
+                level = logging.WARNING if isinstance(error, UnusableReply) else logging.DEBUG
+                log.log(level, "%s", error.message)
+            raise
+
+    def _interpret(self, request: Request[T], reply: Reply, signer: Signer) -> T:
+        action, credential = request.action, signer.credential
+        if (skew := skew_of(reply.headers)) is not None:
+            self.clock_skew = skew
+        wrong_clock = skew_complaint(skew) if signer.signs else None
+
+        if reply.status != 200:
+            # The service may echo a request, and file content must stay out of the log.
+            error = refusal(action, reply, credential, quote="content" not in request.fields)
+            if wrong_clock and error.reason in (Reason.AUTH_REJECTED, Reason.VALIDATION_FAILED):
+                raise restate(error, Reason.AUTH_REJECTED, f"{error.message} ({wrong_clock})")
+            raise error
+
+        objection = signer.objection(action, reply.headers, reply.body) or wrong_clock
+        if objection is None:
+            try:
+                return request.read(reply.body)
+            except UnicodeError:
+                objection = "it is not UTF-8"
+            except (ValueError, OverflowError, RecursionError) as error:
+                objection = loggable(str(error), credential)
+        unusable = UnusableReply(action, objection or "it is malformed")
+        unusable.http_status = reply.status
+        unusable.request_id = loggable(reply.headers.get("x-ots-requestid"), credential)
+        raise unusable

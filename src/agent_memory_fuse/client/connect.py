@@ -1,0 +1,79 @@
+"""Putting a client together."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx
+
+from agent_memory_fuse.client.channel import Channel
+from agent_memory_fuse.client.conversations import Conversations, Stores
+from agent_memory_fuse.client.endpoint import find_route, parse_endpoint, region_of
+from agent_memory_fuse.client.keyring import Keyring
+from agent_memory_fuse.client.store import HttpStore
+from agent_memory_fuse.client.transport import Transport
+from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.model.scope import Scope
+from agent_memory_fuse.model.store import Store
+
+_NAME = re.compile(r"[A-Za-z0-9_.-]+")
+
+
+class Connection:
+    """Everything that can be asked of the service, over one set of sockets and counters."""
+
+    def __init__(self, channel: Channel, store: Store, conversations: Conversations) -> None:
+        self._channel = channel
+        self.store = store
+        self.conversations = conversations
+        self.stores = Stores(channel)
+        self.counters = channel.counters
+
+    @property
+    def clock_skew(self) -> float | None:
+        """By how many seconds the service's clock was ahead at its last dated reply."""
+        return self._channel.clock_skew
+
+
+@asynccontextmanager
+async def connect(
+    *,
+    endpoint: str,
+    instance: str,
+    store: str,
+    scope: Scope,
+    session: str,
+    keyring: Keyring,
+    region: str | None = None,
+    dialect: Dialect | None = None,
+    allow_insecure_http: bool = False,
+    transport: httpx.AsyncBaseTransport | None = None,
+) -> AsyncIterator[Connection]:
+    """Check the settings, or raise ConfigError. Nothing is sent until something is asked.
+
+    A given `transport` takes the place of the network and its rules, and is left open.
+    """
+    url = parse_endpoint(endpoint)
+    instance = _header_name("instance", instance)
+    region = _header_name("region", region).lower() if region else region_of(url)
+    if not (session := session.strip()):
+        raise ConfigError("the session is empty, but every write needs an author")
+    if transport is None and url.scheme == "http":
+        keyring.forbid_api_keys()
+    via = transport or find_route(url, allow_insecure_http=allow_insecure_http)
+    channel = Channel(Transport(url, via), keyring, instance, region)
+    try:
+        yield Connection(
+            channel,
+            HttpStore(channel, store, scope, session, dialect),
+            Conversations(channel, store, scope),
+        )
+    finally:
+        await channel.transport.hang_up()
+
+
+def _header_name(what: str, text: str) -> str:
+    if not _NAME.fullmatch(name := text.strip()):
+        raise ConfigError(f"the {what} must be a name of letters, digits and hyphens, not {text!r}")
+    return name

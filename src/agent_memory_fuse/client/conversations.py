@@ -1,0 +1,111 @@
+"""The actions on stores, and on conversations."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
+
+import msgspec
+
+from agent_memory_fuse.client.channel import Channel, Fields, Request
+from agent_memory_fuse.client.paging import Cursor
+from agent_memory_fuse.client.patience import Patience
+from agent_memory_fuse.client.reader import scope_fields
+from agent_memory_fuse.client.refusals import is_missing
+from agent_memory_fuse.client.wire import decode
+from agent_memory_fuse.model.conversations import Message, Receipt, StoreInfo, Task
+from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.model.scope import Scope
+
+
+class _StorePage(msgspec.Struct, rename="camel"):
+    stores: list[StoreInfo | str] | None
+    next_token: str | None = None
+
+
+class _TaskReply(msgspec.Struct):
+    task: Task
+
+
+class Stores:
+    """The stores of one instance. Every method raises StoreError."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    async def create(self, store: StoreInfo) -> None:
+        """After an error with `outcome_open`, the store may exist."""
+        fields = _without_empty(msgspec.to_builtins(store))
+        await self._channel.send_at_most_once(Request("CreateMemoryStore", fields, lambda _: None))
+
+    async def get(self, name: str) -> StoreInfo:
+        read = partial(decode, StoreInfo)
+        return await self._channel.read(Request("GetMemoryStore", {"memoryStoreName": name}, read))
+
+    async def list_all(self) -> list[StoreInfo]:
+        stores: list[StoreInfo] = []
+        cursor: Cursor | None = Cursor({})
+        patience = Patience()
+        while cursor:
+            request = Request("ListMemoryStores", cursor.fields, partial(decode, _StorePage))
+            page = await self._channel.read(request, patience)
+            stores += (StoreInfo(s) if isinstance(s, str) else s for s in page.stores or ())
+            cursor = cursor.advance(page.next_token)
+        return stores
+
+
+class Conversations:
+    """What one scope of a `messages` store is told. Every method raises StoreError."""
+
+    def __init__(self, channel: Channel, store: str, scope: Scope) -> None:
+        self._channel = channel
+        self._store = store
+        self._scope = scope
+
+    async def add(
+        self,
+        *,
+        messages: Sequence[Message] = (),
+        text: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        sync: bool = False,
+        reference_time: datetime | None = None,
+    ) -> Receipt:
+        """Send messages or text in one request, which must be within the service's limits.
+
+        It is never sent twice: after an error with `outcome_open`, it may have been accepted.
+        """
+        fields = {
+            "memoryStoreName": self._store,
+            "scope": scope_fields(self._scope),
+            "messages": [_message_fields(message) for message in messages],
+            "text": text,
+            "metadata": dict(metadata or {}),
+            "sync": sync,
+            "referenceTime": reference_time and reference_time.astimezone(UTC),
+        }
+        request = Request("AddMemories", _without_empty(fields), partial(decode, Receipt))
+        return await self._channel.send_at_most_once(request)
+
+    async def task(self, request_id: str) -> Task | None:
+        """None if the service knows no such task, which a new one may be for a while."""
+        fields = {"memoryStoreName": self._store, "requestId": request_id}
+        request = Request("GetMemoryTask", fields, partial(decode, _TaskReply))
+        try:
+            return (await self._channel.read(request)).task
+        except StoreError as error:
+            if is_missing(error):
+                return None
+            raise
+
+
+def _message_fields(message: Message) -> Fields:
+    optional = {
+        "messageId": message.message_id,
+        "timestamp": message.timestamp and message.timestamp.astimezone(UTC),
+        "metadata": message.metadata,
+    }
+    return {"role": message.role, "content": message.content} | _without_empty(optional)
+
+
+def _without_empty(fields: Fields) -> Fields:
+    return {name: value for name, value in fields.items() if value}

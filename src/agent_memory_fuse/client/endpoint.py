@@ -1,0 +1,121 @@
+"""Where the service is and how it is reached: the URL, its region, the proxy and trusted roots."""
+
+import ipaddress
+import os
+import re
+import ssl
+import urllib.request
+from dataclasses import dataclass
+
+import httpx
+
+from agent_memory_fuse.model.errors import ConfigError
+
+_ALIBABA_HOST = re.compile(
+    r"[^.]+\.(?P<region>[a-z]+(?:-[a-z0-9]+)+)"
+    r"\.(?:ots|ots-internal|tablestore|vpc\.ots|vpc\.tablestore)\.aliyuncs\.com\.?"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """The way to an endpoint. `description` names it in messages, and holds no password."""
+
+    tls: ssl.SSLContext
+    proxy: httpx.Proxy | None
+    description: str
+
+
+def parse_endpoint(text: str) -> httpx.URL:
+    """Raises ConfigError, which does not quote the text: a URL can hold a password."""
+    url = _web_url(text.strip())
+    if url is None:
+        raise ConfigError(
+            "the endpoint must be a URL like https://INSTANCE.REGION.ots.aliyuncs.com"
+        )
+    if url.userinfo or url.query or url.fragment:
+        raise ConfigError("the endpoint must not have a user name, password, query or fragment")
+    return url
+
+
+def region_of(url: httpx.URL) -> str | None:
+    match = _ALIBABA_HOST.fullmatch(url.host)
+    return match["region"] if match else None
+
+
+def find_route(url: httpx.URL, *, allow_insecure_http: bool) -> Route:
+    """Apply the endpoint rules and the environment's settings, or raise ConfigError."""
+    if url.scheme == "http" and not (allow_insecure_http or _is_loopback(url.host)):
+        raise ConfigError(
+            "plain HTTP is allowed only to a literal loopback address such as 127.0.0.1; "
+            "use an https:// endpoint, or pass --allow-insecure-http"
+        )
+    # Loading the roots takes 25 ms, so plain HTTP gets a context that trusts nobody.
+    tls = _trusted_roots() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    description = url.netloc.decode()
+    if (setting := _proxy_setting(url)) is None:
+        return Route(tls, None, description)
+    variable, value = setting
+    proxy_url = _web_url(value if "://" in value else f"http://{value}")
+    if proxy_url is None:
+        raise ConfigError(
+            f"the proxy setting {variable} is unusable: it must be an http:// or https:// URL; "
+            f"correct it, or add {url.host} to NO_PROXY"
+        )
+    proxy_tls = _trusted_roots() if proxy_url.scheme == "https" else None
+    description += f" through the proxy {proxy_url.netloc.decode()} (set by {variable})"
+    return Route(tls, httpx.Proxy(proxy_url, ssl_context=proxy_tls), description)
+
+
+def _web_url(text: str) -> httpx.URL | None:
+    try:
+        url = httpx.URL(text)
+        url.raw_host.decode().encode("idna")  # The resolver's rule for the length of labels.
+        has_host = bool(url.host) and "%" not in url.host
+    except (httpx.InvalidURL, UnicodeError):
+        return None
+    has_port = url.port is None or 0 < url.port < 2**16
+    return url if url.scheme in ("http", "https") and has_host and has_port else None
+
+
+def _is_loopback(host: str) -> bool:
+    return _is_in(host, "127.0.0.0/8") or _is_in(host, "::1")
+
+
+def _is_in(host: str, network: str) -> bool:
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False)
+    except ValueError:
+        return False
+
+
+def _proxy_setting(url: httpx.URL) -> tuple[str, str] | None:
+    """The variable that applies to `url`, and its value.
+
+    httpx can read these itself, but fails on ordinary NO_PROXY entries such as `fe11::/16`.
+    """
+    settings = urllib.request.getproxies()
+    exempt = [entry.strip() for entry in settings.get("no", "").split(",")]
+    if (
+        url.host == "localhost"
+        or _is_loopback(url.host)
+        or any(entry == "*" or _is_in(url.host, entry) for entry in exempt)
+        or any(entry.startswith("*.") and url.host.endswith(entry[1:]) for entry in exempt)
+        or urllib.request.proxy_bypass(url.netloc.decode())
+    ):
+        return None
+    for scheme in (url.scheme, "all"):
+        if value := settings.get(scheme, "").strip():
+            variable = f"{scheme}_proxy"
+            return variable if variable in os.environ else variable.upper(), value
+    return None
+
+
+def _trusted_roots() -> ssl.SSLContext:
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise ConfigError(
+            f"cannot load certificates from SSL_CERT_FILE ({error.strerror}); "
+            "it must name a readable PEM file"
+        ) from None

@@ -1,0 +1,242 @@
+"""Reading one scope's items and history."""
+
+import unicodedata
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import Self, TypeVar
+
+from agent_memory_fuse.client import wire
+from agent_memory_fuse.client.channel import Channel, Fields, Request
+from agent_memory_fuse.client.dialects import GRAMMARS, Detector
+from agent_memory_fuse.client.paging import Cursor
+from agent_memory_fuse.client.patience import Patience
+from agent_memory_fuse.client.refusals import is_missing
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.errors import Reason, StoreError
+from agent_memory_fuse.model.items import Dialect, Item, Page, Version, VersionPage
+from agent_memory_fuse.model.scope import Scope
+
+T = TypeVar("T")
+
+_COMMON_PAGE_SIZE = 100  # what every listing of either dialect allows
+
+
+def scope_fields(scope: Scope) -> Fields:
+    return {
+        "appId": scope.app,
+        "tenantId": scope.tenant,
+        "agentId": scope.agent,
+        "runId": scope.run,
+    }
+
+
+class Reader:
+    """The reading half of `model.store.Store`, which states the contract of these methods."""
+
+    def __init__(self, channel: Channel, store: str, scope: Scope, dialect: Dialect | None) -> None:
+        self.channel = channel
+        self.detector = Detector(dialect)
+        self._address = {
+            "type": "memoryfile",
+            "memoryStoreName": store,
+            "scope": scope_fields(scope),
+        }
+
+    @property
+    def dialect(self) -> Dialect | None:
+        return self.detector.dialect
+
+    @property
+    def throttled_at(self) -> float:
+        return self.channel.counters.throttled_at
+
+    def request(self, action: str, fields: Fields, read: Callable[[bytearray], T]) -> Request[T]:
+        return Request(action, self._address | fields, read)
+
+    async def list_page(
+        self,
+        folder: str,
+        *,
+        token: str | None = None,
+        shallow: bool = False,
+        with_content: bool = False,
+        limit: int | None = None,
+    ) -> Page:
+        folder = paths.normalise(folder)
+        if token:
+            cursor = Cursor.parse(token)
+        else:
+            cursor = Cursor(self._listing_query(folder, shallow, with_content, limit))
+        read = partial(_read_page, folder, cursor)
+        page = await self.channel.read(self.request("ListItems", cursor.fields, read))
+        self.detector.learn(page.items)
+        self.detector.check()
+        return page
+
+    def _listing_query(
+        self, folder: str, shallow: bool, with_content: bool, limit: int | None
+    ) -> Fields:
+        listed = folder
+        while not self._can_be_prefix(listed):
+            listed, shallow, with_content = paths.parent(listed), False, False
+        query: Fields = {"limit": _COMMON_PAGE_SIZE}
+        if grammar := self.detector.grammar:
+            query = grammar.list_items(shallow=shallow, with_content=with_content)
+        if limit is not None and listed == folder:
+            query["limit"] = max(min(limit, query["limit"]), 1)
+        return query | {"pathPrefix": None if listed == paths.ROOT else paths.prefix(listed)}
+
+    def _can_be_prefix(self, folder: str) -> bool:
+        unfit = any(unicodedata.category(c) in ("Cc", "Cf", "Cs") for c in folder)
+        return not unfit and not self._may_be_too_long(paths.prefix(folder))
+
+    def _may_be_too_long(self, path: str) -> bool:
+        return len(path.encode()) > (self.dialect or Dialect.LEGACY).max_path_bytes
+
+    async def get(self, path: str, *, with_content: bool) -> Item | None:
+        path, patience, known = paths.normalise(path), Patience(), self.dialect
+        try:
+            item = await self.find({"path": path}, patience, with_content=with_content)
+        except StoreError as error:
+            refused = error.reason is Reason.VALIDATION_FAILED and error.http_status is not None
+            if refused and (not paths.is_markdown(path) or self._may_be_too_long(path)):
+                return None  # The service could not have stored such a path either.
+            raise
+        if item and with_content and item.content is None and known is None:
+            return await self.find({"path": path}, patience, with_content=True)
+        return item
+
+    async def find(
+        self, name: Fields, patience: Patience, *, with_content: bool = False
+    ) -> Item | None:
+        """The item with this path or id. It may lack content while the dialect is unknown."""
+        grammar = self.detector.grammar
+
+        def read(body: bytearray) -> Item:
+            item = wire.decode(wire.Entry, body).to_item(with_content=with_content)
+            if name.get("path", item.path) != item.path or name.get("itemId", item.id) != item.id:
+                raise ValueError(f"it is about another file, {item.path!r}")
+            if grammar and with_content and item.content is None:
+                raise ValueError("it lacks the file's content")
+            return item
+
+        fields = name | (grammar.get_item(with_content=with_content) if grammar else {})
+        item = await self._unless_missing(self.request("GetItem", fields, read), patience)
+        self.detector.learn([item] if item else [])
+        self.detector.check()
+        return item
+
+    async def list_versions(
+        self,
+        *,
+        item_id: str | None = None,
+        session: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        token: str | None = None,
+    ) -> VersionPage:
+        grammar = self.detector.grammar
+        filters = grammar.list_versions(session, since, until) if grammar else {}
+        cursor = Cursor.parse(token) if token else _history_cursor(filters | {"itemId": item_id})
+        records, following = await self.history_page(cursor, Patience())
+        versions = [
+            version
+            for version in map(wire.Record.to_version, records)
+            # The filters were not sent if the listing began before the dialect was known.
+            if version.seq is not None or _matches(version, session, since, until)
+        ]
+        return VersionPage(versions, str(following) if following else None)
+
+    async def history_page(
+        self, cursor: Cursor, patience: Patience
+    ) -> tuple[list[wire.Record], Cursor | None]:
+        request = self.request(
+            "ListItemVersions", cursor.fields, partial(wire.decode, wire.History)
+        )
+        if cursor.query.get("itemId") and not cursor.token:
+            history = await self._unless_missing(request, patience) or wire.History([])
+        else:
+            history = await self.channel.read(request, patience)
+        return history.versions or [], cursor.advance(history.next_token)
+
+    async def version_content(self, version: Version) -> bytes | None:
+        def read(body: bytearray) -> bytes | None:
+            record = wire.decode_record(body)
+            if record.version_id != version.id:
+                raise ValueError("it is about another version")
+            return None if record.redacted else record.checked_content()
+
+        fields = self.name_version(version, with_content=True)
+        return await self._unless_missing(self.request("GetItemVersion", fields, read), Patience())
+
+    def name_version(self, version: Version, *, with_content: bool) -> Fields:
+        """A scope whose files are all deleted has history, but no item to tell the dialect by."""
+        dialect = self.dialect or (Dialect.CURRENT if version.seq is None else Dialect.LEGACY)
+        return GRAMMARS[dialect].name_version(version, with_content=with_content)
+
+    async def _unless_missing(self, request: Request[T], patience: Patience) -> T | None:
+        try:
+            return await self.channel.read(request, patience)
+        except StoreError as error:
+            if is_missing(error):
+                return None
+            raise
+
+
+class HistoryPages:
+    """The pages of a history listing. It is no generator, so it can be left half-way."""
+
+    def __init__(self, reader: Reader, query: Fields, patience: Patience) -> None:
+        self._reader = reader
+        self._cursor: Cursor | None = _history_cursor(query)
+        self._patience = patience
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> list[wire.Record]:
+        if self._cursor is None:
+            raise StopAsyncIteration
+        try:
+            records, self._cursor = await self._reader.history_page(self._cursor, self._patience)
+        except StoreError as error:
+            if error.reason is Reason.VALIDATION_FAILED:
+                raise StopAsyncIteration from None  # The answer for files that have no history.
+            raise
+        return records
+
+
+def _history_cursor(query: Fields) -> Cursor:
+    return Cursor(query | {"limit": _COMMON_PAGE_SIZE})
+
+
+def _matches(
+    version: Version, session: str | None, since: datetime | None, until: datetime | None
+) -> bool:
+    return (
+        (not session or version.author == session)
+        and (since is None or version.created_at >= since.astimezone())
+        and (until is None or version.created_at <= until.astimezone())
+    )
+
+
+def _read_page(folder: str, cursor: Cursor, body: bytearray) -> Page:
+    listing = wire.decode(wire.Listing, body)
+    listed = cursor.query["pathPrefix"] or paths.ROOT
+    shallow, with_content = bool(cursor.query.get("depth")), bool(cursor.query.get("view"))
+    wanted = paths.prefix(folder)
+    items, folders = [], []
+    for entry in listing.items or ():
+        path = entry.path.removesuffix("/") if entry.is_folder else entry.path
+        if not path.startswith(listed) or (shallow and "/" in path[len(listed) :]):
+            raise ValueError(f"the path {path!r} is not in the folder that was listed")
+        if shallow and entry.is_folder:
+            folders.append(wire.checked_path(path))
+            continue
+        item = entry.to_item(with_content=with_content)
+        entry.content = None  # A page can hold megabytes: keep one copy at a time.
+        if path.startswith(wanted):
+            items.append(item)
+    following = cursor.advance(listing.next_token)
+    return Page(items, folders, shallow, str(following) if following else None, listing.read_only)

@@ -1,0 +1,140 @@
+"""Carrying one guarded write through to a known outcome."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from agent_memory_fuse.client.channel import Request
+from agent_memory_fuse.client.inquiry import Author, Change, Inquiry, Verdict
+from agent_memory_fuse.client.patience import SETTLE_WINDOW, Patience
+from agent_memory_fuse.client.reader import Reader
+from agent_memory_fuse.client.refusals import is_missing, restate
+from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
+from agent_memory_fuse.model.items import Item
+
+LONGEST_TURN = 0.5
+
+
+class Turns:
+    """Lets a mount's writes go one at a time, in order, since the service locks the whole scope.
+
+    A write that takes longer than LONGEST_TURN goes on, but no longer holds up the next.
+    """
+
+    def __init__(self) -> None:
+        self._queue = trio.StrictFIFOLock()
+        self._over = trio.Event()
+        self._ends_at = -math.inf
+
+    @asynccontextmanager
+    async def take(self, deadline: float) -> AsyncIterator[None]:
+        over = trio.Event()
+        with trio.move_on_at(deadline):
+            async with self._queue:
+                with trio.move_on_at(self._ends_at):
+                    await self._over.wait()
+                self._over, self._ends_at = over, trio.current_time() + LONGEST_TURN
+        try:
+            yield
+        finally:
+            over.set()
+
+
+class Write:
+    """One write, however many requests it takes.
+
+    While a copy may have landed, no other is sent until an inquiry has shown that none did.
+    The guard alone would not do: a path can be free again, and a hash can come back.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        author: Author,
+        turns: Turns,
+        change: Change,
+        request: Request[Item],
+        *,
+        again: bool,
+    ) -> None:
+        self._channel = reader.channel
+        self._turns = turns
+        self._change = change
+        self._request = request
+        self._patience = Patience()
+        began = author.since if again else trio.current_time()
+        self._inquiry = Inquiry(reader, author, change, self._patience, began)
+        self._doubt: StoreError | None = None  # why a copy may have landed
+        if again:
+            self._start_doubting(StoreError(Reason.TIMEOUT, "an earlier try got no answer"))
+
+    async def carry_out(self) -> Item:
+        """The version that the write made; for a deletion, the last one. Raises StoreError."""
+        try:
+            return await self._persist()
+        except StoreError as error:
+            if self._doubt is None:
+                raise
+            cause = error if error.retryable else self._doubt
+            reason = cause.reason if cause.retryable else Reason.SERVER_ERROR
+            message = f"{error.message}; the write may have been stored"
+            raise restate(error, reason, message, outcome_open=True) from None
+
+    async def _persist(self) -> Item:
+        failure = self._doubt
+        while True:
+            if failure is not None and (made := await self._review(failure)):
+                return made
+            try:
+                async with self._turns.take(self._patience.deadline):
+                    return await self._channel.send(self._request, self._patience.deadline)
+            except StoreError as error:
+                gone = is_missing(error) and self._change.base is not None
+                failure = (
+                    restate(error, Reason.STALE_VERSION, "the file is gone") if gone else error
+                )
+            if failure.outcome_open:
+                self._start_doubting(failure)
+            try:
+                await self._patience.pause_after(failure)
+            except StoreError:
+                # No more copies are sent, but one that was may still be found or ruled out.
+                if self._doubt is not None and (made := await self._review(failure)):
+                    return made
+                if _is_final(failure):
+                    self._doubt = None
+                raise
+
+    async def _review(self, failure: StoreError) -> Item | None:
+        """Return the version if a copy landed, or None if another may be sent. Else raise."""
+        # The service also answers a failed guard with a lock conflict.
+        if self._doubt is None and failure.reason is not Reason.LOCK_CONFLICT:
+            return None
+        live = await self._inquiry.live_item()
+        while self._doubt is not None:
+            verdict = await self._inquiry.verdict(live)
+            if isinstance(verdict, Item):
+                return verdict
+            if verdict is Verdict.ABSENT:
+                break
+            message = f"{self._doubt.message}, and history does not show what became of it"
+            reason = self._doubt.reason if self._doubt.retryable else Reason.SERVER_ERROR
+            await self._patience.pause_after(restate(self._doubt, reason, message))
+        if self._change.guard_holds(live):
+            return None
+        self._doubt = None  # With the guard broken, a copy still on its way cannot land either.
+        if self._change.base is None:
+            raise restate(failure, Reason.ALREADY_EXISTS, "another writer has taken the name")
+        raise restate(failure, Reason.STALE_VERSION, "another writer has changed the file")
+
+    def _start_doubting(self, cause: StoreError) -> None:
+        self._doubt = cause
+        self._patience.window = SETTLE_WINDOW
+
+
+def _is_final(failure: StoreError) -> bool:
+    """Whether the service judged the write itself, as it would judge every other copy."""
+    rejected = failure.reason.failure_class is FailureClass.REJECTED
+    return rejected or failure.reason in (Reason.VALIDATION_FAILED, Reason.READ_ONLY_STORE)
