@@ -1,0 +1,110 @@
+"""Making, removing and renaming folders, which the service knows only as path prefixes."""
+
+import errno
+import logging
+
+from agent_memory_fuse.core import names
+from agent_memory_fuse.core.clock import READ_BOUND, deadline
+from agent_memory_fuse.core.freshness import Freshness
+from agent_memory_fuse.core.limits import Limits
+from agent_memory_fuse.core.locks import Locks
+from agent_memory_fuse.core.refusal import Refusal
+from agent_memory_fuse.core.remote import Remote
+from agent_memory_fuse.core.saving import Saver
+from agent_memory_fuse.core.settings import Settings
+from agent_memory_fuse.core.temporary import Temporaries
+from agent_memory_fuse.core.tree import FolderNode, Tree
+from agent_memory_fuse.model.errors import StoreError
+
+log = logging.getLogger(__name__)
+
+
+class Folders:
+    def __init__(
+        self,
+        settings: Settings,
+        remote: Remote,
+        fresh: Freshness,
+        tree: Tree,
+        saver: Saver,
+        temporaries: Temporaries,
+        locks: Locks,
+        limits: Limits,
+    ) -> None:
+        self._settings = settings
+        self._clock = remote.clock
+        self._fresh = fresh
+        self._tree = tree
+        self._saver = saver
+        self._temporaries = temporaries
+        self._locks = locks
+        self._limits = limits
+
+    def make(self, path: str) -> FolderNode:
+        names.check_new_folder(path)
+        if self._tree.node_at(path):
+            raise Refusal(errno.EEXIST)
+        return self._tree.add_folder(path)
+
+    async def remove(self, path: str) -> None:
+        await self._check_empty(path)
+        self._tree.remove_folder(path)
+
+    async def rename(self, source: str, target: str, *, replace: bool) -> None:
+        """Move the files one by one, so that each is always at exactly one of its two names."""
+        names.check_new_folder(target)
+        if self._tree.node_at(target):
+            if not replace:
+                raise Refusal(errno.EEXIST)
+            if not self._tree.is_folder(target):
+                raise Refusal(errno.ENOTDIR)
+            await self._check_empty(target)
+        await self._temporaries.carry_out_within(source)
+        with deadline(READ_BOUND):
+            await self._fresh.list(source, self._clock.now(), shallow=False)
+        moved: list[str] = []
+        try:
+            # Files may be created inside meanwhile. In reverse, NAME.amf.md goes before NAME.
+            while files := sorted(self._tree.files_within(source), reverse=True):
+                moves = [(path, target + path.removeprefix(source)) for path in files]
+                for _, destination in moves:
+                    self._limits.check_path(destination, to_store=True)
+                for path, destination in moves:
+                    await self._move_file(path, destination)
+                    moved.append(destination)
+        except (StoreError, Refusal):
+            self._stop_part_way(source, target, moved)
+            raise
+        self._tree.move_folder(source, target)
+
+    async def _move_file(self, source: str, target: str) -> None:
+        async with self._locks.paths(source, target):
+            file = self._tree.file_at(source)
+            if file is None:
+                return
+            if file.draft and file.draft.unsettled:
+                await self._saver.commit(file)
+            try:
+                if not file.is_local and not await self._saver.move(source, target):
+                    raise Refusal(errno.EEXIST)
+            except Refusal as refusal:
+                if refusal.errno == errno.ENOENT:  # someone else deleted it
+                    return
+                raise
+            self._tree.move(file, target)
+
+    def _stop_part_way(self, source: str, target: str, moved: list[str]) -> None:
+        if moved:
+            log.error("renaming %r to %r stopped part-way. Moved: %r", source, target, moved)
+        # The kernel still has these inodes under their old names.
+        for path in moved:
+            file = self._tree.reconcile(path)
+            if file is not None and not file.is_local:
+                self._tree.detach(file)
+
+    async def _check_empty(self, path: str) -> None:
+        await self._temporaries.carry_out_within(path)
+        with deadline(READ_BOUND):
+            await self._fresh.list(path, self._clock.now() - self._settings.negative_ttl)
+        if self._tree.members(path):
+            raise Refusal(errno.ENOTEMPTY)
