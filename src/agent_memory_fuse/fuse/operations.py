@@ -1,0 +1,268 @@
+"""pyfuse3's handlers. They translate, and leave every decision to the core."""
+
+import errno
+import functools
+import logging
+import os
+import stat
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, ParamSpec, TypeVar
+from unicodedata import is_normalized
+
+import pyfuse3
+from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
+
+from agent_memory_fuse.core.attributes import Attributes
+from agent_memory_fuse.core.files import HandleId, Inode
+from agent_memory_fuse.core.filesystem import Filesystem, Opened
+from agent_memory_fuse.core.refusal import Refusal
+from agent_memory_fuse.model.errors import ConfigError, StoreError
+
+log = logging.getLogger(__name__)
+
+ROTATE_XATTR = b"user.agent-memory-fuse.rotate-credential"
+_BLOCK_SIZE = 4096
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def answers_with_errno(
+    handler: Callable[P, Awaitable[T]],
+) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Any exception but FUSEError would end the mount, and leave writes to the bare folder."""
+
+    @functools.wraps(handler)
+    async def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return await handler(*args, **kwargs)
+        except Refusal as refusal:
+            number = refusal.errno
+        except StoreError as error:
+            number = error.reason.errno
+        except Exception:
+            log.exception("internal error in %s", handler.__name__)
+            number = errno.EIO
+        raise FUSEError(number)
+
+    return wrapper
+
+
+class Operations(pyfuse3.Operations):
+    """The kernel's `forget` needs no handler, since the core drops inodes by itself.
+
+    Misses aren't cached in the kernel, because only a call that can deadlock could withdraw one.
+    """
+
+    supports_dot_lookup = False
+    enable_writeback_cache = False  # it would hide write errors, and make the kernel own the size
+
+    def __init__(self, fs: Filesystem, rotate: Callable[[bytes], None]) -> None:
+        super().__init__()
+        self._fs = fs
+        self._rotate = rotate
+        self._uid = os.geteuid()
+        self._gid = os.getegid()
+
+    @answers_with_errno
+    async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
+        return self._entry(await self._fs.lookup(Inode(parent_inode), name, ctx.pid), name)
+
+    @answers_with_errno
+    async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
+        return self._entry(self._fs.getattr(Inode(inode)))
+
+    @answers_with_errno
+    async def setattr(
+        self,
+        inode: int,
+        attr: EntryAttributes,
+        fields: pyfuse3.SetattrFields,
+        fh: int | None,
+        ctx: RequestContext,
+    ) -> EntryAttributes:
+        if not fields.update_size:
+            self._fs.set_mtime(Inode(inode), attr.st_mtime_ns if fields.update_mtime else None)
+        elif fh is not None:
+            await self._fs.ftruncate(HandleId(fh), attr.st_size)
+        else:
+            return self._entry(await self._fs.truncate(Inode(inode), attr.st_size, ctx.pid))
+        return self._entry(self._fs.getattr(Inode(inode)))
+
+    @answers_with_errno
+    async def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:
+        is_folder = self._fs.getattr(Inode(inode)).is_folder
+        if mode & os.W_OK and self._fs.read_only:
+            raise Refusal(errno.EROFS)
+        return is_folder or not mode & os.X_OK
+
+    @answers_with_errno
+    async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:
+        usage = self._fs.usage()
+        data = pyfuse3.StatvfsData()
+        data.f_bsize = data.f_frsize = _BLOCK_SIZE
+        data.f_blocks = usage.max_size // _BLOCK_SIZE
+        data.f_bfree = data.f_bavail = (usage.max_size - usage.size) // _BLOCK_SIZE
+        data.f_files = usage.max_files
+        data.f_ffree = data.f_favail = usage.max_files - usage.files
+        data.f_namemax = usage.max_name
+        return data
+
+    @answers_with_errno
+    async def mkdir(
+        self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext
+    ) -> EntryAttributes:
+        return self._entry(self._fs.mkdir(Inode(parent_inode), name), name)
+
+    @answers_with_errno
+    async def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
+        await self._fs.rmdir(Inode(parent_inode), name)
+
+    @answers_with_errno
+    async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
+        await self._fs.unlink(Inode(parent_inode), name)
+
+    @answers_with_errno
+    async def rename(
+        self,
+        parent_inode_old: int,
+        name_old: bytes,
+        parent_inode_new: int,
+        name_new: bytes,
+        flags: int,
+        ctx: RequestContext,
+    ) -> None:
+        if flags & ~pyfuse3.RENAME_NOREPLACE:
+            raise Refusal(errno.EINVAL)
+        await self._fs.rename(
+            Inode(parent_inode_old), name_old, Inode(parent_inode_new), name_new, replace=not flags
+        )
+
+    @answers_with_errno
+    async def link(
+        self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
+    ) -> EntryAttributes:
+        linked = await self._fs.link(Inode(inode), Inode(new_parent_inode), new_name)
+        return self._entry(linked, new_name)
+
+    @answers_with_errno
+    async def symlink(
+        self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
+    ) -> EntryAttributes:
+        raise Refusal(errno.EROFS if self._fs.read_only else errno.EPERM)
+
+    @answers_with_errno
+    async def mknod(
+        self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
+    ) -> EntryAttributes:
+        if not stat.S_ISREG(mode):
+            raise Refusal(errno.EROFS if self._fs.read_only else errno.EPERM)
+        opened, created = await self._fs.create(Inode(parent_inode), name, os.O_WRONLY | os.O_EXCL)
+        await self._fs.release(opened.handle)
+        return self._entry(created, name)
+
+    @answers_with_errno
+    async def opendir(self, inode: int, ctx: RequestContext) -> int:
+        return await self._fs.opendir(Inode(inode))
+
+    @answers_with_errno
+    async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
+        entry = self._blank_entry()  # each reply copies it
+        for position, name, attributes in self._fs.readdir(HandleId(fh), start_id):
+            self._fill(entry, attributes)
+            if not pyfuse3.readdir_reply(token, name, entry, position):
+                return
+
+    @answers_with_errno
+    async def releasedir(self, fh: int) -> None:
+        self._fs.releasedir(HandleId(fh))
+
+    async def fsyncdir(self, fh: int, datasync: bool) -> None:
+        """A folder has nothing of its own to store."""
+
+    @answers_with_errno
+    async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
+        return _file_info(await self._fs.open(Inode(inode), flags, ctx.pid), flags)
+
+    @answers_with_errno
+    async def create(
+        self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
+    ) -> tuple[FileInfo, EntryAttributes]:
+        opened, created = await self._fs.create(Inode(parent_inode), name, flags)
+        return _file_info(opened, flags), self._entry(created, name)
+
+    @answers_with_errno
+    async def read(self, fh: int, off: int, size: int) -> bytes:
+        return self._fs.read(HandleId(fh), off, size)
+
+    @answers_with_errno
+    async def write(self, fh: int, off: int, buf: bytes) -> int:
+        await self._fs.write(HandleId(fh), off, buf)
+        return len(buf)
+
+    @answers_with_errno
+    async def flush(self, fh: int) -> None:
+        await self._fs.flush(HandleId(fh))
+
+    @answers_with_errno
+    async def fsync(self, fh: int, datasync: bool) -> None:
+        await self._fs.fsync(HandleId(fh))
+
+    @answers_with_errno
+    async def release(self, fh: int) -> None:
+        await self._fs.release(HandleId(fh))
+
+    # ENOSYS from any of these could switch off setxattr, and rotation with it, for the whole mount.
+
+    @answers_with_errno
+    async def setxattr(self, inode: int, name: bytes, value: bytes, ctx: RequestContext) -> None:
+        if inode != pyfuse3.ROOT_INODE or name != ROTATE_XATTR:
+            raise Refusal(errno.ENOTSUP)
+        if ctx.uid not in (0, self._uid):
+            raise Refusal(errno.EPERM)
+        try:
+            self._rotate(value)
+        except ConfigError as error:
+            log.warning("kept the credential: %s", error)
+            raise Refusal(errno.EINVAL) from None
+
+    async def getxattr(self, inode: int, name: bytes, ctx: RequestContext) -> bytes:
+        raise FUSEError(errno.ENOTSUP)
+
+    async def listxattr(self, inode: int, ctx: RequestContext) -> Sequence[bytes]:
+        raise FUSEError(errno.ENOTSUP)
+
+    async def removexattr(self, inode: int, name: bytes, ctx: RequestContext) -> None:
+        raise FUSEError(errno.ENOTSUP)
+
+    def _entry(self, attributes: Attributes, name: bytes = b"") -> EntryAttributes:
+        entry = self._blank_entry()
+        self._fill(entry, attributes)
+        if not name.isascii() and not is_normalized("NFC", name.decode()):
+            entry.entry_timeout = 0  # a second spelling, which changes to the first wouldn't reach
+        return entry
+
+    def _blank_entry(self) -> EntryAttributes:
+        entry = EntryAttributes()
+        entry.st_uid = self._uid
+        entry.st_gid = self._gid
+        entry.st_blksize = _BLOCK_SIZE
+        return entry
+
+    def _fill(self, entry: EntryAttributes, attributes: Attributes) -> None:
+        mode = stat.S_IFDIR | 0o755 if attributes.is_folder else stat.S_IFREG | 0o644
+        entry.st_mode = mode & ~0o222 if self._fs.read_only else mode
+        entry.st_ino = attributes.inode
+        entry.st_nlink = attributes.has_name  # 1 for folders too: "count the subfolders yourself"
+        entry.st_size = attributes.size
+        entry.st_blocks = (attributes.size + 511) // 512
+        entry.st_atime_ns = entry.st_ctime_ns = entry.st_mtime_ns = attributes.mtime_ns
+        entry.entry_timeout = attributes.name_ttl
+        entry.attr_timeout = attributes.attribute_ttl
+
+
+def _file_info(opened: Opened, flags: int) -> FileInfo:
+    # Appends ignore their offset, so a shared mapping's pages would land at the end. Direct I/O
+    # makes the kernel refuse such a mapping.
+    mappable_append = bool(flags & os.O_APPEND) and flags & os.O_ACCMODE == os.O_RDWR
+    return FileInfo(fh=opened.handle, keep_cache=opened.keep_pages, direct_io=mappable_append)

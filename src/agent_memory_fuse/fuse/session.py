@@ -1,0 +1,62 @@
+"""One kernel mount, from mounting to unmounting. A process can have only one at a time."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pyfuse3
+
+from agent_memory_fuse.core.files import Inode
+from agent_memory_fuse.core.filesystem import Filesystem
+from agent_memory_fuse.fuse.operations import Operations
+from agent_memory_fuse.model.errors import ConfigError
+
+SUBTYPE = "agent-memory-fuse"
+
+# Calls can't be interrupted, and the mount stalls when every task is waiting for the service.
+_MAX_TASKS = 4096
+
+
+class Session:
+    async def serve(self) -> None:
+        """Answer the kernel until someone unmounts, or until `stop`."""
+        await pyfuse3.main(min_tasks=1, max_tasks=_MAX_TASKS)
+
+    def stop(self) -> None:
+        pyfuse3.terminate()
+
+
+@contextmanager
+def mounted(
+    fs: Filesystem,
+    mountpoint: Path | str,
+    *,
+    source: str,
+    allow_other: bool,
+    rotate: Callable[[bytes], None],
+) -> Iterator[Session]:
+    # Neither `ro` nor `default_permissions`: they would block rotation by xattr, and other users.
+    options = {f"fsname={source}", f"subtype={SUBTYPE}", "noatime"}
+    if allow_other:
+        options.add("allow_other")
+    try:
+        pyfuse3.init(Operations(fs, rotate), str(mountpoint), options)
+    except RuntimeError:
+        advice = "; --allow-other needs user_allow_other in /etc/fuse.conf" if allow_other else ""
+        raise ConfigError(
+            f"can't mount at {str(mountpoint)!r}. It takes root, CAP_SYS_ADMIN (in a container, "
+            f"--device /dev/fuse --cap-add SYS_ADMIN), or fusermount3 and a folder of your own"
+            f"{advice}"
+        ) from None
+    fs.on_stale_attributes(_invalidate_attributes)
+    try:
+        yield Session()
+    finally:
+        fs.on_stale_attributes(lambda inode: None)
+        pyfuse3.close(unmount=True)
+
+
+def _invalidate_attributes(inode: Inode) -> None:
+    """The only notice that we send: those for pages and names can deadlock, even in a thread."""
+    with suppress(OSError):  # the kernel doesn't have the inode, or the mount is gone
+        pyfuse3.invalidate_inode(inode, attr_only=True)
