@@ -135,8 +135,6 @@ class Channel:
         if objection is None:
             try:
                 return request.read(reply.body)
-            except UnicodeError:
-                objection = "it is not UTF-8"
             except (ValueError, OverflowError, RecursionError) as error:
                 objection = loggable(str(error), credential)
         unusable = UnusableReply(action, objection or "it is malformed")

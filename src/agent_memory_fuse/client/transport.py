@@ -140,8 +140,8 @@ class Transport:
                 message = f"the TLS handshake with {where} failed ({error.reason}); is it HTTPS?"
                 return StoreError(Reason.TLS_MISMATCH, message)
         # A protocol error's own text quotes what was on the wire, so only its kind is named.
-        details = [e.strerror for e in causes if isinstance(e, OSError) and e.strerror]
-        detail = details[-1] if details else type(cause).__name__
+        details = (e.strerror for e in causes if isinstance(e, OSError) and e.strerror)
+        detail = next(details, type(cause).__name__)
         if isinstance(cause, httpx.ProxyError):
             detail = f"the proxy answered {str(cause)[:60]!r}"
         problem = "lost its connection to" if sent else "could not connect to"
@@ -184,4 +184,6 @@ async def _close(line: httpx.AsyncBaseTransport) -> None:
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
-        error = error.__cause__ or error.__context__
+        # Trio groups the failures of a host's several addresses.
+        first = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
+        error = first or error.__cause__ or error.__context__
