@@ -1,0 +1,108 @@
+"""What every action works with: its surroundings, the shape of requests, times and page tokens."""
+
+import base64
+import sqlite3
+import zlib
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from agent_memory_fuse.local.refusals import Code, Refusal, require
+from agent_memory_fuse.model.items import FULL_PAGE_SIZE, Dialect
+from agent_memory_fuse.model.scope import DEFAULT_FIELD, MAX_FIELD_BYTES
+
+T = TypeVar("T")
+Reply = dict[str, Any]
+Text = Annotated[str, msgspec.Meta(min_length=1)]
+Time = Annotated[datetime, msgspec.Meta(tz=True)]
+Limit = Annotated[int, msgspec.Meta(ge=1)]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    max_files: int = 2000
+    max_file_size: int = 102_400
+
+    @property
+    def max_request_size(self) -> int:
+        """Room for a file whose every byte is escaped, or a conversation full of metadata."""
+        return 6 * self.max_file_size + 2 * 2**20
+
+
+@dataclass(slots=True)
+class Call:
+    """One request's transaction, and the service that it came to."""
+
+    sql: sqlite3.Connection
+    dialect: Dialect
+    limits: Limits
+    now: int
+
+
+class Body(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    """Part of a request. Defaults aren't checked, so `x: Text = ""` may be absent but not empty."""
+
+
+class WireScope(Body):
+    app_id: Text
+    tenant_id: Text
+    agent_id: Text
+    run_id: Text
+
+    def __post_init__(self) -> None:
+        for field in msgspec.structs.astuple(self):
+            require(
+                len(field.encode()) <= MAX_FIELD_BYTES and {"/", "\0", "*"}.isdisjoint(field),
+                f"a scope field has at most {MAX_FIELD_BYTES} bytes, and no slash, NUL or wildcard",
+            )
+
+
+class PartialScope(WireScope):
+    tenant_id: Text = DEFAULT_FIELD
+    agent_id: Text = DEFAULT_FIELD
+    run_id: Text = DEFAULT_FIELD
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def moment(count: int) -> datetime:
+    return _EPOCH + count * _MICROSECOND
+
+
+def without_absent(fields: Reply) -> Reply:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def page_size(limit: int, *, full: bool = False, default: int = 20, most: int = 100) -> int:
+    """How many entries a page holds, given the `limit` asked for or 0."""
+    most = FULL_PAGE_SIZE if full else most
+    require(limit <= most, f"limit is at most {most} for this listing")
+    return limit or min(default, most)
+
+
+class Tokens:
+    """The page tokens of one query. Each says where to go on, and suits no other query."""
+
+    def __init__(self, *query: object) -> None:
+        self._query = zlib.crc32(msgspec.json.encode(query))
+
+    def make(self, position: str | int) -> str:
+        return base64.urlsafe_b64encode(msgspec.json.encode((self._query, position))).decode()
+
+    def read(self, token: str, kind: type[T]) -> T:
+        try:
+            query, position = msgspec.json.decode(
+                base64.urlsafe_b64decode(token), type=tuple[int, str | int]
+            )
+        except ValueError:
+            query, position = None, None
+        if query != self._query or not isinstance(position, kind):
+            raise Refusal(Code.VALIDATION_ERROR, "nextToken did not come from this query")
+        return position
