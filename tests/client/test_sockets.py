@@ -156,6 +156,9 @@ async def test_a_write_that_never_left_is_not_open(no_retries):
         async with connected(endpoint="https" + endpoint) as connection:
             with trio.fail_after(1), fails(Reason.TIMEOUT):
                 await connection.store.update(BASE, b"new")
+        async with trio.SocketStream((await unserved.accept())[0]) as abandoned:
+            with trio.fail_after(20):  # It ends only if the client has closed its side.
+                assert [hello async for hello in abandoned]
 
 
 async def test_a_write_that_left_is_open(listener):

@@ -17,7 +17,6 @@ from agent_memory_fuse.client.dialects import GRAMMARS, dialect_of
 from agent_memory_fuse.client.patience import Patience
 from agent_memory_fuse.client.reader import HistoryPages, Reader
 from agent_memory_fuse.client.wire import Record
-from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Dialect, Item, Operation
 
 _REMEMBERED_WRITES = 1024
@@ -93,9 +92,7 @@ class Inquiry:
         if base is None:
             return await self._judge_creation(live)
         if live and (live.id, live.seq, live.version_id) == (base.id, base.seq, base.version_id):
-            if self._change.guard_holds(live):
-                return Verdict.ABSENT
-            return Verdict.UNKNOWN
+            return Verdict.ABSENT
 
         verdict = await self._judge_successors(base, live)
         if verdict is Verdict.ABSENT and live and live.id != base.id:
@@ -122,34 +119,38 @@ class Inquiry:
         return Verdict.UNKNOWN
 
     async def _judge_creation(self, live: Item | None) -> Item | Verdict:
-        verdict: Item | Verdict = Verdict.ABSENT
-        if live is not None:
-            verdict = await self._judge_birth(live)
+        verdict = Verdict.ABSENT if live is None else await self._judge_birth(live)
         if isinstance(verdict, Item):
             return verdict
+        return await self._find_creation_elsewhere() or verdict
 
-        # Ours may have been moved or deleted since. Only `current` can list what a session made.
-        if self._reader.dialect is None:
-            await self._reader.list_page(paths.ROOT, limit=1)
-        if self._reader.dialect is Dialect.LEGACY:
-            return verdict
-        query = {"operation": Operation.CREATED}
-        by_session = {"sessionId": self._author.session} if self._reader.dialect else {}
-        history = HistoryPages(self._reader, query | by_session, self._patience)
-        page: list[Record] = await anext(history, [])
+    async def _find_creation_elsewhere(self) -> Item | None:
+        """Another writer may have moved or deleted what we created.
+
+        The legacy dialect lists history only by item, so there a deleted one leaves no trace.
+        """
         began_ns = self._began_ns()
-        recent = [record for record in page if record.created_ns >= began_ns]
-        found = self._judge(recent, live, complete=False)
-        return found if isinstance(found, Item) else verdict
+        if self._reader.dialect is not Dialect.CURRENT:
+            for item in await self._reader.created_since(began_ns, self._patience):
+                if item.seq > 1 and isinstance(found := await self._judge_birth(item), Item):
+                    return found
+        if self._reader.dialect is Dialect.LEGACY:
+            return None
+        by_session = {"sessionId": self._author.session} if self._reader.dialect else {}
+        query = by_session | {"operation": Operation.CREATED}
+        newest: list[Record] = await anext(HistoryPages(self._reader, query, self._patience), [])
+        found = self._judge([r for r in newest if r.created_ns >= began_ns], None, complete=False)
+        return found if isinstance(found, Item) else None
 
-    async def _judge_birth(self, live: Item) -> Item | Verdict:
-        query = {"itemId": live.id, "operation": Operation.CREATED}
+    async def _judge_birth(self, item: Item) -> Item | Verdict:
+        query = {"itemId": item.id, "operation": Operation.CREATED}
         async for page in HistoryPages(self._reader, query, self._patience):
             if births := [record for record in page if record.operation is Operation.CREATED]:
-                return self._judge(births, live, complete=True)
-        born_different = live.seq == 1 and live.sha256 != self._change.sha256
-        older = live.updated_ns < self._began_ns()
-        return Verdict.ABSENT if born_different or older else Verdict.UNKNOWN
+                return self._judge(births, item, complete=True)
+        not_built_on_ours = item.seq == 1 or item.updated_ns < self._began_ns()
+        if not_built_on_ours and item.sha256 != self._change.sha256:
+            return Verdict.ABSENT
+        return Verdict.UNKNOWN
 
     def _judge(self, records: list[Record], live: Item | None, *, complete: bool) -> Item | Verdict:
         suspects = [record for record in records if self._could_be_ours(record)]

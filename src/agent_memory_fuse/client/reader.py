@@ -127,6 +127,24 @@ class Reader:
         self.detector.check()
         return item
 
+    async def created_since(self, time_ns: int, patience: Patience) -> list[Item]:
+        """The live items that are no older, found by listing the whole scope."""
+
+        def read(body: bytearray) -> tuple[list[Item], str | None]:
+            listing = wire.decode(wire.Listing, body)
+            entries = [e for e in listing.items or () if e.is_no_older_than(time_ns)]
+            return [entry.to_item(with_content=False) for entry in entries], listing.next_token
+
+        found: list[Item] = []
+        cursor: Cursor | None = Cursor(self._listing_query(paths.ROOT, False, False, None))
+        while cursor:
+            request = self.request("ListItems", cursor.fields, read)
+            items, token = await self.channel.read(request, patience)
+            found += items
+            cursor = cursor.advance(token)
+        self.detector.learn(found)
+        return found
+
     async def list_versions(
         self,
         *,

@@ -3,7 +3,7 @@
 import functools
 import ssl
 from collections.abc import AsyncIterator, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import httpx
 import trio
@@ -17,6 +17,10 @@ _MAX_IDLE_LINES = 64
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=50)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 _HUNG_UP = (ssl.SSLEOFError, ssl.SSLSyscallError, ssl.SSLZeroReturnError)
+
+
+class _Closable(Protocol):
+    async def aclose(self) -> None: ...
 
 
 class Reply(NamedTuple):
@@ -55,6 +59,17 @@ class _Body(httpx.AsyncByteStream):
         return self._data
 
 
+class _Dialled:
+    """The socket that a request opened. httpcore leaks it if cancelled in the TLS handshake."""
+
+    def __init__(self) -> None:
+        self.socket: _Closable | None = None
+
+    async def trace(self, event: str, details: dict[str, Any]) -> None:
+        if event == "connection.connect_tcp.complete":
+            self.socket = details["return_value"]
+
+
 class Transport:
     """Posts to one endpoint, over the network or through a given httpx transport.
 
@@ -80,9 +95,10 @@ class Transport:
         self, action: str, headers: dict[str, str], data: bytes, deadline: float
     ) -> Reply:
         """Raises StoreError, with `outcome_open` if the service may have got the request."""
-        body = _Body(data)
+        body, dialled = _Body(data), _Dialled()
         headers = self._headers | headers | {"content-length": str(len(data))}
         request = httpx.Request("POST", self._url_of(action), headers=headers, stream=body)
+        request.extensions["trace"] = dialled.trace
         line = self._take_line()
         reply, cause = None, None
         try:
@@ -91,6 +107,8 @@ class Transport:
             cause = error
         finally:
             await self._give_back(line, healthy=reply is not None)
+            if reply is None and dialled.socket:
+                await _close(dialled.socket)
         if reply is None:
             # What broke this connection has probably broken the idle ones too.
             await self.hang_up()
@@ -176,9 +194,9 @@ async def _exchange(
     return Reply(response.status_code, headers, body)
 
 
-async def _close(line: httpx.AsyncBaseTransport) -> None:
+async def _close(resource: _Closable) -> None:
     with trio.move_on_after(1, shield=True):
-        await line.aclose()
+        await resource.aclose()
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -76,6 +76,9 @@ class Entry(_Stored, kw_only=True, gc=False):
     def is_folder(self) -> bool:
         return self.type == "memoryfile_prefix"
 
+    def is_no_older_than(self, time_ns: int) -> bool:
+        return self.created_at is None or nanoseconds(self.created_at) >= time_ns
+
     def to_item(self, *, with_content: bool) -> Item:
         digest = self.sha256
         if self.is_folder or not (self.item_id and digest and self.updated_at):

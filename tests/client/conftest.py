@@ -1,0 +1,16 @@
+import pytest
+
+from agent_memory_fuse.model.items import Dialect
+from tests.support.service import in_process_service
+
+
+@pytest.fixture(params=Dialect)
+def service(request):
+    with in_process_service(request.param) as service:
+        yield service
+
+
+@pytest.fixture
+async def store(service):
+    async with service.connect(session="ours") as connection:
+        yield connection.store

@@ -1,0 +1,300 @@
+"""A write whose reply is lost applies exactly once, or says truthfully that nobody knows."""
+
+import pytest
+import trio
+
+from agent_memory_fuse.model.errors import Reason
+from agent_memory_fuse.model.items import Dialect, Operation, sha256
+from tests.client.scripted import fails
+from tests.support import faults
+
+WRITES = ("AddItem", "UpdateItem", "DeleteItem")
+LOST, NEVER_APPLIED = faults.drop(applied=True), faults.drop(applied=False)
+CALLS = {
+    "create": lambda store, base: store.create("/new.md", b"new"),
+    "update": lambda store, base: store.update(base, b"new"),
+    "rename": lambda store, base: store.rename(base, "/new.md"),
+    "delete": lambda store, base: store.delete(base),
+}
+RESULTS = {
+    "create": {"/a.md": b"old", "/new.md": b"new"},
+    "update": {"/a.md": b"new"},
+    "rename": {"/new.md": b"old"},
+    "delete": {},
+}
+FAULTS = {
+    "dropped after": LOST,
+    "dropped before": NEVER_APPLIED,
+    "500 after": faults.server_error(applied=True),
+    "500 before": faults.server_error(applied=False),
+    "502 page after": faults.bad_gateway(applied=True),
+    "silent after": faults.stall(applied=True),
+    "silent before": faults.stall(applied=False),
+    "truncated": faults.truncate(),
+    "bad signature": faults.bad_signature(),
+    "throttled": faults.throttle(),
+    "locked": faults.refuse(409, "LOCK_CONFLICT"),
+}
+every_write = pytest.mark.parametrize("write", CALLS)
+content_writes = pytest.mark.parametrize("write", ["create", "update"])
+
+
+@pytest.fixture
+async def base(service, store):
+    service.files.put("/a.md", "old")
+    return await store.get("/a.md", with_content=False)
+
+
+def ours(service):
+    return [version for version in service.files.history() if version.session == "ours"]
+
+
+def target(write):
+    return "/new.md" if write in ("create", "rename") else "/a.md"
+
+
+def conflict(write):
+    return Reason.ALREADY_EXISTS if write == "create" else Reason.STALE_VERSION
+
+
+def same_as(write, service):
+    """Another writer does exactly what we are about to."""
+    files = service.files
+    return {
+        "create": lambda: files.put("/new.md", "new"),
+        "update": lambda: files.put("/a.md", "new"),
+        "rename": lambda: files.rename("/a.md", "/new.md"),
+        "delete": lambda: files.delete("/a.md"),
+    }[write]
+
+
+def edit_history(service, change, times=None):
+    rewrite = faults.rewrite(lambda reply: reply | {"versions": change(reply["versions"])})
+    service.inject(rewrite, "ListItemVersions", times=times)
+
+
+def assert_made_once(service, made):
+    [version] = ours(service)
+    if version.operation != Operation.DELETED:
+        version_id = version.id if service.dialect is Dialect.CURRENT else None
+        assert (made.id, made.seq, made.version_id) == (version.item_id, version.seq, version_id)
+        assert (made.path, made.sha256, made.size) == (version.path, version.sha256, version.size)
+        assert (made.updated_ns, made.content) == (version.created_at * 1000, None)
+
+
+@every_write
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_one_fault_is_not_seen(service, store, base, write, fault, autojump_clock):
+    service.inject(FAULTS[fault], *WRITES)
+    assert_made_once(service, await CALLS[write](store, base))
+    assert service.files.all() == RESULTS[write]
+
+
+@pytest.mark.parametrize("write", ["create", "update", "rename"])
+@pytest.mark.parametrize("then", ["edit", "edit often", "rename", "delete", "replace"])
+async def test_ours_is_found_after_another_has_built_on_it(
+    service, store, base, write, then, autojump_clock
+):
+    files, path = service.files, target(write)
+    steps = {
+        "edit": lambda: files.put(path, "theirs"),
+        "edit often": lambda: [files.put(path, str(n)) for n in range(120)],
+        "rename": lambda: files.rename(path, "/moved.md"),
+        "delete": lambda: files.delete(path),
+        "replace": lambda: (files.delete(path), files.put(path, "theirs")),
+    }
+    service.inject(faults.after(steps[then], LOST), *WRITES)
+    if (service.dialect, write) == (Dialect.LEGACY, "create") and then in ("delete", "replace"):
+        # The known limit: this dialect shows no trace of an item whose id we never learnt.
+        if then == "delete":
+            await CALLS[write](store, base)
+        else:
+            with fails(Reason.ALREADY_EXISTS):
+                await CALLS[write](store, base)
+        assert files.get(path) == (b"new" if then == "delete" else b"theirs")
+        return
+    assert_made_once(service, await CALLS[write](store, base))
+    assert service.count(*WRITES) == 1
+
+
+@pytest.mark.parametrize("write", ["update", "rename", "delete"])
+async def test_ours_is_not_repeated_when_the_old_content_is_back(
+    service, store, base, write, autojump_clock
+):
+    service.inject(faults.after(lambda: service.files.put("/a.md", "old"), LOST), *WRITES)
+    assert_made_once(service, await CALLS[write](store, base))
+    assert service.files.get("/a.md") == b"old"
+
+
+@pytest.mark.parametrize("detour", ["edit", "delete"])
+@pytest.mark.parametrize("fault", [LOST, NEVER_APPLIED])
+async def test_content_that_went_and_came_back_before_ours(
+    service, store, base, detour, fault, autojump_clock
+):
+    """A hash takes the file for unchanged, and a version id does not."""
+    if detour == "edit":
+        service.files.put("/a.md", "other")
+    else:
+        service.files.delete("/a.md")
+    service.files.put("/a.md", "old")
+    service.inject(fault, *WRITES)
+    if service.dialect is Dialect.LEGACY:
+        assert_made_once(service, await store.update(base, b"new"))
+    else:
+        with fails(Reason.STALE_VERSION):
+            await store.update(base, b"new")
+        assert ours(service) == []
+
+
+@every_write
+async def test_the_same_change_by_another_writer_is_not_ours(
+    service, store, base, write, autojump_clock
+):
+    service.inject(faults.before(same_as(write, service), NEVER_APPLIED), *WRITES)
+    with fails(conflict(write)):
+        await CALLS[write](store, base)
+    assert ours(service) == []
+
+
+async def test_an_earlier_creation_of_ours_is_not_taken_for_this_one(
+    service, store, autojump_clock
+):
+    first = await store.create("/a.md", b"same")
+    service.inject(NEVER_APPLIED, *WRITES)
+    with fails(Reason.ALREADY_EXISTS):
+        await store.create("/a.md", b"same")
+    await store.delete(first)
+    service.inject(NEVER_APPLIED, *WRITES)
+    assert (await store.create("/a.md", b"same")).id != first.id
+    assert service.files.get("/a.md") == b"same"
+
+
+async def test_the_first_creation_in_a_scope_is_found_though_no_dialect_is_known(
+    service, store, autojump_clock
+):
+    service.inject(faults.after(lambda: service.files.rename("/a.md", "/b.md"), LOST), *WRITES)
+    assert_made_once(service, await store.create("/a.md", b"new"))
+
+
+@every_write
+async def test_a_copy_that_lands_late_is_recognised(service, store, base, write, autojump_clock):
+    def land_the_first_copy():
+        service.requests(*WRITES)[0].apply()
+
+    service.inject(NEVER_APPLIED, *WRITES)
+    service.inject(faults.before(land_the_first_copy), *WRITES)
+    assert_made_once(service, await CALLS[write](store, base))
+
+
+@every_write
+async def test_history_that_lags_is_waited_for(service, store, base, write, autojump_clock):
+    service.inject(LOST, *WRITES)
+    edit_history(service, lambda versions: [], times=4)
+    assert_made_once(service, await CALLS[write](store, base))
+
+
+def without_ours(versions):
+    return [version for version in versions if "ours" not in str(version)]
+
+
+def without_authors(versions):
+    return [{k: v for k, v in r.items() if k not in ("sessionId", "createdBy")} for r in versions]
+
+
+@content_writes
+@pytest.mark.parametrize("flaw", ["purged", "has a gap", "has no authors", "redacted", "refused"])
+async def test_without_proof_the_outcome_stays_open(
+    service, store, base, write, flaw, autojump_clock
+):
+    def build_on_it():
+        service.files.put(target(write), "theirs")
+        if flaw == "redacted":
+            service.files.redact(*ours(service))
+
+    service.inject(faults.after(build_on_it, LOST), *WRITES)
+    if flaw == "refused":
+        service.inject(faults.refuse(400, "INVALID_PARAMETER"), "ListItemVersions", times=None)
+    edits = {"purged": lambda _: [], "has a gap": without_ours, "has no authors": without_authors}
+    edit_history(service, edits.get(flaw, list))
+    with trio.fail_after(25), fails(Reason.NETWORK, outcome_open=True, match="may have been"):
+        await CALLS[write](store, base)
+    assert service.count(*WRITES) == 1
+
+
+@pytest.mark.parametrize("write", ["rename", "delete"])
+async def test_identity_settles_a_rename_or_delete_without_history(
+    service, store, base, write, autojump_clock
+):
+    service.inject(LOST, *WRITES)
+    edit_history(service, lambda _: [])
+    assert_made_once(service, await CALLS[write](store, base))
+
+
+@pytest.mark.parametrize("landed", [True, False])
+@pytest.mark.parametrize("flaw", ["base purged", "times tie"])
+async def test_history_need_not_be_perfect(service, store, flaw, landed, autojump_clock):
+    first = await store.create("/a.md", b"old")
+    base = await store.update(await store.update(first, b"new"), b"old")
+    known = {version.id for version in service.files.history()}
+    edits = {
+        "base purged": lambda versions: [v for v in versions if v["versionId"] not in known],
+        "times tie": lambda versions: [
+            version | {"createdAt": "2100-01-01T00:00:00Z"}
+            for version in sorted(versions, key=lambda version: version["versionId"])
+        ],
+    }
+    edit_history(service, edits[flaw])
+    if landed:
+        service.inject(faults.after(lambda: service.files.put("/a.md", "theirs"), LOST), *WRITES)
+        assert (await store.update(base, b"new")).seq == 4
+    else:
+        service.inject(faults.before(same_as("update", service), NEVER_APPLIED), *WRITES)
+        with fails(Reason.STALE_VERSION):
+            await store.update(base, b"new")
+
+
+@content_writes
+@pytest.mark.parametrize("applied", [True, False])
+async def test_a_write_left_open_is_settled_when_tried_again(
+    service, store, base, write, applied, autojump_clock
+):
+    call, subject = (store.create, "/new.md") if write == "create" else (store.update, base)
+    service.inject(faults.server_error(applied=applied), times=None)
+    with fails(Reason.SERVER_ERROR, outcome_open=True):
+        await call(subject, b"new")
+    service.heal()
+    assert_made_once(service, await call(subject, b"new", again=True))
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "reason"),
+    [(400, "VALIDATION_ERROR", Reason.VALIDATION_FAILED), (413, None, Reason.CONTENT_TOO_LARGE)],
+)
+async def test_a_refusal_that_every_copy_would_get_settles_the_write(
+    service, store, status, code, reason, autojump_clock
+):
+    service.inject(NEVER_APPLIED, *WRITES)
+    service.inject(faults.refuse(status, code), *WRITES)
+    with fails(reason):
+        await store.create("/a.md", b"new")
+
+
+@every_write
+async def test_a_lock_conflict_that_hides_a_failed_guard_is_not_retried(
+    service, store, base, write, autojump_clock
+):
+    service.files.put_all({"/a.md": "theirs", "/new.md": "theirs"})
+    service.inject(faults.refuse(409, "LOCK_CONFLICT"), *WRITES, times=None)
+    with fails(conflict(write)):
+        await CALLS[write](store, base)
+    assert service.count(*WRITES) == 1
+
+
+async def test_a_rename_to_a_taken_name_is_refused_after_a_lost_reply_too(
+    service, store, base, autojump_clock
+):
+    service.files.put("/new.md", "old")
+    service.inject(LOST, *WRITES)
+    with fails(Reason.ALREADY_EXISTS):
+        await store.rename(base, "/new.md")
+    assert (await store.get("/a.md", with_content=False)).sha256 == sha256(b"old")
