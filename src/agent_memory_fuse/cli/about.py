@@ -4,6 +4,7 @@ import click
 from click import shell_completion
 
 from agent_memory_fuse import __version__
+from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.command import PROGRAM, command
 
 _SHELLS = {
@@ -20,7 +21,7 @@ def version() -> None:
 
 
 @command(f'eval "$({PROGRAM} completion bash)"')
-@click.argument("shell", type=click.Choice(list(_SHELLS), case_sensitive=False))
+@click.argument("shell", type=values.Choice(*_SHELLS))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
     """Print a script that sets up tab completion."""

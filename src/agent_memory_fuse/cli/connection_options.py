@@ -161,7 +161,7 @@ _connection_flags = option_group(
     flag(
         "--protocol",
         "The service's dialect.",
-        type=click.Choice(["auto", *map(str, Dialect)], case_sensitive=False),
+        type=values.Choice("auto", *map(str, Dialect)),
         default="auto",
     ),
     flag("--allow-insecure-http", "Allow plain HTTP beyond loopback.", is_flag=True),

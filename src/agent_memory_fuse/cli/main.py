@@ -63,6 +63,8 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    # httpx would import its own command line, and with that rich and pygments where installed.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         code = cli.main(prog_name=PROGRAM, standalone_mode=False)
     except click.ClickException as error:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.command import PROGRAM
 from agent_memory_fuse.daemon import mount_table
 
@@ -73,7 +74,7 @@ mountpoint_option = option_group(
 log_level_option = flag(
     "--log-level",
     "The least severe messages to log.",
-    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    type=values.Choice("debug", "info", "warning", "error"),
     default="info",
 )
 

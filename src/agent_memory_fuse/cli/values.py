@@ -25,6 +25,10 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
+def format_duration(seconds: float) -> str:
+    return durationpy.to_str(timedelta(seconds=seconds))
+
+
 def parse_timeout(text: str) -> float:
     if seconds := parse_duration(text):
         return seconds
@@ -39,6 +43,13 @@ def parse_size(text: str) -> int:
     number, prefix, binary = match.groups()
     base = 1000 if match[0].endswith("b") and not binary else 1024
     return int(float(number) * base ** " kmg".index(prefix or " "))
+
+
+def format_size(size: int) -> str:
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >> power:
+            return f"{size / (1 << power):.4g}{unit}"
+    return f"{size}B"
 
 
 def parse_time(text: str) -> datetime:
@@ -73,6 +84,16 @@ class _Parsed(click.ParamType[Any]):
             return self._parse(value) if isinstance(value, str) else value
         except ConfigError as error:
             self.fail(str(error), param, ctx)
+
+
+class Choice(click.Choice[str]):
+    """In any letter case, and with blanks around it, such as the CR from an environment file."""
+
+    def __init__(self, *choices: str) -> None:
+        super().__init__(choices, case_sensitive=False)
+
+    def normalize_choice(self, choice: object, ctx: click.Context | None) -> str:
+        return str(choice).strip().lower()
 
 
 DURATION = _Parsed("duration", parse_duration)

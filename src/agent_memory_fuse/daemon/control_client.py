@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar, cast
 
 import msgspec
@@ -36,7 +37,8 @@ def call(
         connection.settimeout(control.SILENCE_LIMIT)
         _connect(connection, mount)
         try:
-            connection.sendall(envelope)
+            with suppress(ConnectionError):  # it may have refused us already, with a reason
+                connection.sendall(envelope)
             reply = _await_reply(connection, on_progress)
             return cast(ReplyT, msgspec.json.decode(reply, type=request.reply_type()))
         except TimeoutError:

@@ -6,7 +6,6 @@ import secrets
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -85,12 +84,27 @@ class ControlSocket:
     def __init__(self, listener: socket.socket, source: str) -> None:
         self._listener = listener
         self.source = source
+        self._calls = 0
 
     async def serve(self, handlers: Handlers[ContextT], context: ContextT) -> None:
         """Answer calls until cancelled."""
+
+        async def converse(stream: Any) -> None:
+            self._calls += 1
+            try:
+                await _converse(handlers, context, stream)
+            finally:
+                self._calls -= 1
+
         # A duplicate, so that cancelling leaves the name ours until the mount has gone.
         listener = trio.SocketListener(trio.socket.from_stdlib_socket(self._listener.dup()))
-        await trio.serve_listeners(partial(_converse, handlers, context), [listener])
+        await trio.serve_listeners(converse, [listener])
+
+    async def let_calls_finish(self) -> None:
+        """Give the calls in progress, `umount`'s above all, a moment to send their replies."""
+        with trio.move_on_after(0.5):
+            while self._calls:
+                await trio.sleep(0.005)
 
 
 @contextmanager

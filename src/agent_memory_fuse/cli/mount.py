@@ -1,0 +1,54 @@
+"""`mount` and `run`."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import click
+
+from agent_memory_fuse.cli.command import command
+from agent_memory_fuse.cli.mount_options import mount_options
+from agent_memory_fuse.cli.options import MOUNTPOINT, log_level_option
+from agent_memory_fuse.daemon import logs
+from agent_memory_fuse.daemon.options import LocalService, MountOptions
+
+
+@command(
+    "mount --local ~/memory",
+    "mount --endpoint https://demo.cn-hangzhou.ots.aliyuncs.com --instance demo \\\n"
+    "    --store agent_files --scope 'app#tenant#agent#run' --credential-file key ~/memory",
+)
+@mount_options
+@log_level_option
+@click.argument("mountpoint", type=MOUNTPOINT)
+def mount(options: MountOptions, log_level: str, mountpoint: str) -> None:
+    """Mount a scope, and stay in the foreground until it is unmounted.
+
+    An AGENT_MEMORY_* variable can stand in for any flag but --local and --at:
+    AGENT_MEMORY_ENDPOINT for --endpoint, and so on.
+    """
+    _run_daemon(options, log_level, mountpoint, ())
+
+
+@command("run --local /memory -- python agent.py")
+@mount_options
+@log_level_option
+@click.argument("mountpoint", type=MOUNTPOINT)
+@click.argument("program", nargs=-1, required=True, metavar="-- COMMAND...")
+def run(options: MountOptions, log_level: str, mountpoint: str, program: Sequence[str]) -> None:
+    """Mount, run a command, store what it wrote, and unmount.
+
+    Exits with the command's code, or with 1 if that is 0 but a save failed.
+    """
+    _run_daemon(options, log_level, mountpoint, program)
+
+
+def _run_daemon(options: MountOptions, log_level: str, path: str, program: Sequence[str]) -> None:
+    import trio
+
+    from agent_memory_fuse.daemon.lifecycle import Daemon
+    from agent_memory_fuse.daemon.workloads import Child, UntilStopped
+
+    logs.configure(log_level)
+    daemon = Daemon(options, path, Child(program) if program else UntilStopped())
+    create = bool(program) or isinstance(options.connection.service, LocalService)
+    click.get_current_context().exit(trio.run(partial(daemon.run, create_mountpoint=create)))

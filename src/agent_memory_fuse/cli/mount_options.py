@@ -1,0 +1,90 @@
+"""The flags of `mount`, which `run` and `doctor` take too."""
+
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agent_memory_fuse.cli import values
+from agent_memory_fuse.cli.connection_options import connection_options
+from agent_memory_fuse.cli.options import Decorator, flag, option_group, state_dir_option
+from agent_memory_fuse.core.settings import Settings
+from agent_memory_fuse.daemon.options import ConnectionOptions, MountOptions
+
+_DEFAULTS = Settings()
+
+
+def _duration(name: str, help: str, kind: click.ParamType[float] = values.DURATION) -> Decorator:
+    return flag(name, help, type=kind, default=values.format_duration(_default(name)))
+
+
+def _size(name: str, help: str) -> Decorator:
+    return flag(name, help, type=values.SIZE, default=values.format_size(_default(name)))
+
+
+def _default(name: str) -> Any:
+    return getattr(_DEFAULTS, name.removeprefix("--").replace("-", "_"))
+
+
+_settings_options = option_group(
+    "settings",
+    Settings,
+    flag("--read-only", "Refuse every change, with EROFS.", is_flag=True),
+    _duration("--content-ttl", "How old the content that an open reads may be."),
+    _duration("--negative-ttl", 'How old a "no such file" may be.'),
+    _duration("--metadata-ttl", "How old the answer to a stat may be."),
+    _duration("--directory-ttl", "How old a listing may be."),
+    _duration("--stale-if-error", "In an outage, read cached content up to this old. 0 is off."),
+    _duration(
+        "--read-guard",
+        "For this long after a read, refuse to replace what someone else has changed. 0 is off.",
+    ),
+    _duration("--mutation-timeout", "The longest that one write may take.", values.TIMEOUT),
+    flag(
+        "--max-files",
+        "The service's limit of files in a scope.",
+        type=click.IntRange(min=1),
+        metavar="N",
+        default=_DEFAULTS.max_files,
+    ),
+    _size("--max-file-size", "The service's limit on one file."),
+    _size("--cache-size", "Memory for cached content."),
+)
+
+
+def _mount_options(
+    connection: ConnectionOptions,
+    settings: Settings,
+    at: datetime | None,
+    allow_other: bool,
+    state_dir: Path,
+    shutdown_timeout: float,
+) -> MountOptions:
+    return MountOptions(
+        connection=connection,
+        settings=replace(settings, read_only=True) if at else settings,
+        at=at,
+        allow_other=allow_other,
+        state_dir=state_dir,
+        shutdown_timeout=shutdown_timeout,
+    )
+
+
+# Passes `options: MountOptions`.
+mount_options = option_group(
+    "options",
+    _mount_options,
+    connection_options,
+    _settings_options,
+    click.option("--at", type=values.TIME, help="Show the scope as it was then, read-only."),
+    flag("--allow-other", "Let other users read and write the files.", is_flag=True),
+    state_dir_option,
+    flag(
+        "--shutdown-timeout",
+        "How long pending writes get when the mount ends.",
+        type=values.TIMEOUT,
+        default="8s",
+    ),
+)

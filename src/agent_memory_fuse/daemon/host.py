@@ -1,0 +1,73 @@
+"""What mounting needs of this machine. A check says what it found, or raises ConfigError."""
+
+import os
+import re
+import stat
+from pathlib import Path
+
+from agent_memory_fuse.daemon.mountpoint import find_fusermount
+from agent_memory_fuse.model.errors import ConfigError
+
+_DEVICE = "/dev/fuse"
+_FUSE_CONF = Path("/etc/fuse.conf")
+_CAP_SYS_ADMIN = 1 << 21
+
+
+def check_device() -> str:
+    try:
+        os.close(os.open(_DEVICE, os.O_RDWR))
+    except PermissionError:
+        raise ConfigError(
+            f"this user may not open {_DEVICE}; as root, run `chmod 666 {_DEVICE}`, "
+            f"or start the container with --device {_DEVICE}"
+        ) from None
+    except OSError as error:
+        raise ConfigError(
+            f"{_DEVICE} is missing ({error.strerror}); run `modprobe fuse`, "
+            f"or start the container with --device {_DEVICE}"
+        ) from None
+    return "opens for reading and writing"
+
+
+def check_privilege(*, allow_other: bool) -> str:
+    if _process_flags("CapEff") & _CAP_SYS_ADMIN:
+        return "has CAP_SYS_ADMIN"
+    if not _process_flags("CapBnd") & _CAP_SYS_ADMIN:
+        raise ConfigError(
+            "mounting needs CAP_SYS_ADMIN; start the container with --cap-add SYS_ADMIN"
+        )
+    fusermount = find_fusermount()
+    if not os.stat(fusermount).st_mode & stat.S_ISUID:
+        raise ConfigError(f"{fusermount} is not setuid; as root, run `chmod u+s {fusermount}`")
+    if _process_flags("NoNewPrivs"):
+        raise ConfigError(
+            f"no_new_privs keeps {fusermount} from mounting; turn off NoNewPrivileges in "
+            "systemd, or allow privilege escalation in the container"
+        )
+    if allow_other and os.getuid() != 0 and not _others_may_be_allowed():
+        raise ConfigError(f"--allow-other needs the line user_allow_other in {_FUSE_CONF}")
+    return f"mounts through {fusermount}"
+
+
+def check_writable(path: Path) -> str:
+    """Whether `path` can be written to, or created, which is left undone."""
+    nearest = next(place for place in (path, *path.parents) if os.path.exists(place))
+    if not os.access(nearest, os.R_OK | os.W_OK) or not (nearest == path or nearest.is_dir()):
+        raise ConfigError(f"can't write to {path}; choose another place, or correct {nearest}")
+    return str(path) if nearest == path else f"{path} will be created"
+
+
+def _process_flags(name: str) -> int:
+    status = Path("/proc/self/status").read_text(errors="replace")
+    match = re.search(rf"^{name}:\s*(\w+)", status, re.MULTILINE)
+    return int(match[1], 16) if match else 0
+
+
+def _others_may_be_allowed() -> bool:
+    try:
+        lines = _FUSE_CONF.read_bytes().splitlines()
+    except PermissionError:
+        return True  # only fusermount can tell
+    except FileNotFoundError:
+        return False
+    return any(line.partition(b"#")[0].strip() == b"user_allow_other" for line in lines)

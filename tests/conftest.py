@@ -1,0 +1,39 @@
+"""Fixtures for tests on real mounts. tests/support/mounts.py has the helpers."""
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from agent_memory_fuse.model.items import Dialect  # noqa: E402
+from tests.support.mounts import Mounts  # noqa: E402
+from tests.support.service import ACCESS_KEY, loopback_service  # noqa: E402
+
+
+@pytest.fixture
+def dialect():
+    """Parametrize it, as `both_dialects` does, to change the service's."""
+    return Dialect.CURRENT
+
+
+@pytest.fixture
+def credential():
+    """Parametrize it to change what the service accepts."""
+    return ACCESS_KEY
+
+
+@pytest.fixture
+def service(dialect, credential):
+    with loopback_service(dialect, credential) as harness:
+        yield harness
+
+
+@pytest.fixture
+def mounts(tmp_path):
+    with Mounts(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
+def mount(service, mounts):
+    """The service's empty scope, mounted with default flags."""
+    return mounts.start(service)
