@@ -7,13 +7,13 @@ import click
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.connection_options import credential_options
-from agent_memory_fuse.cli.options import FILE, database_option, log_level_option
+from agent_memory_fuse.cli.options import FILE, Decorator, database_option, log_level_option
 from agent_memory_fuse.daemon.options import CredentialOptions
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
 
 
-def _option(name: str, help: str, **attributes: Any) -> Any:
+def _option(name: str, help: str, **attributes: Any) -> Decorator:
     """No variable sets these, since the AGENT_MEMORY_* ones of the same names are for clients."""
     return click.option(name, help=help, show_default=True, **attributes)
 

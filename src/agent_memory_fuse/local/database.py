@@ -19,6 +19,15 @@ _OPEN_PATIENCE = 5.0
 _READ_PATIENCE = 0.1  # Reads run on the event loop, and under WAL only crash recovery blocks them.
 _BUSY_MESSAGE = "the database is busy with another writer"
 
+# What can go wrong around a sound program. SQLite's own words for these hold no data.
+_REFUSALS = {
+    sqlite3.SQLITE_BUSY: Code.BUSY,
+    sqlite3.SQLITE_FULL: Code.QUOTA_EXCEEDED,
+    sqlite3.SQLITE_READONLY: Code.READ_ONLY_STORE,
+    sqlite3.SQLITE_CORRUPT: Code.INTERNAL,
+    sqlite3.SQLITE_IOERR: Code.INTERNAL,
+}
+
 
 class Database:
     """Opens or creates the file. Raises ConfigError, or StoreError if it stays locked.
@@ -28,6 +37,7 @@ class Database:
     """
 
     def __init__(self, path: Path, *, patience: float = 2.0) -> None:
+        self._path = path
         self._patience = patience
         self._reading = threading.Lock()
         self._writing = threading.Lock()
@@ -64,11 +74,9 @@ class Database:
             with connection:
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield connection
-        except sqlite3.OperationalError as error:
-            if _code(error) == sqlite3.SQLITE_BUSY:
-                raise Refusal(Code.BUSY, _BUSY_MESSAGE) from None
-            if _code(error) == sqlite3.SQLITE_FULL:
-                raise Refusal(Code.QUOTA_EXCEEDED, "the database's disk is full") from None
+        except sqlite3.Error as error:
+            if code := _REFUSALS.get(_code(error)):
+                raise Refusal(code, f"{self._path}: {error}") from None
             raise
         finally:
             lock.release()
@@ -84,6 +92,10 @@ def _create_private(path: Path) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with suppress(FileExistsError):
         os.close(os.open(os.path.realpath(path), os.O_CREAT | os.O_EXCL, 0o600))
+    if not path.is_file():
+        raise _foreign(path)
+    if not path.stat().st_size:  # as `touch` leaves it
+        path.chmod(0o600)
 
 
 def _connect(path: Path, patience: float) -> sqlite3.Connection:
@@ -144,5 +156,5 @@ def _foreign(path: Path) -> ConfigError:
 
 
 def _code(error: sqlite3.Error) -> int:
-    """The primary result code, without its refinement."""
-    return error.sqlite_errorcode & 0xFF
+    """The primary result code, without its refinement. 0 if Python raised the error itself."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -29,7 +29,7 @@ class Code(Enum):
 
 
 class Refusal(Exception):
-    """A request that changed nothing. The message holds no secret and no file content."""
+    """A request that was not carried out. The message holds no secret and no file content."""
 
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(message)

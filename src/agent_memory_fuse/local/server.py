@@ -1,7 +1,7 @@
 """The service over HTTP/1.1. h11 speaks the protocol; an ASGI server would triple the CPU cost."""
 
+import logging
 import ssl
-from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from agent_memory_fuse.local.auth import Request
 from agent_memory_fuse.local.gateway import Handler, Response, refuse
 from agent_memory_fuse.local.refusals import Code, Refusal
 from agent_memory_fuse.model.errors import ConfigError
+
+logger = logging.getLogger(__name__)
 
 # For one whole request, the idle time before it included, or for one whole reply.
 PATIENCE = 120.0
@@ -39,9 +41,12 @@ async def serve_http(
         stream = (
             trio.SSLStream(plain, tls, server_side=True, https_compatible=True) if tls else plain
         )
-        # What goes wrong with a connection is the end of that one alone.
-        with suppress(trio.BrokenResourceError, trio.TooSlowError):
+        try:
             await _Connection(stream, max_request_size).serve(handler)
+        except (trio.BrokenResourceError, trio.TooSlowError):
+            logger.debug("a connection broke or fell silent")
+        except Exception:  # One connection's trouble must not end the others.
+            logger.exception("internal error in a connection to the local service")
 
     address, port = listeners[0].socket.getsockname()[:2]
     address = f"[{address}]" if ":" in address else address
@@ -107,7 +112,7 @@ class _Connection:
 
     async def _next_event(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:
-            self._http.receive_data(await self._stream.receive_some())
+            self._http.receive_data(bytes(await self._stream.receive_some()))
         return event
 
     def _check_size(self, size: int) -> None:

@@ -1,6 +1,6 @@
 """Conversations as Markdown files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -42,7 +42,7 @@ def paginate(sections: Iterable[str], limit: int) -> Iterator[bytes]:
         yield page
 
 
-def _facts(facts: dict[str, object]) -> str:
+def _facts(facts: Mapping[str, object]) -> str:
     lines = "".join(f"- {name}: {_json(value)}\n" for name, value in facts.items() if value)
     return lines and lines + "\n"
 

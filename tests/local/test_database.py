@@ -1,0 +1,208 @@
+"""The file: its format, its privacy, and sharing it."""
+
+import json
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import trio
+import trio.testing
+
+from agent_memory_fuse.local.auth import Request
+from agent_memory_fuse.local.database import Database
+from agent_memory_fuse.local.embedded import open_embedded
+from agent_memory_fuse.local.gateway import Gateway
+from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
+from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.model.scope import Scope
+from tests.support.sdk import IN_SCOPE
+from tests.support.service import ACCESS_KEY, API_KEY, Harness, in_process_service
+
+FORMAT_1 = Path(__file__).with_name("format-1.sql")
+ITEM = IN_SCOPE | {"type": "memoryfile", "path": "/a.md"}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "memory?#%.db"
+
+
+def run_sql(path, script):
+    with closing(sqlite3.connect(path)) as sql:
+        sql.executescript(script)
+
+
+def harness(database):
+    return Harness(database, Dialect.CURRENT, ACCESS_KEY)
+
+
+def request(action, **fields):
+    return Request(action, {}, json.dumps(ITEM | fields).encode(), secure=True)
+
+
+@pytest.mark.parametrize("touched", [False, True])
+def test_the_file_and_its_log_are_private(path, touched):
+    if touched:
+        path.touch(0o644)
+    with closing(Database(path)) as database:
+        harness(database).files.put("/a.md", "text")
+        modes = {file.suffix: file.stat().st_mode & 0o777 for file in path.parent.iterdir()}
+    assert modes == dict.fromkeys([".db", ".db-wal", ".db-shm"], 0o600)
+
+
+def test_a_format_1_database_still_opens(path):
+    run_sql(path, FORMAT_1.read_text())
+    with closing(Database(path)) as database:
+        service = harness(database)
+        assert service.files.all() == {"/notes/é.md": b"two\r\n"}
+        assert service.files.contents("/notes/é.md") == [None, b"two\r\n", b"two\r\n"]
+        assert service.files.contents("/gone.md") == [b"gone", None]
+        service.files.put("/notes/é.md", "three")
+        assert service.files.history()[-1].seq == 4
+
+        task = service.call("GetMemoryTask", memoryStoreName="chat", requestId="task_1")["task"]
+        assert (task["status"], task["scope"]["appId"]) == ("completed", "app")
+        service.call("AddMemories", memoryStoreName="chat", scope={"appId": "app"}, text="again")
+        first, second = service.files_in(Scope(app="app"), "chat").all().values()
+        assert b"hello" in first
+        assert b"again" in second
+
+
+def test_the_schema_has_not_changed_under_its_number(path, tmp_path):
+    def schema(file):
+        with closing(sqlite3.connect(file)) as sql:
+            tables = sql.execute("SELECT sql FROM sqlite_master ORDER BY name").fetchall()
+            return tables, sql.execute("PRAGMA user_version").fetchall()
+
+    run_sql(tmp_path / "frozen.db", FORMAT_1.read_text())
+    Database(path).close()
+    assert schema(path) == schema(tmp_path / "frozen.db")
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda p: run_sql(p, FORMAT_1.read_text() + "PRAGMA user_version = 2"), "has format 2"),
+        (lambda p: run_sql(p, "CREATE TABLE theirs (x)"), "not an agent-memory-fuse database"),
+        (lambda p: p.write_text("# My notes\n"), "not an agent-memory-fuse database"),
+    ],
+)
+def test_other_files_are_refused_untouched(path, make, message):
+    make(path)
+    before = path.read_bytes()
+    with pytest.raises(ConfigError, match=message):
+        Database(path)
+    assert path.read_bytes() == before
+
+
+def test_a_path_that_cannot_be_a_database_is_named(path):
+    path.touch()
+    for wrong in (path.parent, path / "below.db"):
+        with pytest.raises(ConfigError, match=path.parent.name):
+            Database(wrong)
+
+
+@pytest.mark.parametrize("while_live", [False, True])
+def test_redacted_bytes_leave_the_disk(path, while_live):
+    def on_disk():
+        return any(b"hunter2" in file.read_bytes() for file in path.parent.iterdir())
+
+    with closing(Database(path)) as database:
+        service = harness(database)
+        service.files.put("/a.md", "hunter2 " * 2000)
+        [version] = service.files.history()
+        if while_live:
+            service.files.redact(version)
+        service.files.put("/a.md", "clean")
+        assert on_disk()
+        service.call("RedactItemVersion", **IN_SCOPE, type="memoryfile", versionId=version.id)
+        assert not on_disk()
+
+
+def test_a_busy_database_is_retryable_and_still_readable(path):
+    with (
+        closing(Database(path, patience=0.01)) as database,
+        closing(sqlite3.connect(path)) as rival,
+    ):
+        gateway = Gateway(harness(database).service, guard=None)
+        rival.execute("BEGIN IMMEDIATE")
+        refused = gateway.answer(request("AddItem", content=""))
+        assert (refused.status, json.loads(refused.body)["code"]) == (503, "OTSServerBusy")
+        assert gateway.answer(request("GetItem")).status == 404
+        rival.rollback()
+        assert gateway.answer(request("AddItem", content="")).status == 200
+
+
+def test_a_full_disk_refuses_the_write_and_keeps_the_rest(current):
+    current.files.put("/a.md", "kept")
+    with current.harness.service.database.transaction(write=True) as sql:
+        sql.execute("PRAGMA max_page_count = 1")
+    with current.refused(409, "QUOTA_EXCEEDED"):
+        current.AddItem(path="/b.md", content="x" * 100_000)
+    assert current.files.all() == {"/a.md": b"kept"}
+
+
+async def test_a_waiting_write_does_not_hold_up_the_event_loop(path):
+    async with open_embedded(path, create_store="agent_files") as transport:
+        with (
+            in_process_service(credential=API_KEY) as other,
+            closing(sqlite3.connect(path)) as rival,
+        ):
+            rival.execute("BEGIN IMMEDIATE")
+            async with other.connect(transport=transport) as c, trio.open_nursery() as nursery:
+                nursery.start_soon(c.store.create, "/a.md", b"text")
+                await trio.testing.wait_all_tasks_blocked()
+                assert await c.store.get("/a.md", with_content=False) is None
+                rival.rollback()
+    assert c.counters.requests["AddItem"] == 1
+
+
+async def test_a_bad_store_name_is_a_configuration_error(path):
+    with pytest.raises(StoreError, match="letters, digits") as raised:
+        async with open_embedded(path, create_store="my-store"):
+            pass
+    assert raised.value.reason is Reason.VALIDATION_FAILED
+
+
+COUNTING = """
+import json, pathlib, sys
+from agent_memory_fuse.local.database import Database
+from agent_memory_fuse.local.refusals import Refusal
+from agent_memory_fuse.local.service import Service
+
+def call(action, **fields):
+    try:
+        return json.loads(service.perform(action, json.dumps(common | fields).encode()))
+    except Refusal as refusal:
+        assert refusal.code.status in (409, 503), refusal
+
+common = json.loads(sys.argv[2])
+print(flush=True)
+sys.stdin.read()
+service = Service(Database(pathlib.Path(sys.argv[1])))
+service.ensure_store("agent_files")
+call("AddItem", content="0")
+done = 0
+while done < 20:
+    if item := call("GetItem", view="full"):
+        guard = {"expectedVersionId": item["latestVersionId"]}
+        count = str(int(item["content"]) + 1)
+        done += bool(call("UpdateItem", itemId=item["itemId"], precondition=guard, content=count))
+"""
+
+
+def test_processes_create_and_share_one_file_without_losing_updates(path):
+    command = [sys.executable, "-c", COUNTING, path, json.dumps(ITEM)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    workers = [subprocess.Popen(command, **pipes) for _ in range(3)]
+    for worker in workers:
+        with worker.stdout as ready:
+            ready.readline()
+    for worker in workers:
+        worker.stdin.close()
+    assert [worker.wait(60) for worker in workers] == [0] * 3
+    with closing(Database(path)) as database:
+        assert harness(database).files.contents("/a.md") == [b"%d" % n for n in range(61)]
