@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from agent_memory_fuse.local import server
 from tests.support.service import ACCESS_KEY, API_KEY, loopback_service
 
 POST = b"POST /ListItems HTTP/1.1\r\nhost: x\r\n"
@@ -76,3 +77,9 @@ def test_a_connection_outlives_refusals_and_other_connections_trouble(service):
             lasting.request("POST", "/ListItems", b"{}")
             assert json.load(lasting.getresponse())["code"] == "OTSAuthFailed"
         assert lasting.sock is first
+
+
+def test_a_client_that_falls_silent_is_cut_off(service, monkeypatch):
+    monkeypatch.setattr(server, "PATIENCE", 0.01)
+    with socket.create_connection(("127.0.0.1", service.port), timeout=30) as raw:
+        assert raw.recv(1) == b""

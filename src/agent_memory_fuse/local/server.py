@@ -1,6 +1,7 @@
 """The service over HTTP/1.1. h11 speaks the protocol; an ASGI server would triple the CPU cost."""
 
 import logging
+import math
 import ssl
 from http import HTTPStatus
 from pathlib import Path
@@ -43,8 +44,8 @@ async def serve_http(
         )
         try:
             await _Connection(stream, max_request_size).serve(handler)
-        except (trio.BrokenResourceError, trio.TooSlowError):
-            logger.debug("a connection broke or fell silent")
+        except trio.BrokenResourceError:
+            logger.debug("a connection broke")
         except Exception:  # One connection's trouble must not end the others.
             logger.exception("internal error in a connection to the local service")
 
@@ -76,8 +77,13 @@ class _Connection:
         self._max_request_size = max_request_size
         self._http = h11.Connection(h11.SERVER)
         self._wants_body = True
+        self._patience = trio.CancelScope()  # Moving one deadline costs less than making new ones.
 
     async def serve(self, handler: Handler) -> None:
+        with self._patience:
+            await self._answer_all(handler)
+
+    async def _answer_all(self, handler: Handler) -> None:
         try:
             while request := await self._receive():
                 await self._send(await handler(request))
@@ -91,22 +97,23 @@ class _Connection:
 
     async def _receive(self) -> Request | None:
         """None once the client has hung up."""
-        with trio.fail_after(PATIENCE):
-            head = await self._next_event()
-            if not isinstance(head, h11.Request):
-                return None
-            if head.method != b"POST":
-                self._wants_body = head.method != b"HEAD"
-                raise Refusal(Code.METHOD_NOT_ALLOWED, "every request is a POST to /ACTION")
-            headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
-            self._check_size(int(headers.get("content-length", 0)))
-            if self._http.they_are_waiting_for_100_continue:
-                go_on = h11.InformationalResponse(status_code=100, headers=[])
-                await self._stream.send_all(self._http.send(go_on))
-            body = bytearray()
-            while isinstance(event := await self._next_event(), h11.Data):
-                body += event.data
-                self._check_size(len(body))
+        self._patience.relative_deadline = PATIENCE
+        head = await self._next_event()
+        if not isinstance(head, h11.Request):
+            return None
+        if head.method != b"POST":
+            self._wants_body = head.method != b"HEAD"
+            raise Refusal(Code.METHOD_NOT_ALLOWED, "every request is a POST to /ACTION")
+        headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+        self._check_size(int(headers.get("content-length", 0)))
+        if self._http.they_are_waiting_for_100_continue:
+            go_on = h11.InformationalResponse(status_code=100, headers=[])
+            await self._stream.send_all(self._http.send(go_on))
+        body = bytearray()
+        while isinstance(event := await self._next_event(), h11.Data):
+            body += event.data
+            self._check_size(len(body))
+        self._patience.deadline = math.inf  # The handler has deadlines of its own.
         action = head.target.decode("latin-1").removeprefix("/")
         return Request(action, headers, bytes(body), isinstance(self._stream, trio.SSLStream))
 
@@ -129,8 +136,8 @@ class _Connection:
         if self._wants_body:
             data += self._http.send(h11.Data(response.body))
         data += self._http.send(h11.EndOfMessage())
-        with trio.fail_after(PATIENCE):
-            await self._stream.send_all(data)
+        self._patience.relative_deadline = PATIENCE
+        await self._stream.send_all(data)
 
     async def _turn_away(self, refusal: Refusal) -> None:
         response = refuse(refusal)
