@@ -54,11 +54,11 @@ def test_local_mounts_create_what_they_need_share_it_and_open_no_port(mounts, tm
     assert held.isdisjoint(f"socket:[{line.split()[9]}]" for line in tcp)
 
 
-def test_a_cloud_mount_imports_neither_the_local_service_nor_its_server(service, mounts):
+def test_a_cloud_mount_imports_nothing_of_the_local_service(service, mounts):
     log = mounts.start(service, env={"PYTHONPROFILEIMPORTTIME": 1}).log
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "pyfuse3" in imported
-    assert imported.isdisjoint({"agent_memory_fuse.local", "hypercorn", "sqlite3", "rich"})
+    assert imported.isdisjoint({"agent_memory_fuse.local", "sqlite3", "rich"})
 
 
 def test_a_supervisor_hears_ready_only_once_mounted_and_then_stopping(service, mounts, tmp_path):

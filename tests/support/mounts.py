@@ -38,7 +38,8 @@ def wait_until(condition, patience=PATIENCE):
 
 def environment(home, extra=None):
     """Ours, with none of the user's settings, `home` as the XDG folders and PROGRAM on PATH."""
-    personal = ("AGENT_MEMORY_", "NOTIFY_SOCKET")
+    # Without cached bytecode, each of the suite's hundreds of processes would compile the source.
+    personal = ("AGENT_MEMORY_", "NOTIFY_SOCKET", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(personal)} | {
         "PATH": f"{os.path.dirname(PROGRAM)}:{os.environ['PATH']}",
         "XDG_STATE_HOME": str(home / "state"),

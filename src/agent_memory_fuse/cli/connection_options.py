@@ -72,14 +72,15 @@ def _hide_secret() -> None:
     """Take the credential out of the process list, and out of what children inherit."""
     from setproctitle import setproctitle
 
-    os.environ.pop(VARIABLE_PREFIX + "CREDENTIAL", None)
     words = [PROGRAM]
     for word in sys.argv[1:]:
         if words[-1] == "--credential":
             words.append("***")
         else:
             words.append("--credential=***" if word.startswith("--credential=") else word)
+    # This also wipes /proc/self/environ, but only as far as no variable has been removed yet.
     setproctitle(os.fsencode(" ".join(words)).decode(errors="replace"))
+    os.environ.pop(VARIABLE_PREFIX + "CREDENTIAL", None)
 
 
 # Passes `credential: CredentialOptions`.
