@@ -110,6 +110,7 @@ def test_a_past_time_is_read_only():
         (REMOTE, "--credential-file"),
         ([*REMOTE, "--credential=k", "--credential-stdin"], "one way only"),
         ([*REMOTE, "--credential=k", "--database=x"], "--database needs --local"),
+        ([*REMOTE, "--credential-file=aksk:id:s3cret"], "^that is a credential, not where"),
         (["--local", *REMOTE[:2]], "can't be combined with --endpoint"),
         (["--local", "--scope", "a#b#c"], "four fields"),
         (["--local", "--scope", "a#*#c#d"], "wildcard"),

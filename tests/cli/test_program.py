@@ -35,6 +35,7 @@ def test_version(mounts, word):
         ["mount", "--credentail=s3cret", "m"],
         ["mount", "m", "--credential", "apikey:", "s3cret"],
         ["run", "--local", "m"],
+        ["run", "--local", "--", "/dev/null/python", "agent.py"],
     ],
 )
 def test_a_usage_error_exits_with_4_and_quotes_no_secret(mounts, arguments):

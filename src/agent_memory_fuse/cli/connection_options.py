@@ -1,6 +1,7 @@
 """The flags that name a service, a credential, a store and a scope."""
 
 import os
+import re
 import secrets
 import sys
 from dataclasses import dataclass
@@ -35,6 +36,8 @@ from agent_memory_fuse.model.scope import Scope
 
 LOCAL_STORE = "agent_files"
 _CREDENTIAL_SOURCES = ("credential", "credential_file", "credential_command", "credential_stdin")
+# A missing file or command would be named in the log.
+_LOOKS_SECRET = re.compile(r"\s*(\{|(apikey|aksk|sts):)", re.IGNORECASE)
 _REMOTE_ONLY = ("endpoint", "instance", "region", "allow_insecure_http", *_CREDENTIAL_SOURCES)
 
 stdin_timeout_option = flag(
@@ -59,6 +62,8 @@ def _credential(
     chosen = typed(*given) or given  # a flag outranks the environment
     if len(chosen) > 1:
         raise ConfigError(f"give the credential one way only, not by {as_flags(chosen)}")
+    if any(_LOOKS_SECRET.match(str(place)) for place in (credential_file, credential_command)):
+        raise ConfigError("that is a credential, not where to get one; pass it with --credential")
     return CredentialOptions(
         value=os.fsencode(credential or "") if "credential" in chosen else None,
         file=credential_file if "credential_file" in chosen else None,

@@ -1,5 +1,6 @@
 """`mount` and `run`."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 
@@ -39,6 +40,8 @@ def run(options: MountOptions, log_level: str, mountpoint: str, program: Sequenc
 
     Exits with the command's code, or with 1 if that is 0 but a save failed.
     """
+    if "--" in sys.argv and len(sys.argv[sys.argv.index("--") + 1 :]) > len(program):
+        raise click.UsageError("The mountpoint goes before --.")  # or we'd mount on the command
     _run_daemon(options, log_level, mountpoint, program)
 
 

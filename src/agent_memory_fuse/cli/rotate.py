@@ -6,7 +6,7 @@ import os
 from agent_memory_fuse.cli.command import PROGRAM, command
 from agent_memory_fuse.cli.connection_options import stdin_timeout_option
 from agent_memory_fuse.cli.options import mountpoint_option
-from agent_memory_fuse.cli.output import say
+from agent_memory_fuse.cli.output import complain, say
 from agent_memory_fuse.client.credentials import parse_credential
 from agent_memory_fuse.daemon import control, control_client
 from agent_memory_fuse.daemon.blocking import read_credential_from_stdin, within
@@ -24,6 +24,8 @@ def rotate_credential(mount: MountEntry, credential_stdin_timeout: float) -> Non
     It is JSON, apikey:KEY, aksk:ID:SECRET or sts:ID:SECRET:TOKEN. Open files stay open, and bad
     input leaves the old credential in place.
     """
+    if os.isatty(0):
+        complain("paste the credential, then press Enter and Ctrl-D")
     credential = read_credential_from_stdin(credential_stdin_timeout)
     parse_credential(credential, allow_bare_key=False)  # the xattr route couldn't say what is wrong
     try:
