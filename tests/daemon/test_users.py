@@ -30,7 +30,7 @@ class Machine:
         self.folder = folder
         self.memory = folder / "home/memory"
         self.env = environment(folder / "home")
-        self._enter = ["nsenter", "--target", holder.pid, "--mount"]
+        self._enter = ["nsenter", "--target", holder.pid, "--mount", "--root", "--wd"]
         owner = pwd.getpwnam(OWNER)
         self.sh(
             f"""
