@@ -1,5 +1,6 @@
 """`mount` and `run`."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -46,11 +47,14 @@ def run(options: MountOptions, log_level: str, mountpoint: str, program: Sequenc
 
 
 def _run_daemon(options: MountOptions, log_level: str, path: str, program: Sequence[str]) -> None:
+    gc.disable()  # What imports create lasts for good, so collecting only delays the mount.
     import trio
 
     from agent_memory_fuse.daemon.lifecycle import Daemon
     from agent_memory_fuse.daemon.workloads import Child, UntilStopped
 
+    gc.freeze()
+    gc.enable()
     logs.configure(log_level)
     daemon = Daemon(options, path, Child(program) if program else UntilStopped())
     create = bool(program) or isinstance(options.connection.service, LocalService)
