@@ -95,7 +95,12 @@ def drop(state_dir: Path, copy_id: str) -> None:
 
 
 def _cause(copy: Copy) -> str:
-    notes = ["an append"] * copy.append + ["may have been stored"] * copy.may_be_stored
+    facts = {
+        "an append": copy.append,
+        "cut off": copy.incomplete,
+        "may have been stored": copy.may_be_stored,
+    }
+    notes = [note for note, applies in facts.items() if applies]
     return f"{copy.cause} ({', '.join(notes)})" if notes else copy.cause
 
 

@@ -64,7 +64,12 @@ class Drain:
         """Keep what is still unsaved. Returns how many changes since `settle` weren't stored."""
         for file in self._tree.active:
             if file.state.is_unsaved or file.state is State.TEMPORARY:
-                self._failures.keep_draft(file, "the mount ended before it was stored")
+                unflushed = file.draft is not None and not file.draft.unsettled
+                self._failures.keep_draft(
+                    file,
+                    "the mount ended before it was stored",
+                    incomplete=unflushed and bool(file.stakeholders),
+                )
         for path in self._tree.vacancies:
             log.error("%r keeps its name: the mount ended before it was renamed", path)
         return self._failures.failed_saves - self._failed_before + len(self._tree.vacancies)

@@ -43,7 +43,7 @@ class Failures:
         log.error("%s %r failed (%s): %s", operation, path, error.reason.value, message)
         log.error("mutation_error json: %s", json.dumps(event, separators=(",", ":")))
 
-    def keep_draft(self, file: File, cause: StoreError | str) -> None:
+    def keep_draft(self, file: File, cause: str, *, incomplete: bool = False) -> None:
         """Put the unsaved bytes of `file` in recovery."""
         draft = file.draft
         if draft is None or not (content := draft.unsaved):
@@ -51,10 +51,11 @@ class Failures:
         unsaved = Unsaved(
             file.path,
             content,
-            cause if isinstance(cause, str) else cause.message,
+            cause,
             file.base_sha256,
             append=draft.appended_at is not None,
             may_be_stored=draft.unsettled is not None,
+            incomplete=incomplete,
         )
         self.failed_saves += not draft.copies
         digest = sha256(content)

@@ -31,6 +31,7 @@ class Unsaved(msgspec.Struct, frozen=True):
     base_sha256: str | None  # of the version that it was to replace; None for a new file
     append: bool = False  # `content` belongs on the end of the file
     may_be_stored: bool = False
+    incomplete: bool = False  # the writer was cut off, so this may be only the start of its text
 
 
 class Copy(msgspec.Struct, frozen=True, kw_only=True):
@@ -48,6 +49,7 @@ class Copy(msgspec.Struct, frozen=True, kw_only=True):
     base_sha256: str | None
     append: bool
     may_be_stored: bool
+    incomplete: bool = False
 
 
 class RecoveryFolder:
@@ -71,6 +73,7 @@ class RecoveryFolder:
             base_sha256=unsaved.base_sha256,
             append=unsaved.append,
             may_be_stored=unsaved.may_be_stored,
+            incomplete=unsaved.incomplete,
         )
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self.data_path(copy).exists():

@@ -55,7 +55,7 @@ class Saver:
             )
         except StoreError as error:
             file.state = before if before.is_side_file else State.FAILED
-            self._failures.keep_draft(file, error)
+            self._failures.keep_draft(file, error.message)
             raise
         except BaseException:
             file.state = before

@@ -108,7 +108,7 @@ class Writer:
             except StoreError as error:
                 if file.state is State.PENDING:  # it timed out, perhaps still waiting for the lock
                     file.state = State.FAILED
-                self._failures.keep_draft(file, error)
+                self._failures.keep_draft(file, error.message)
                 raise
         self._temporaries.store_later(file)
 
@@ -121,7 +121,7 @@ class Writer:
         except StoreError as error:
             file = handle.file
             if file.state.is_unsaved and handle.stake is not Stake.NONE:
-                self._failures.keep_draft(file, error)
+                self._failures.keep_draft(file, error.message, incomplete=True)
                 self._saver.revert(file, error.reason.errno)
             if file.state is not State.UNLINKED and not file.state.is_side_file:
                 handle.dead_save = error.reason.errno

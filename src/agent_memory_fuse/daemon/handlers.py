@@ -120,6 +120,11 @@ def _objection(request: requests.ApplyCopy, current: Item | None) -> str | None:
             return "has been deleted since; pass --force to bring it back"
     elif current.sha256 != copy.base_sha256:
         return "has changed since; pass --force to overwrite it, or --to with a free name"
+    elif copy.incomplete:
+        return (
+            "would be replaced by a save that was cut off part-way; "
+            "pass --force to do that, or --to with a free name"
+        )
     return None
 
 

@@ -9,7 +9,14 @@ import trio
 
 from agent_memory_fuse.core.filesystem import open_filesystem
 from agent_memory_fuse.core.recovery import RecoveryFolder, ScopeRecovery
-from agent_memory_fuse.daemon import control_server, handlers, host, mountpoint, supervisor
+from agent_memory_fuse.daemon import (
+    control_server,
+    handlers,
+    host,
+    mount_table,
+    mountpoint,
+    supervisor,
+)
 from agent_memory_fuse.daemon.connection import connect_with, keyring_for
 from agent_memory_fuse.daemon.context import Mount
 from agent_memory_fuse.daemon.failures import advice, classify, describe, first_error
@@ -89,6 +96,11 @@ class Daemon:
         # Again, since someone may have mounted here during the first listing.
         mountpoint.prepare(self._path, self._options, create=False)
         allow_other = self._options.allow_other
+
+        def is_still_there() -> bool:
+            entry = mount_table.mount_at(self._path)
+            return entry is not None and entry.source == source
+
         with ExitStack() as stack:
             try:
                 session = stack.enter_context(
@@ -98,6 +110,7 @@ class Daemon:
                         source=source,
                         allow_other=allow_other,
                         rotate=mount.rotate,
+                        is_still_there=is_still_there,
                     )
                 )
             except ConfigError:

@@ -34,7 +34,9 @@ def mounted(
     source: str,
     allow_other: bool,
     rotate: Callable[[bytes], None],
+    is_still_there: Callable[[], bool],
 ) -> Iterator[Session]:
+    """libfuse unmounts by path, where a newer mount may be by then: hence `is_still_there`."""
     # Neither `ro` nor `default_permissions`: they would block rotation by xattr, and other users.
     options = {f"fsname={source}", f"subtype={SUBTYPE}", "noatime"}
     if allow_other:
@@ -53,7 +55,7 @@ def mounted(
         yield Session()
     finally:
         fs.on_stale_attributes(lambda inode: None)
-        pyfuse3.close(unmount=True)
+        pyfuse3.close(unmount=is_still_there())
 
 
 def _invalidate_attributes(inode: Inode) -> None:
