@@ -43,7 +43,7 @@ class Freshness:
         if self._is_name_fresh(path, now):
             return
         if record := self._index.find(path):
-            self._read_ahead.note_file(record.item, Need.ATTRIBUTES, now)
+            self._read_ahead.note_file(record, Need.ATTRIBUTES, now)
         known = self._index.folder(path) or record
         known_at = known.confirmed_at if known else NEVER
         if not self._is_outage_assumed(known_at):
@@ -74,7 +74,7 @@ class Freshness:
         record = self._index.find(path)
         if record is None:
             return await self.content(path, since)
-        self._read_ahead.note_file(record.item, Need.CONTENT, self._clock.now())
+        self._read_ahead.note_file(record, Need.CONTENT, self._clock.now())
         if fetched := self._cached(path, since):
             return fetched
         stale_at = record.confirmed_at if record.item.sha256 in self._remote.cache else NEVER

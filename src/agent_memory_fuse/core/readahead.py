@@ -52,6 +52,7 @@ class Scan:
 
     def __init__(self, folder: str) -> None:
         self.root = folder
+        self.position = ""  # the files before this one in its folder are done with
         self.listed: set[str] = set()
         self.files: set[str] = set()
         self.files_by_folder = Counter[str]()
@@ -109,7 +110,8 @@ class ReadAhead:
         if len(scan.listed) >= _EVIDENCE and not scan.files:
             self._advance(folder, Need.NAMES, now, look_beyond=True)
 
-    def note_file(self, item: Item, need: Need, now: float) -> None:
+    def note_file(self, record: Record, need: Need, now: float) -> None:
+        item = record.item
         folder = paths.parent(item.path)
         scan = self._continue_scan(folder, now)
         if item.path not in scan.files:
@@ -117,12 +119,15 @@ class ReadAhead:
             if folder not in scan.files_by_folder:
                 scan.files_on_offer += len(self._index.records_in(folder))
             scan.files_by_folder[folder] += 1
+        caught_up = need is Need.CONTENT and item.sha256 not in self._cache
         if need is Need.CONTENT:
-            caught_up = item.sha256 not in self._cache
             unread = self._bytes_ahead - item.size - _FILE_WEIGHT
             self._bytes_ahead = 0 if caught_up else max(0, unread)
         thorough = scan.is_thorough
         if thorough or scan.files_by_folder[folder] >= _EVIDENCE:
+            # A file that has expired before its turn shows that the scan isn't going in order.
+            in_order = caught_up or record.confirmed_at >= now - self._ttl[need]
+            scan.position = item.path if in_order else ""
             self._advance(folder, need, now, look_beyond=thorough)
 
     async def wait_for_page(self, folder: str, *, with_content: bool) -> bool:
@@ -190,8 +195,13 @@ class ReadAhead:
         if need is Need.CONTENT and self._ahead_limit:
             self._plan_content(folder, records)
         # Content that is still to come will bring its own confirmation.
-        cached = [r for r in records if need is not Need.CONTENT or r.item.sha256 in self._cache]
-        stale = sum(record.confirmed_at < expiring for record in cached)
+        done = self._scan.position if paths.parent(self._scan.position) == folder else ""
+        stale = sum(
+            record.confirmed_at < expiring
+            and record.item.path > done
+            and (need is not Need.CONTENT or record.item.sha256 in self._cache)
+            for record in records
+        )
         if stale and stale >= len(records) / self._remote.dialect.page_size:
             self._enqueue(_Step(Listing(folder)))
 
