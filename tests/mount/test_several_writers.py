@@ -1,0 +1,60 @@
+"""Appends merge, and a rewrite never silently undoes what someone else wrote."""
+
+import errno
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.mounts import both_dialects
+from tests.support.place import LONG_KERNEL_CACHES
+
+pytestmark = both_dialects
+
+REWRITES = {
+    "redirect": "echo mine > a.md",
+    "temporary file": "echo mine > a.md.tmp; mv a.md.tmp a.md",
+    "another file": "echo mine > other.md; mv other.md a.md",
+    "truncate": "truncate -s 0 a.md; echo mine >> a.md",
+}
+
+
+def test_three_mounts_append_each_line_once_and_overwrite_in_turn(service, mounts):
+    three = [mounts.launch(service) for _ in range(3)]
+
+    def append(number):
+        script = f"for i in $(seq 25); do echo {number}-$i >> log.md || exit; done"
+        three[number].wait_until_mounted().sh(script)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(append, range(3)))
+    lines = service.files.get("/log.md").decode().splitlines()
+    assert len(lines) == 75
+    for number in range(3):
+        own = [line for line in lines if line.startswith(f"{number}-")]
+        assert own == [f"{number}-{i}" for i in range(1, 26)]
+
+    turns = [f"turn {turn}" + "!" * turn for turn in range(6)]
+    for turn, text in enumerate(turns):
+        three[turn % 2].sh(f"echo '{text}' > log.md")
+    assert service.files.contents("/log.md")[-6:] == [f"{text}\n".encode() for text in turns]
+    assert [mount.events() for mount in three] == [[], [], []]
+
+
+def test_processes_on_one_mount_append_each_line_once(here):
+    here.sh("for p in a b c d; do for i in $(seq 10); do echo $p$i >> log.md; done & done; wait")
+    expected = [f"{process}{i}".encode() for process in "abcd" for i in range(1, 11)]
+    assert sorted(here.stored()["log.md"].split()) == sorted(expected)
+
+
+@pytest.mark.parametrize("flags", [(), LONG_KERNEL_CACHES], ids=["default", "cached"])
+@pytest.mark.parametrize("how", REWRITES)
+def test_a_rewrite_is_refused_until_the_other_writers_change_is_read(here, how):
+    here.sh("echo old > a.md; cat a.md")
+    here.put({"a.md": "their text\n"})
+    for _ in range(2):  # and the kernel repeats each of these once
+        assert os.strerror(errno.ESTALE) in here.sh(REWRITES[how], code=1).stderr
+    assert here.versions("a.md") == [b"old\n", b"their text\n"]
+
+    assert here.sh(f"cat a.md; {REWRITES[how]}").stdout == "their text\n"
+    assert here.stored() == {"a.md": b"mine\n"}
