@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from agent_memory_fuse.model.items import Dialect
-from tests.core.world import round_trips
+from tests.core.world import ROUND_TRIP, round_trips
 from tests.support import faults
 
 current_only = pytest.mark.parametrize("dialect", [Dialect.CURRENT], ids=str)
@@ -57,6 +57,15 @@ async def test_the_legacy_dialect_fetches_in_parallel_and_each_file_once(world):
     trips, _ = await cost(world, k.grep())
     assert trips <= 400 / 10
     assert world.service.count("GetItem") == 400
+
+
+@current_only
+async def test_the_first_listing_takes_folders_in_parallel(world):
+    fill(world)
+    start = trio.current_time()
+    k = await world.mount()
+    assert trio.current_time() - start < 7 * ROUND_TRIP
+    assert k.fs.status().files == 2000
 
 
 async def test_find_after_idling_lists_folders_in_parallel(world):

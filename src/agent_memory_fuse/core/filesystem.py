@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import trio
 
-from agent_memory_fuse.core import names
+from agent_memory_fuse.core import loading, names
 from agent_memory_fuse.core.attributes import Attributes, Describer
 from agent_memory_fuse.core.clock import Clock
 from agent_memory_fuse.core.draining import Drain
@@ -28,7 +28,7 @@ from agent_memory_fuse.core.locks import Locks
 from agent_memory_fuse.core.opening import Opener
 from agent_memory_fuse.core.recovery import ScopeRecovery
 from agent_memory_fuse.core.refusal import Refusal
-from agent_memory_fuse.core.remote import Listing, Remote
+from agent_memory_fuse.core.remote import Remote
 from agent_memory_fuse.core.renaming import Renamer
 from agent_memory_fuse.core.saving import Saver
 from agent_memory_fuse.core.settings import Settings
@@ -105,10 +105,7 @@ class Filesystem:
     # The mount's life
 
     async def load(self) -> None:
-        """List the whole scope. It has no deadline but each page's, since scopes can be large."""
-        listing = Listing(paths.ROOT, shallow=False)
-        while not listing.complete:
-            await self._remote.next_page(listing)
+        await loading.load(self._remote)
 
     async def settle(self, *, unmounted: bool) -> None:
         await self._drain.settle(unmounted=unmounted)

@@ -67,7 +67,7 @@ class Freshness:
         if any(self._index.listed_at(path) < since for path in covered):
             listing = Listing(folder, shallow)
             key = ("whole", folder, shallow)
-            await self._listings.join(key, since, lambda: self._finish(listing)).result()
+            await self._listings.join(key, since, lambda: self._remote.finish(listing)).result()
 
     async def content_to_read(self, path: str, since: float) -> Fetched | None:
         """As `content`, for a reader: it may be part of a scan, and may accept a stale answer."""
@@ -179,10 +179,6 @@ class Freshness:
                     return
 
         return self._listings.join(("peek", listing.folder, listing.limit), since, peek)
-
-    async def _finish(self, listing: Listing) -> None:
-        while not listing.complete:
-            await self._remote.next_page(listing)
 
     @contextmanager
     def _tolerating_outage(self, known_at: float) -> Iterator[None]:

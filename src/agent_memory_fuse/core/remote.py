@@ -98,6 +98,10 @@ class Remote:
             self.index.note_listed(listing.folder, listing.started_at, shallow=page.shallow)
         return page
 
+    async def finish(self, listing: Listing) -> None:
+        while not listing.complete:
+            await self.next_page(listing)
+
     async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
         return await self._under_accepted_name(
             path, lambda name: self._write(self.store.create(name, content, again=again), content)
