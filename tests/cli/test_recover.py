@@ -40,6 +40,16 @@ def test_a_refused_save_comes_back(service, mounts):
     assert mount.recovered() == []
 
 
+def test_a_save_that_was_cut_off_replaces_the_file_only_by_force(service, mounts):
+    service.files.put("/a.md", "whole")
+    mount = mounts.start(service)
+    mount.sh(r"{ printf start; printf '\xff'; } > a.md", code=1)
+    [copy] = mount.recovery.copies()
+    assert "cut off" in apply(mount, copy.id, code=4).stderr
+    apply(mount, copy.id, "--force")
+    assert service.files.contents("/a.md") == [b"whole", b"start"]
+
+
 def test_list_show_and_drop_need_no_mount(mount, keep):
     copy_id = keep(b"\xff", path="/\x1b[2J.md", append=True, may_be_stored=True)
     mount.stop()
