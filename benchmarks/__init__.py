@@ -1,0 +1,1 @@
+"""Speed and memory on real mounts, as ratios within one run: `python -m benchmarks`."""
