@@ -21,7 +21,9 @@ RUN python3 -m venv --without-pip /opt/agent-memory-fuse \
 
 FROM runtime
 COPY --from=build /opt/agent-memory-fuse /opt/agent-memory-fuse
+# fusermount3 can't unmount without /etc/mtab, which an engine need not provide.
 RUN ln -s /opt/agent-memory-fuse/bin/agent-memory-fuse /usr/local/bin/ \
+    && { [ -L /etc/mtab ] || ln -s /proc/self/mounts /etc/mtab; } \
     && groupadd --gid 10001 agent-memory \
     && useradd --uid 10001 --gid 10001 --no-log-init --home-dir /state agent-memory \
     && install -d -o agent-memory -g agent-memory /memory /state \

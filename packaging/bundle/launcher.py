@@ -2,6 +2,8 @@
 
 import os
 
+from setproctitle import getproctitle
+
 from agent_memory_fuse.cli.main import main
 
 
@@ -19,5 +21,8 @@ def restore_environment() -> None:
 
 
 if __name__ == "__main__":
+    # Its first call finds the process's arguments by way of the environment, which must be intact
+    # then. Otherwise --credential could stay in the process list.
+    getproctitle()
     restore_environment()
     main()
