@@ -169,7 +169,7 @@ class Operations(pyfuse3.Operations):
     async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
         entry = self._blank_entry()  # each reply copies it
         for position, name, attributes in self._fs.readdir(HandleId(fh), start_id):
-            self._fill(entry, attributes)
+            self._fill(entry, attributes, name)
             if not pyfuse3.readdir_reply(token, name, entry, position):
                 return
 
@@ -237,9 +237,7 @@ class Operations(pyfuse3.Operations):
 
     def _entry(self, attributes: Attributes, name: bytes = b"") -> EntryAttributes:
         entry = self._blank_entry()
-        self._fill(entry, attributes)
-        if not name.isascii() and not is_normalized("NFC", name.decode()):
-            entry.entry_timeout = 0  # a second spelling, which changes to the first wouldn't reach
+        self._fill(entry, attributes, name)
         return entry
 
     def _blank_entry(self) -> EntryAttributes:
@@ -249,7 +247,7 @@ class Operations(pyfuse3.Operations):
         entry.st_blksize = _BLOCK_SIZE
         return entry
 
-    def _fill(self, entry: EntryAttributes, attributes: Attributes) -> None:
+    def _fill(self, entry: EntryAttributes, attributes: Attributes, name: bytes) -> None:
         mode = stat.S_IFDIR | 0o755 if attributes.is_folder else stat.S_IFREG | 0o644
         entry.st_mode = mode & ~0o222 if self._fs.read_only else mode
         entry.st_ino = attributes.inode
@@ -257,8 +255,13 @@ class Operations(pyfuse3.Operations):
         entry.st_size = attributes.size
         entry.st_blocks = (attributes.size + 511) // 512
         entry.st_atime_ns = entry.st_ctime_ns = entry.st_mtime_ns = attributes.mtime_ns
-        entry.entry_timeout = attributes.name_ttl
+        entry.entry_timeout = attributes.name_ttl if _has_one_spelling(name) else 0
         entry.attr_timeout = attributes.attribute_ttl
+
+
+def _has_one_spelling(name: bytes) -> bool:
+    """To the kernel each spelling is a name of its own, which outlives a rename by the other."""
+    return name.isascii() or all(is_normalized(form, name.decode()) for form in ("NFC", "NFD"))
 
 
 def _file_info(opened: Opened, flags: int) -> FileInfo:
