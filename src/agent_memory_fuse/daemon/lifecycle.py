@@ -12,6 +12,7 @@ from agent_memory_fuse.core.recovery import RecoveryFolder, ScopeRecovery
 from agent_memory_fuse.daemon import (
     control_server,
     handlers,
+    history_handlers,
     host,
     mount_table,
     mountpoint,
@@ -28,7 +29,7 @@ from agent_memory_fuse.model.errors import ConfigError, StoreError
 
 log = logging.getLogger(__name__)
 
-_HANDLERS = control_server.Handlers(handlers.HANDLERS)
+_HANDLERS = control_server.Handlers(handlers.HANDLERS, history_handlers.HANDLERS)
 
 
 class Daemon:

@@ -1,0 +1,87 @@
+"""`history`, `show` and `diff`: looking at the past."""
+
+import difflib
+import io
+from collections.abc import Iterator
+from datetime import datetime
+
+import click
+
+from agent_memory_fuse.cli import values
+from agent_memory_fuse.cli.command import command
+from agent_memory_fuse.cli.history_calls import (
+    call_with_progress,
+    path_argument,
+    point_options,
+    print_notes,
+    required,
+)
+from agent_memory_fuse.cli.options import json_option
+from agent_memory_fuse.cli.output import print_content, print_json, print_table, say
+from agent_memory_fuse.daemon.history_requests import Compare, Point, ReadLog, ReadVersion
+from agent_memory_fuse.daemon.mount_table import locate
+from agent_memory_fuse.daemon.text import printable
+from agent_memory_fuse.history.answers import Entry, Text
+from agent_memory_fuse.history.timeline import format_time
+
+
+@command("history ~/memory/notes.md", "history ~/memory --session run-42 --since 2h")
+@path_argument
+@click.option("--session", type=values.NAME, metavar="ID", help="Only this author's changes.")
+@click.option("--since", type=values.TIME, help="Only changes from this time on.")
+@click.option("--limit", type=click.IntRange(1, 2**31), metavar="N", help="Only the newest N.")
+@json_option
+def history(
+    path: str, session: str | None, since: datetime | None, limit: int | None, as_json: bool
+) -> None:
+    """List a file's versions, or a folder's activity, newest first."""
+    mount, shown = locate(path)
+    log = call_with_progress(mount, ReadLog(shown, session, since, limit))
+    if as_json:
+        print_json(log.versions)
+    elif log.versions:
+        header = ["VERSION", "TIME", "AUTHOR", "OPERATION", "SIZE", "PATH"]
+        print_table(header, map(_row, log.versions))
+    else:
+        say("no versions")
+    print_notes(log.notes)
+
+
+@command("show ~/memory/notes.md --at 2h")
+@path_argument
+@point_options
+def show(path: str, point: Point | None) -> None:
+    """Print a file as it was."""
+    mount, shown = locate(path)
+    print_content(call_with_progress(mount, ReadVersion(shown, required(point))).content)
+
+
+@command("diff ~/memory/notes.md", "diff ~/memory/notes.md --at 2026-01-02")
+@path_argument
+@point_options
+def diff(path: str, point: Point | None) -> None:
+    """Show what has changed since a version, by default the previous one."""
+    mount, shown = locate(path)
+    comparison = call_with_progress(mount, Compare(shown, point))
+    print_content(b"".join(_unified_diff(comparison.old, comparison.new)))
+    print_notes(comparison.notes)
+
+
+def _row(entry: Entry) -> list[object]:
+    size = "redacted" if entry.redacted else entry.size
+    path = f"{entry.renamed_from} -> {entry.path}" if entry.renamed_from else entry.path
+    return [entry.version, format_time(entry.time), entry.author, entry.operation, size, path]
+
+
+def _unified_diff(old: Text | None, new: Text | None) -> Iterator[bytes]:
+    # Unlike splitlines, readlines ends a line only where `patch` does.
+    before, after = (io.BytesIO(side.content if side else b"").readlines() for side in (old, new))
+    labels = _label("a", old), _label("b", new)
+    for line in difflib.diff_bytes(difflib.unified_diff, before, after, *labels):
+        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+
+
+def _label(side: str, text: Text | None) -> bytes:
+    if text is None:
+        return b"/dev/null"
+    return f"{side}{printable(text.path)}\t{printable(text.version or 'now')}".encode()

@@ -1,0 +1,72 @@
+"""Carrying out a plan, exactly as it was made."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+import msgspec
+
+from agent_memory_fuse.history.plans import Action, Kind
+from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
+from agent_memory_fuse.model.items import Item
+from agent_memory_fuse.model.store import ItemWriter, Store
+
+# These say nothing about the next file.
+_ABOUT_ONE_FILE = (Reason.STALE_VERSION, Reason.ALREADY_EXISTS, Reason.CONTENT_TOO_LARGE)
+
+
+class Status(StrEnum):
+    NOT_TRIED = "not_tried"
+    DONE = "done"
+    FAILED = "failed"
+    UNKNOWN = "unknown"  # it may have been carried out
+
+
+@dataclass(slots=True)
+class Outcome:
+    action: Action
+    status: Status = Status.NOT_TRIED
+    error: StoreError | ConfigError | None = None
+
+
+async def perform(action: Action, store: Store, writer: ItemWriter) -> Item | None:
+    """One guarded write. Returns the version that it made, or None for a deletion."""
+    if action.source:
+        content = await store.version_content(action.source)
+        if content is None:
+            raise ConfigError(f"version {action.source.id} has been redacted or purged")
+        if action.base:
+            return await writer.update(action.base, content)
+        return await writer.create(action.path, content)
+    assert action.base
+    if action.kind is Kind.RENAME and action.to:
+        return await writer.rename(action.base, action.to)
+    await writer.delete(action.base)
+    return None
+
+
+def carry_out(outcomes: Sequence[Outcome], write: Callable[[Action], Item | None]) -> None:
+    """Pass each action to `write`, keeping `outcomes` true even if this is interrupted.
+
+    A file that is refused is left alone from then on. Any other failure stops the plan.
+    """
+    newest: dict[str, Item | None] = {}  # by item id; None once it is to be left alone
+    for outcome in outcomes:
+        action = outcome.action
+        if planned := action.base:
+            if (base := newest.get(planned.id, planned)) is None:
+                continue
+            action = msgspec.structs.replace(action, base=base)
+        result, outcome.status = None, Status.UNKNOWN
+        try:
+            result = write(action)
+            outcome.status = Status.DONE
+        except ConfigError as error:
+            outcome.status, outcome.error = Status.FAILED, error
+        except StoreError as error:
+            outcome.status = Status.UNKNOWN if error.outcome_open else Status.FAILED
+            outcome.error = error
+            if error.reason not in _ABOUT_ONE_FILE:
+                return
+        if planned:
+            newest[planned.id] = result

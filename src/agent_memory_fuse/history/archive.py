@@ -1,0 +1,217 @@
+"""Reading history from the service, as far as its dialect allows."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+import trio
+
+from agent_memory_fuse.history.timeline import Ledger, Step, Timeline
+from agent_memory_fuse.history.witness import Witness
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
+from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, VersionPage
+from agent_memory_fuse.model.store import Store
+
+T = TypeVar("T")
+Progress = Callable[[str, int, int | None], Awaitable[None]]
+
+LEGACY_LIMIT = (
+    "the legacy dialect lists history only per file, so deleted files are missing unless this "
+    "mount has seen them, and a file that replaced one of those looks new"
+)
+NO_HISTORY = "the service keeps no history of these generated files"
+
+_CONCURRENCY = 8
+
+
+async def _unwatched(label: str, done: int, total: int | None) -> None:
+    pass
+
+
+async def for_each(things: Sequence[T], work: Callable[[T], Awaitable[None]]) -> None:
+    """Work on several at a time. The first StoreError ends it all, and is raised as it is."""
+    waiting = iter(things)
+    failures: list[StoreError] = []
+
+    async def worker() -> None:
+        try:
+            for thing in waiting:
+                await work(thing)
+        except StoreError as error:
+            failures.append(error)
+            nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for _ in things[:_CONCURRENCY]:
+            nursery.start_soon(worker)
+    if failures:
+        raise failures[0]
+
+
+class Archive:
+    """For one command. It has no deadline but each request's, since history can be long.
+
+    `notes` collects what the user should know is missing from the answers.
+    """
+
+    def __init__(self, store: Store, progress: Progress = _unwatched) -> None:
+        self.store = store
+        self.notes: list[str] = []
+        self._progress = progress
+        self._versions_read = 0
+
+    def nothing_found(self, message: str) -> ConfigError:
+        return ConfigError("; ".join([message, *self.notes]))
+
+    async def find(self, path: str, *, with_content: bool = False) -> Item | None:
+        """The file that shows at `path` now."""
+        for stored in paths.stored_forms(path) if path != paths.ROOT else ():
+            if item := await self.store.get(stored, with_content=with_content):
+                return item
+        return None
+
+    async def is_folder(self, path: str) -> bool:
+        """Whether it is one now."""
+        if path == paths.ROOT:
+            return True
+        page = await self.store.list_page(path, limit=1)
+        while page.next_token and not page.items:
+            page = await self.store.list_page(path, token=page.next_token)
+        return bool(page.items)
+
+    async def timeline(self, item: Item, path: str) -> Timeline:
+        """Of the live item that shows at `path`."""
+        return Timeline(await self._versions_of(item.id), item, literal={path})
+
+    async def ledger(self, about: str = paths.ROOT) -> Ledger:
+        """The whole scope. Authors may be missing for items that were never within `about`."""
+        items = await self._live_items()
+        versions: dict[str, list[Version]] = defaultdict(list)
+        if page := await self._first_page_of_scope():
+            for version in await self._all_from(page):
+                versions[version.item_id].append(version)
+        elif NO_HISTORY not in self.notes:
+            self._note(LEGACY_LIMIT)
+            unrelated = {
+                item.id
+                for item in items
+                if item.seq == 1
+                and not paths.is_within(item.path, about)
+                and paths.without_suffix(item.path) != about
+            }
+            seen = self.store.item_ids if isinstance(self.store, Witness) else []
+            versions = await self._versions_by_item({*seen, *(i.id for i in items)} - unrelated)
+        return Ledger(versions, items)
+
+    async def recent(
+        self,
+        session: str | None,
+        since: datetime | None,
+        limit: int | None,
+        counts: Callable[[Step], bool],
+    ) -> list[Timeline] | None:
+        """Timelines that hold the newest `limit` steps that count, found without reading all.
+
+        None if the service can't list a scope's history.
+        """
+        page = await self._first_page_of_scope(session, since)
+        if page is None:
+            return None
+        found: dict[str, Timeline] = {}
+        whole: set[str] = set()
+        counted: set[str] = set()
+        matches = 0
+        waiting = list(page.versions)
+        while (waiting or page.next_token) and (limit is None or matches < limit):
+            if not waiting:
+                page = await self.store.list_versions(token=page.next_token)
+                waiting = list(page.versions)
+            batch, waiting = waiting[:limit], waiting[limit or len(waiting) :]
+            # Only its neighbours tell a rename from an edit, and where a deletion took place.
+            unclear = {v.item_id for v in batch if v.operation is not Operation.CREATED}
+            unclear |= {v.item_id for v in batch if v.redacted}
+            histories = await self._versions_by_item(unclear - whole)
+            whole |= unclear
+            for version in batch:
+                if version.item_id in histories or version.item_id not in found:
+                    others = histories.pop(version.item_id, [])
+                    found[version.item_id] = timeline = Timeline([*others, version])
+                    counted.update(step.version.id for step in timeline.steps if counts(step))
+                matches += version.id in counted
+        return list(found.values())
+
+    async def content(self, step: Step) -> bytes | None:
+        """None if it is gone. A present version is read from the file, which outlives history."""
+        if step.live:
+            item = await self.store.get(step.live.path, with_content=True)
+            if item and item.sha256 == step.live.sha256:
+                return item.content
+        if step.version.redacted or not step.version.id:
+            return None
+        return await self.store.version_content(step.version)
+
+    async def _live_items(self) -> list[Item]:
+        page = await self.store.list_page(paths.ROOT)
+        items = list(page.items)
+        while page.next_token:
+            await self._progress("listing files", len(items), None)
+            page = await self.store.list_page(paths.ROOT, token=page.next_token)
+            items += page.items
+        return items
+
+    async def _first_page_of_scope(
+        self, session: str | None = None, since: datetime | None = None
+    ) -> VersionPage | None:
+        if self.store.dialect is Dialect.LEGACY:
+            return None
+        try:
+            return await self.store.list_versions(session=session, since=since)
+        except StoreError as error:
+            # An empty scope doesn't reveal its dialect, but only the legacy one refuses this.
+            maybe_legacy = self.store.dialect is None and error.reason is Reason.VALIDATION_FAILED
+            if await self._means_no_history(error) or maybe_legacy:
+                return None
+            raise
+
+    async def _versions_by_item(self, item_ids: Collection[str]) -> dict[str, list[Version]]:
+        found: dict[str, list[Version]] = {}
+
+        async def read(item_id: str) -> None:
+            found[item_id] = await self._versions_of(item_id)
+            await self._progress("reading the history of files", len(found), len(item_ids))
+
+        await for_each(sorted(item_ids), read)
+        return found
+
+    async def _versions_of(self, item_id: str) -> list[Version]:
+        if NO_HISTORY in self.notes:
+            return []
+        try:
+            page = await self.store.list_versions(item_id=item_id)
+        except StoreError as error:
+            if await self._means_no_history(error):
+                return []
+            raise
+        return await self._all_from(page)
+
+    async def _all_from(self, page: VersionPage) -> list[Version]:
+        versions = list(page.versions)
+        while page.next_token:
+            self._versions_read += len(page.versions)
+            await self._progress("reading versions", self._versions_read, None)
+            page = await self.store.list_versions(token=page.next_token)
+            versions += page.versions
+        return versions
+
+    async def _means_no_history(self, error: StoreError) -> bool:
+        if error.reason is not Reason.VALIDATION_FAILED:
+            return False
+        if generated := (await self.store.list_page(paths.ROOT, limit=1)).read_only:
+            self._note(NO_HISTORY)
+        return generated
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)

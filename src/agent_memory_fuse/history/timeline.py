@@ -1,0 +1,209 @@
+"""Versions put in order, with what the service leaves out inferred or marked as unknown. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.items import Item, Operation, Version
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """A version in its place. Where it names no path, it has that of its neighbour."""
+
+    version: Version  # with an empty id if the service gave none
+    stored: str | None
+    path: str | None  # as shown
+    previous_path: str | None = None
+    live: Item | None = None  # if this is the file's present version
+    listed: bool = True  # False if history lacks it, and it is known some other way
+    tied: bool = False  # nothing says that it came after the step before
+    follows_gap: bool = False  # versions are missing just before it
+
+    @property
+    def is_deletion(self) -> bool:
+        return self.version.operation is Operation.DELETED
+
+    @property
+    def is_rename(self) -> bool:
+        return self.previous_path not in (None, self.path) and not self.is_deletion
+
+    @property
+    def sha256(self) -> str | None:
+        return self.live.sha256 if self.live else self.version.sha256
+
+    def touches(self, top: str) -> bool:
+        return any(path and paths.is_within(path, top) for path in (self.path, self.previous_path))
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """An item at one moment: at `step`, absent, or unknown for the reason in `doubt`."""
+
+    step: Step | None = None
+    path: str | None = None  # with a doubt, the likeliest
+    doubt: str | None = None
+
+    @property
+    def sha256(self) -> str | None:
+        return self.step.sha256 if self.step else None
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why this state can't be brought back, if it can't."""
+        if self.step and self.step.version.redacted:
+            return f"version {self.step.version.id} is redacted"
+        return self.doubt
+
+
+class Timeline:
+    """One item's steps, oldest first. There is at least one."""
+
+    def __init__(
+        self, versions: Iterable[Version], live: Item | None = None, literal: Container[str] = ()
+    ) -> None:
+        """`versions` come as listed. The stored paths in `literal` show with their suffix."""
+        self.live = live
+        self._literal = literal
+        # A listing is no snapshot, so it may repeat a version. Ties stay in the reverse order.
+        unique = {version.id: version for version in versions}
+        self.steps = [Step(version, version.path, None) for version in reversed(unique.values())]
+        if live:
+            self._place_present(live)
+        numbered = all(step.version.seq is not None for step in self.steps)
+        order = _by_number if numbered else _by_time
+        self.steps.sort(key=order)
+        self._infer_paths()
+        self.steps[0].follows_gap = self.steps[0].version.operation is not Operation.CREATED
+        for count, step in enumerate(self.steps[1:], start=2):
+            previous = self.steps[count - 2]
+            step.previous_path = previous.path
+            step.tied = order(step) == order(previous)
+            if numbered:
+                step.follows_gap = order(step)[0] - order(previous)[0] > 1
+            elif step.live and not step.listed:
+                step.follows_gap = count < step.live.seq
+
+    @property
+    def path(self) -> str | None:
+        """Where the item shows now."""
+        return self._shown(self.live.path) if self.live else None
+
+    def at(self, time: datetime) -> State:
+        past = (n for n, step in enumerate(self.steps, 1) if step.version.created_at <= time)
+        return self.before(max(past, default=0))
+
+    def before(self, index: int) -> State:
+        """The state that the step at `index` replaced. Past the end, the last one."""
+        step = self.steps[index - 1] if index else None
+        following = self.steps[index] if index < len(self.steps) else None
+        if following and following.follows_gap:
+            return State(None, (step or following).path, "that part of its history is not kept")
+        if step is None or step.is_deletion:
+            return State()
+        if step.tied or (following and following.tied):
+            return State(None, step.path, "several of its versions have the same time")
+        return State(step, step.path)
+
+    def displace(self, by: Step) -> None:
+        """End with the deletion that a rename onto this item implies."""
+        last, cause = self.steps[-1], by.version
+        what = (last.version.item_id, Operation.DELETED, cause.created_at, cause.author)
+        version = Version("", *what, last.stored, None, None)
+        self.steps.append(Step(version, last.stored, last.path, last.path, listed=False))
+
+    def _place_present(self, live: Item) -> None:
+        for step in self.steps:
+            if step.version.id == live.version_id or step.version.seq == live.seq:
+                step.live, step.stored = live, live.path
+                return
+        # It was purged, doesn't show yet, or the file is generated and has no history.
+        version = Version(
+            id=live.version_id or "",
+            item_id=live.id,
+            operation=Operation.CREATED if live.seq == 1 else Operation.MODIFIED,
+            created_at=_EPOCH + timedelta(microseconds=live.updated_ns // 1000),
+            author=None,
+            path=live.path,
+            sha256=live.sha256,
+            size=live.size,
+            seq=None if live.version_id else live.seq,
+        )
+        self.steps.append(Step(version, live.path, None, live=live, listed=False))
+
+    def _infer_paths(self) -> None:
+        stored = next((step.stored for step in self.steps if step.stored), None)
+        for step in self.steps:
+            step.stored = stored = step.stored or stored
+            step.path = stored and self._shown(stored)
+
+    def _shown(self, stored: str) -> str:
+        return stored if stored in self._literal else paths.without_suffix(stored)
+
+
+def _by_number(step: Step) -> tuple[int, int]:
+    return step.version.seq or 0, 0
+
+
+def _by_time(step: Step) -> tuple[int, int]:
+    """Of versions with one time, only the creation, the present one and a deletion have a place."""
+    created = step.version.operation is Operation.CREATED
+    rank = 0 if created else 3 if step.is_deletion else 2 if step.live else 1
+    return (step.version.created_at - _EPOCH) // timedelta(microseconds=1), rank
+
+
+class Ledger:
+    """The timelines of a scope's items, live and deleted."""
+
+    def __init__(self, versions: Mapping[str, list[Version]], items: Iterable[Item]) -> None:
+        """`versions` are by item id."""
+        live = {item.id: item for item in items}
+        stored = {item.path for item in live.values()}
+        literal = {path for path in stored if paths.without_suffix(path) in stored}
+        self.timelines = [
+            Timeline(versions.get(item_id, ()), live.get(item_id), literal)
+            for item_id in {**versions, **live}
+            if item_id in live or versions[item_id]
+        ]
+        self.present = {line.path: line.live for line in self.timelines if line.path and line.live}
+        self.steps_at: dict[str | None, list[Step]] = defaultdict(list)
+        for timeline in self.timelines:
+            for step in timeline.steps:
+                self.steps_at[step.path].append(step)
+        self._end_displaced_items()
+
+    def once_at(self, path: str) -> list[Timeline]:
+        return [line for line in self.timelines if any(step.path == path for step in line.steps)]
+
+    def _end_displaced_items(self) -> None:
+        """An item that a rename overwrote may have got no `deleted` version."""
+        for timeline in self.timelines:
+            last = timeline.steps[-1]
+            if timeline.live or last.is_deletion or last.path is None:
+                continue
+            successors = [
+                step
+                for step in self.steps_at[last.path]
+                if step.version.item_id != last.version.item_id
+                and step.stored == last.stored
+                and step.previous_path != step.path
+                and step.version.created_at >= last.version.created_at
+            ]
+            if successors:
+                timeline.displace(min(successors, key=lambda step: step.version.created_at))
+
+
+def newest_first(timelines: Iterable[Timeline]) -> list[Step]:
+    """At equal times, the steps of the item that lasted longer count as newer."""
+    ordered = sorted(timelines, key=lambda t: (bool(t.live), t.steps[-1].version.created_at))
+    steps = (step for timeline in ordered for step in timeline.steps)
+    return sorted(steps, key=lambda step: step.version.created_at)[::-1]
+
+
+def format_time(time: datetime) -> str:
+    """In full, so that passing a version's time to --at selects that version."""
+    return time.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
