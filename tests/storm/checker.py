@@ -32,10 +32,12 @@ class Version(NamedTuple):
 
 
 def read_history(service):
+    """Without temporary files, which are rightly stored when their rename is held up."""
     rows, contents = service.files.history(), service.files.contents(None)
     return [
         Version(row.item_id, row.path[1:], _text(content), row.session, row.created_at / 1e6)
         for row, content in zip(rows, contents, strict=True)
+        if ".tmp" not in row.path
     ]
 
 

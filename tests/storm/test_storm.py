@@ -61,7 +61,8 @@ def test_the_checker_catches_a_service_that_loses_one_write_and_repeats_another(
     outcome = Storm(service, tmp_path, Plan(150, mounts=1, fault_share=0, kill_every=10**9)).run()
 
     for offence in (checker.LOST, checker.TWICE):
-        assert planted[offence] in [entry.detail for entry in outcome.offences[offence]]
+        [write] = (entry for entry in outcome.journal if entry.detail == planted[offence])
+        assert write in outcome.offences[offence]
 
 
 def did(kind, detail="", error=None, seconds=1):
