@@ -6,8 +6,10 @@ import pytest
 import trio
 
 from agent_memory_fuse.client import keyring as keyring_module
+from agent_memory_fuse.client.credentials import CredentialUnavailable
 from agent_memory_fuse.client.keyring import Keyring
 from agent_memory_fuse.client.sources import CredentialCommand, CredentialFile
+from agent_memory_fuse.daemon.failures import classify
 from agent_memory_fuse.model.errors import ConfigError
 
 
@@ -64,27 +66,30 @@ async def test_a_command_is_split_like_a_shell_would_but_runs_without_one():
 
 
 @pytest.mark.parametrize(
-    ("command", "cause"),
+    ("command", "cause", "code"),
     [
-        ("sh -c 'echo hunter2; echo hunter2 >&2; exit 3'", "status 3"),
-        ("no-such-provider hunter2", "No such file"),
-        ("provider 'hunter2", "cannot split"),
-        ("TOKEN=hunter2 provider", "without a shell"),
-        (" ", "empty"),
-        ("yes hunter2", "64 KiB"),
+        ("sh -c 'echo hunter2; echo hunter2 >&2; exit 3'", "status 3", 2),
+        ("sh -c 'false hunter2 | cat; echo'", "printed nothing", 2),
+        ("no-such-provider hunter2", "No such file", 4),
+        ("env TOKEN=hunter2 no-such-provider", "status 127", 4),
+        ("provider 'hunter2", "cannot split", 4),
+        ("TOKEN=hunter2 provider", "without a shell", 4),
+        (" ", "empty", 4),
+        ("yes hunter2", "64 KiB", 4),
     ],
 )
-async def test_a_failing_command_is_explained_without_its_secrets(command, cause, capfd):
+async def test_a_failing_command_is_explained_without_its_secrets(command, cause, code, capfd):
     with pytest.raises(ConfigError, match=cause) as caught:
         await Keyring.from_source(CredentialCommand(command))
     assert "hunter2" not in f"{caught.value} {capfd.readouterr()}"
+    assert classify(caught.value).exit_code == code
 
 
 async def test_a_command_that_hangs_is_killed_with_its_children(tmp_path):
     os.mkfifo(pipe := tmp_path / "held")
     held = trio.lowlevel.FdStream(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK))
     script = f"exec 3>{shlex.quote(str(pipe))}; sleep 60 & echo started >&3; wait"
-    with pytest.raises(ConfigError, match="timed out"):
+    with pytest.raises(CredentialUnavailable, match="timed out"):
         await CredentialCommand(shlex.join(["sh", "-c", script]), timeout=1).fetch()
     async with held:
         with trio.fail_after(20):  # The pipe ends only when the child, too, has died.

@@ -81,6 +81,12 @@ def test_a_refused_credential_is_renewed_unseen(service, mounts, tmp_path, sourc
     assert mount.status()["credential_expires_at"] == "2999-01-02T03:04:05Z"
 
 
+def test_a_provider_that_fails_at_start_asks_for_a_restart(service, mounts):
+    mount = mounts.launch(None, *without_credential(service), "--credential-command", "false")
+    assert mount.wait() == 2
+    assert "the credential command 'false' failed" in mount.log
+
+
 def test_a_changed_file_is_noticed_while_idle(service, mounts, tmp_path):
     file = tmp_path / "key"
     file.write_text(service.credential)

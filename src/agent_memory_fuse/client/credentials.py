@@ -15,6 +15,10 @@ _FORMS = "apikey:KEY, aksk:ID:SECRET, sts:ID:SECRET:TOKEN or JSON"
 _VISIBLE_ASCII = re.compile(r"[!-~]+")
 
 
+class CredentialUnavailable(ConfigError):
+    """The source is there but gave nothing this time, perhaps for a reason that will pass."""
+
+
 class CredentialKind(StrEnum):
     API_KEY = "apikey"
     ACCESS_KEY = "aksk"

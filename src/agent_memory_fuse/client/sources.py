@@ -12,12 +12,13 @@ from typing import Protocol
 
 import trio
 
-from agent_memory_fuse.client.credentials import MAX_CREDENTIAL_BYTES
+from agent_memory_fuse.client.credentials import MAX_CREDENTIAL_BYTES, CredentialUnavailable
 from agent_memory_fuse.model.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
 FETCH_TIMEOUT = 20.0
+_CANNOT_RUN = (126, 127)  # the statuses of a shell, or of env, that was given no usable program
 
 
 class CredentialSource(Protocol):
@@ -48,7 +49,8 @@ class CredentialFile:
             with trio.fail_after(FETCH_TIMEOUT):
                 data, mode = await trio.to_thread.run_sync(self._read, abandon_on_cancel=True)
         except trio.TooSlowError:
-            raise ConfigError(f"{self._name} gave nothing in {FETCH_TIMEOUT:g} s") from None
+            message = f"{self._name} gave nothing in {FETCH_TIMEOUT:g} s"
+            raise CredentialUnavailable(message) from None
         except OSError as error:
             raise ConfigError(f"cannot read {self._name}: {error.strerror}") from None
         if mode != self._mode and stat.S_ISREG(mode) and mode & (stat.S_IRGRP | stat.S_IROTH):
@@ -95,7 +97,7 @@ class CredentialCommand:
         try:
             with trio.move_on_after(self._timeout):
                 return await self._output(process)
-            raise ConfigError(f"{self._name} timed out after {self._timeout:g} s")
+            raise CredentialUnavailable(f"{self._name} timed out after {self._timeout:g} s")
         finally:
             if process.returncode is None:
                 await _kill_with_children(process)
@@ -109,7 +111,10 @@ class CredentialCommand:
                 if len(output) > MAX_CREDENTIAL_BYTES:
                     return output  # The parser refuses it and names the limit.
         if status := await process.wait():
-            raise ConfigError(f"{self._name} failed with status {status}; run it to see why")
+            failure = ConfigError if status in _CANNOT_RUN else CredentialUnavailable
+            raise failure(f"{self._name} failed with status {status}; run it to see why")
+        if not output.strip():  # as from `curl | jq` while the network is down
+            raise CredentialUnavailable(f"{self._name} printed nothing; run it to see why")
         return output
 
 

@@ -3,6 +3,7 @@
 import os
 import traceback
 
+from agent_memory_fuse.client.credentials import CredentialUnavailable
 from agent_memory_fuse.model.errors import ConfigError, FailureClass, Reason, StoreError
 
 _ADVICE = {
@@ -28,6 +29,8 @@ def first_error(error: BaseException) -> BaseException:
 def classify(error: BaseException) -> FailureClass:
     if isinstance(error, StoreError):
         return error.reason.failure_class
+    if isinstance(error, CredentialUnavailable):
+        return FailureClass.RETRYABLE
     return FailureClass.CONFIG if isinstance(error, ConfigError) else FailureClass.UNKNOWN
 
 
