@@ -29,6 +29,7 @@ from agent_memory_fuse.local.auth import INSTANCE, AccessKey, ApiKey, Guard
 from agent_memory_fuse.local.database import Database
 from agent_memory_fuse.local.embedded import InProcessTransport
 from agent_memory_fuse.local.gateway import Gateway, succeed
+from agent_memory_fuse.local.refusals import Refusal
 from agent_memory_fuse.local.server import load_certificate, serve_http
 from agent_memory_fuse.local.service import Service
 from agent_memory_fuse.model.items import Dialect
@@ -77,7 +78,10 @@ class Exchange:
 
     def signed(self, body):
         """A valid 200 with any body."""
-        return succeed(self.action, body, self._harness.guard.admit(self._request))
+        try:
+            return succeed(self.action, body, self._harness.guard.admit(self._request))
+        except Refusal:  # The credential has just been withdrawn, and a 401 would deny the effect.
+            raise faults.Dropped from None
 
 
 @dataclass(eq=False)
