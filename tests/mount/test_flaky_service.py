@@ -4,11 +4,13 @@ import base64
 import errno
 import hashlib
 import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from agent_memory_fuse.client.transport import MAX_REPLY_BYTES
 from tests.support import faults
 from tests.support.mounts import both_dialects, wait_until
 from tests.support.place import LONG_KERNEL_CACHES, NO_CACHES, fails_with
@@ -33,7 +35,7 @@ ODD_REPLIES = {
     "a bad signature": ("GetItem", faults.bad_signature(), "signature"),
     "a bad checksum": ("GetItem", faults.truncate(signed=False), "MD5"),
     "content unlike its hash": ("GetItem", changed(content="TEXT\n"), "hash"),
-    "an oversized body": ("GetItem", faults.respond(200, b" " * 2**26), "large"),
+    "an oversized body": ("GetItem", faults.respond(200, b" " * (MAX_REPLY_BYTES + 1)), "large"),
     "a looping token": ("ListItems", endless_listing, "token"),
     "a path with ..": ("ListItems", with_path("/../a.md"), "path"),
 }
@@ -101,6 +103,20 @@ def test_many_stalled_calls_hold_up_no_other_file(here):
             released.set()
     assert [call.exception() for call in calls] == [None] * len(calls)
     assert here.versions("slow.md") == [b"old", b"new"]
+
+
+def test_a_mount_can_be_killed_while_a_reader_waits_for_the_service(service, mounts):
+    service.files.put("/a.md", "text\n")
+    mount = mounts.start(service, *LONG_KERNEL_CACHES)
+    assert mount.sh("cat a.md").stdout == "text\n"
+    service.files.put("/a.md", "changed\n")
+    service.log.clear()
+    service.inject(faults.stall(applied=False), times=None)
+    with ThreadPoolExecutor(1) as pool:
+        reader = pool.submit(mount.sh, "cat a.md", code=1)
+        wait_until(service.count)
+        assert mount.stop(signal.SIGKILL) == -signal.SIGKILL
+    assert reader.result().stdout == ""
 
 
 def test_stale_if_error_lets_reads_through_an_outage_but_not_a_refused_credential(service, mounts):

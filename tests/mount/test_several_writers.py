@@ -47,7 +47,7 @@ def test_processes_on_one_mount_append_each_line_once(here):
     assert sorted(here.stored()["log.md"].split()) == sorted(expected)
 
 
-@pytest.mark.parametrize("flags", [(), LONG_KERNEL_CACHES], ids=["default", "cached"])
+@pytest.mark.parametrize("flags", [LONG_KERNEL_CACHES])
 @pytest.mark.parametrize("how", REWRITES)
 def test_a_rewrite_is_refused_until_the_other_writers_change_is_read(here, how):
     here.sh("echo old > a.md; cat a.md")

@@ -137,17 +137,17 @@ def test_a_tree_is_copied_in_byte_for_byte_with_one_version_a_file(here, sh, cop
     assert sorted(here.history()) == [("created", name) for name in sorted(expected)]
 
 
+def test_a_backup_that_stays_is_stored_and_flocks_lock_file_is_not(here, sh):
+    sh("flock notes/a.md.lock true; flock notes/a.md.lock sed -i.bak s/old/new/ notes/a.md")
+    wait_until(lambda: len(here.stored()) > 1)
+    assert sorted(os.listdir(here / "notes")) == ["a.md", "a.md.bak", "a.md.lock"]
+    assert sorted(here.stored().values()) == [NEW.encode(), OLD.encode()]
+    assert here.versions("notes/a.md") == [OLD.encode(), NEW.encode()]
+
+
 def test_a_second_rsync_finds_nothing_to_do(sh):
     again = sh('rsync -a "$OUTSIDE/project" .; rsync -rti "$OUTSIDE/project" .')
     assert again.stdout == ""
-
-
-def test_flock_leaves_a_lock_file_that_is_never_stored(here, sh):
-    sh("flock notes/a.md.lock sed -i s/old/new/ notes/a.md; touch .later")
-    wait_until(lambda: len(here.stored()) > 1)  # the time for side files to stay is up
-    assert sorted(os.listdir(here / "notes")) == ["a.md", "a.md.lock"]
-    assert [name for name in here.stored() if "notes" in name] == ["notes/a.md"]
-    assert here.versions("notes/a.md") == [OLD.encode(), NEW.encode()]
 
 
 def test_a_git_work_tree_commits_and_switches_branches(here, sh, dialect):

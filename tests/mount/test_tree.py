@@ -13,6 +13,7 @@ from tests.support.place import LONG_KERNEL_CACHES, NO_CACHES, fails_with, opene
 
 COMPOSED, DECOMPOSED = "caf\u00e9.md", "cafe\u0301.md"
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
+IN_MODIFY, IN_CREATE = 0x2, 0x100
 
 any_caching = pytest.mark.parametrize(
     "flags", [NO_CACHES, LONG_KERNEL_CACHES], ids=["uncached", "cached"]
@@ -165,3 +166,16 @@ def test_rename_honours_noreplace_and_refuses_exchange(here):
         renameat2(here / "a.md", here / "b.md", RENAME_EXCHANGE)
     renameat2(here / "a.md", here / "c.md", RENAME_NOREPLACE)
     assert here.stored() == {"c.md": b"a", "b.md": b"b", "late.md": b"theirs"}
+
+
+@pytest.mark.parametrize("flags", [NO_CACHES])
+def test_inotify_reports_changes_made_through_this_mount_only(here):
+    libc = ctypes.CDLL(None)
+    with open(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), "rb", buffering=0) as events:
+        assert libc.inotify_add_watch(events.fileno(), bytes(here.path), IN_MODIFY | IN_CREATE) > 0
+        here.put({"theirs.md": "text"})
+        assert (here / "theirs.md").read_text() == "text"
+        here.write({"ours.md": "text"})
+        seen = events.read(4096)
+    assert b"ours.md" in seen
+    assert b"theirs.md" not in seen
