@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 
 import trio
 
@@ -29,14 +30,18 @@ class Patience:
         self.window = RETRY_WINDOW
         self._failing_since: float | None = None
         self._timed_out = False
-        self._unusable_replies = 0
+        self._unusable_replies = Counter[str]()  # by action
         self._pause = _FIRST_PAUSE
+
+    def begin(self, action: str) -> None:
+        """A new request, to which accidents that befell earlier ones don't count."""
+        self._unusable_replies[action] = 0
 
     async def pause_after(self, error: StoreError) -> None:
         """Wait until it is time for the next try, or raise `error` if there is to be none."""
         if isinstance(error, UnusableReply):
-            self._unusable_replies += 1
-            if self._unusable_replies >= _UNUSABLE_REPLIES:
+            self._unusable_replies[error.action] += 1
+            if self._unusable_replies[error.action] >= _UNUSABLE_REPLIES:
                 raise error
         elif not error.retryable:
             raise error

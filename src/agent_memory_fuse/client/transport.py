@@ -35,6 +35,7 @@ class UnusableReply(StoreError):
     def __init__(self, action: str, objection: str) -> None:
         message = f"the reply to {action} is unusable: {objection}"
         super().__init__(Reason.UNKNOWN, message, outcome_open=True)
+        self.action = action
 
 
 class _Body(httpx.AsyncByteStream):
