@@ -47,6 +47,24 @@ def test_the_exit_code_follows_the_service_even_while_idle(service, mount):
     assert mount.status()["last_error"]["reason"] == "auth_rejected"
 
 
+def test_a_store_that_has_gone_is_unhealthy(service, mount):
+    service.inject(faults.refuse(404, "OTSObjectNotExist"), times=None)
+    mount.sh("/bin/echo x > a.md", code=1)
+    assert mount.status()["problem"]["class"] == "config"
+    service.heal()
+    assert mount.status()["healthy"]
+
+
+def test_a_new_credential_is_tried_once(service, mount):
+    mount.cli("rotate-credential", "--mountpoint", mount.path, input="aksk:mistyped:secret")
+    assert mount.status()["problem"]["class"] == "auth"
+    mount.cli("rotate-credential", "--mountpoint", mount.path, input=service.credential)
+    assert mount.status()["healthy"]
+    sent = service.count()
+    assert mount.status()["healthy"]
+    assert service.count() == sent
+
+
 def test_a_recovery_folder_that_cannot_take_a_save_is_unhealthy(service, mounts, tmp_path):
     (tmp_path / "file").touch()
     mount = mounts.start(service, "--state-dir", tmp_path / "file")

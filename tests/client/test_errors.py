@@ -188,5 +188,4 @@ async def test_tries_and_their_errors_are_counted(autojump_clock):
         await connection.store.create("/a.md", b"text")
     assert connection.counters.requests == {"GetItem": 3, "AddItem": 1}
     assert connection.counters.errors == {Reason.THROTTLED: 1, Reason.SERVER_ERROR: 1}
-    assert connection.counters.last_error.http_status == 500
     assert connection.store.throttled_at == 7

@@ -52,10 +52,16 @@ class Channel:
         self._instance = instance
         self._region = region
         self._signer = Signer(keyring.current, instance, region, time.time())
+        self._proven: Credential | None = None  # what the latest try used, unless that failed
+
+    @property
+    def in_doubt(self) -> bool:
+        return self._proven != self._keyring.current
 
     async def read(self, request: Request[T], patience: Patience | None = None) -> T:
         """Send a request that changes nothing, or nothing more when it is repeated."""
         patience = patience or Patience()
+        patience.begin(request.action)
         while True:
             try:
                 return await self.send(request, patience.deadline)
@@ -110,9 +116,11 @@ class Channel:
         try:
             headers = signer.headers(action, body, now)
             reply = await self.transport.post(action, headers, body, deadline)
+            self._proven = credential
             return self._interpret(request, reply, signer)
         except StoreError as error:
             if not is_missing(error):
+                self._proven = None
                 self.counters.count_error(error)
                 level = logging.WARNING if isinstance(error, UnusableReply) else logging.DEBUG
                 log.log(level, "%s", error.message)

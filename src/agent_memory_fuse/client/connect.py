@@ -35,6 +35,11 @@ class Connection:
         """By how many seconds the service's clock was ahead at its last dated reply."""
         return self._channel.clock_skew
 
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the latest request failed, or the credential has changed since."""
+        return self._channel.in_doubt
+
 
 @asynccontextmanager
 async def connect(

@@ -58,8 +58,9 @@ async def _problem(mount: Mount) -> requests.Problem | None:
         message = f"the recovery folder couldn't take {status.unrecovered_saves} failed save(s)"
         return requests.Problem(FailureClass.UNKNOWN, message)
     expiry = mount.keyring.current.expires_at
-    if status.service_failing or (expiry and expiry <= datetime.now(UTC)):
-        # An idle mount sends nothing, so it would never learn that the trouble has passed.
+    expired = expiry is not None and expiry <= datetime.now(UTC)
+    if status.service_failing or mount.connection.in_doubt or expired:
+        # An idle mount sends nothing, so it would never learn how things stand now.
         try:
             with trio.fail_after(_PROBE_TIMEOUT):
                 await mount.fs.edits.current(_PROBE_PATH)
