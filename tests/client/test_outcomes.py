@@ -1,5 +1,7 @@
 """A write whose reply is lost applies exactly once, or says truthfully that nobody knows."""
 
+import itertools
+
 import pytest
 import trio
 
@@ -298,3 +300,24 @@ async def test_a_rename_to_a_taken_name_is_refused_after_a_lost_reply_too(
     with fails(Reason.ALREADY_EXISTS):
         await store.rename(base, "/new.md")
     assert (await store.get("/a.md", with_content=False)).sha256 == sha256(b"old")
+
+
+@every_write
+async def test_unusable_replies_to_different_requests_do_not_add_up(
+    write, service, store, base, autojump_clock
+):
+    for actions in (WRITES, ["GetItem"], ["ListItemVersions"]):
+        service.inject(faults.truncate(), *actions, times=2)
+    await CALLS[write](store, base)
+    assert service.files.all() == RESULTS[write]
+    assert len(ours(service)) == 1
+
+
+async def test_nor_do_they_when_one_write_takes_many_inquiries(
+    service, store, base, autojump_clock
+):
+    service.inject(NEVER_APPLIED, *WRITES, times=4)
+    spoil = itertools.cycle([faults.truncate(), None])
+    service.choose(lambda exchange: next(spoil) if exchange.action == "GetItem" else None)
+    await store.update(base, b"new")
+    assert service.files.all() == RESULTS["update"]
