@@ -87,6 +87,17 @@ def test_the_connection_can_come_wholly_from_variables(monkeypatch):
     assert "s3cret" not in repr(options)
 
 
+def test_variables_from_a_file_with_crlf_name_the_same_paths(monkeypatch):
+    for name in ("DATABASE", "STATE_DIR", "CREDENTIAL_FILE"):
+        monkeypatch.setenv(f"AGENT_MEMORY_{name}", "/a b\r")
+    for name in ("REGION", "CREDENTIAL", "CONTENT_TTL"):
+        monkeypatch.setenv(f"AGENT_MEMORY_{name}", "\r")
+    local, remote = parse("--local"), parse(*REMOTE).connection.service
+    paths = {local.connection.service.database, local.state_dir, remote.credential.file}
+    assert paths == {Path("/a b")}
+    assert (remote.region, local.settings) == (None, Settings())
+
+
 def test_flags_outrank_variables(monkeypatch):
     monkeypatch.setenv("AGENT_MEMORY_CREDENTIAL_FILE", "key")
     monkeypatch.setenv("AGENT_MEMORY_ENDPOINT", "https://127.0.0.1:1")

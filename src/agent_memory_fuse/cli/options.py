@@ -18,10 +18,18 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 VARIABLE_PREFIX = "AGENT_MEMORY_"
 
 
+class _Flag(click.Option):
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        """Trimmed, since an environment file saved with CRLF leaves a CR on every value."""
+        return (super().resolve_envvar_value(ctx) or "").strip() or None
+
+
 def flag(name: str, help: str, **attributes: Any) -> Decorator:
     """An option that its AGENT_MEMORY_* variable can set too."""
     variable = VARIABLE_PREFIX + name.removeprefix("--").replace("-", "_").upper()
-    return click.option(name, help=help, envvar=variable, show_default=True, **attributes)
+    return click.option(
+        name, cls=_Flag, help=help, envvar=variable, show_default=True, **attributes
+    )
 
 
 def option_group(name: str, build: Callable[..., object], *options: Decorator) -> Decorator:
