@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from agent_memory_fuse.local.database import Database
 from agent_memory_fuse.local.service import WRITES
 from tests.support import faults
 from tests.support.service import API_KEY
@@ -36,6 +37,7 @@ def test_all_is_well_and_nothing_is_written(service, mounts, tmp_path):
         (["--store", "other"], "store", "check --store", 4),
         (["--endpoint", "127.0.0.1"], "endpoint", "must be a URL", 4),
         (["--state-dir", "/dev/null/state"], "state folder", "choose another", 4),
+        (["--state-dir", __file__], "state folder", "not a folder", 4),
         (["no-such-folder"], "mountpoint", "create it", 4),
     ],
 )
@@ -63,3 +65,11 @@ def test_a_wrong_clock_is_not_blamed_on_the_credential(service, mounts):
 def test_an_unreachable_endpoint(service, mounts):
     service.inject(faults.drop(applied=False), times=None)
     assert list(failures(doctor(mounts, *service.flags, code=2))) == ["endpoint"]
+
+
+def test_a_database_that_mount_would_refuse(mounts, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("not a database")
+    for path in (notes, tmp_path):
+        assert list(failures(doctor(mounts, "--local", "--database", path, code=4))) == ["database"]
+    Database(tmp_path / "memory.db").close()
+    doctor(mounts, "--local", "--database", tmp_path / "memory.db", code=0)

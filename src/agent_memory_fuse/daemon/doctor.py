@@ -49,14 +49,14 @@ async def examine(options: MountOptions, path: str | None) -> list[Finding]:
         _try("/dev/fuse", host.check_device),
         _try("privileges", lambda: host.check_privilege(allow_other=options.allow_other)),
         _try("fusermount", mountpoint.find_fusermount),
-        _try("state folder", lambda: host.check_writable(options.state_dir)),
+        _try("state folder", lambda: host.check_folder(options.state_dir)),
     ]
     service = options.connection.service
     if path is not None:
         creates = isinstance(service, LocalService)
         findings.append(_try("mountpoint", lambda: mountpoint.check(path, options, create=creates)))
     if isinstance(service, LocalService):
-        return [*findings, _try("database", lambda: host.check_writable(service.database))]
+        return [*findings, _try("database", lambda: host.check_database(service.database))]
     reached = {finding.check: finding for finding in await _ask(options.connection, service)}
     return findings + [
         reached.get(stage, Finding(stage, "not reached", tried=False)) for stage in _STAGES
@@ -87,15 +87,16 @@ async def _ask(options: ConnectionOptions, service: RemoteService) -> list[Findi
         return [_failed("endpoint", error)]
 
     secure = service.endpoint.lower().startswith("https:")
+    clock = _clock(connection.clock_skew)
     findings = [
         Finding("endpoint", service.endpoint),
         Finding("TLS", "the certificate verifies" if secure else "plain HTTP", tried=secure),
-        _clock(connection.clock_skew),
+        clock,
         Finding("credential", _accepted(keyring.current)),
         Finding("store", f"{options.store} lists the scope {options.scope}"),
     ]
-    if findings[2].failure:  # explains whatever the request ran into
-        return findings[:3]
+    if clock.failure:  # explains whatever the request ran into
+        return findings[: findings.index(clock) + 1]
     if refusal:
         stage = _STAGE_OF.get(refusal.reason, "store")
         return [*findings[: _STAGES.index(stage)], _failed(stage, refusal)]

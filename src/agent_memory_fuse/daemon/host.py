@@ -11,6 +11,7 @@ from agent_memory_fuse.model.errors import ConfigError
 _DEVICE = "/dev/fuse"
 _FUSE_CONF = Path("/etc/fuse.conf")
 _CAP_SYS_ADMIN = 1 << 21
+_SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 def check_device() -> str:
@@ -49,7 +50,25 @@ def check_privilege(*, allow_other: bool) -> str:
     return f"mounts through {fusermount}"
 
 
-def check_writable(path: Path) -> str:
+def check_folder(path: Path) -> str:
+    if os.path.exists(path) and not path.is_dir():
+        raise ConfigError(f"{path} is not a folder; choose another place")
+    return _check_writable(path)
+
+
+def check_database(path: Path) -> str:
+    """By its first bytes, since SQLite would create files beside it."""
+    found = _check_writable(path)
+    if not path.exists():
+        return found
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(_SQLITE_MAGIC)) in (b"", _SQLITE_MAGIC):
+                return found
+    raise ConfigError(f"{path} is not a database; give another --database")
+
+
+def _check_writable(path: Path) -> str:
     """Whether `path` can be written to, or created, which is left undone."""
     nearest = next(place for place in (path, *path.parents) if os.path.exists(place))
     if not os.access(nearest, os.R_OK | os.W_OK) or not (nearest == path or nearest.is_dir()):
