@@ -97,3 +97,8 @@ def test_parsing_needs_neither_trio_nor_httpx():
     code = "import sys, agent_memory_fuse.client.credentials; print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60)
     assert {"trio", "httpx"}.isdisjoint(output.split())
+
+
+def test_a_short_part_is_redacted_without_garbling_other_words():
+    redact = parse_credential(b"aksk:me:s3cret").redact
+    assert redact("no memory store for id=me, xs3cretx") == "no memory store for id=***, x***x"

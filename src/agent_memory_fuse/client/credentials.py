@@ -13,6 +13,7 @@ MAX_CREDENTIAL_BYTES = 64 * 1024
 
 _FORMS = "apikey:KEY, aksk:ID:SECRET, sts:ID:SECRET:TOKEN or JSON"
 _VISIBLE_ASCII = re.compile(r"[!-~]+")
+_TOO_LONG_FOR_CHANCE = 6
 
 
 class CredentialUnavailable(ConfigError):
@@ -38,8 +39,10 @@ class Credential:
     def redact(self, text: str) -> str:
         """`text` without any part of this credential, for when the service echoes one."""
         for part in sorted((self.token, self.secret, self.key_id), key=len, reverse=True):
-            if part:
+            if len(part) >= _TOO_LONG_FOR_CHANCE:
                 text = text.replace(part, "***")
+            elif part:  # only as a word, or the id `me` would garble "memory"
+                text = re.sub(rf"(?<![A-Za-z]){re.escape(part)}(?![A-Za-z])", "***", text)
         return text
 
 
