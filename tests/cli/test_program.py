@@ -21,6 +21,10 @@ def test_every_command_has_help_with_an_example_of_itself():
         assert name in text.partition("\nExample")[2], text
 
 
+def test_the_list_of_commands_cuts_no_summary_short():
+    assert "..." not in cli.get_help(click.Context(cli)).partition("Commands:")[2]
+
+
 @pytest.mark.parametrize("word", ["version", "--version"])
 def test_version(mounts, word):
     assert mounts.cli(word).stdout == f"agent-memory-fuse {__version__}\n"

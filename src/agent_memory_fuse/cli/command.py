@@ -1,5 +1,6 @@
 """What every command has in common: examples in its help, and Go's way of writing switches."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,10 @@ class Command(click.Command):
         """An example is what follows the program's name, unless it holds that name itself."""
         super().__init__(*args, **kwargs)
         self.examples = [text if PROGRAM in text else f"{PROGRAM} {text}" for text in examples]
+
+    def get_short_help_str(self, limit: int = 45) -> str:
+        """The whole first sentence, which the list of commands wraps."""
+        return super().get_short_help_str(sys.maxsize)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples" if len(self.examples) > 1 else "Example"):
