@@ -28,7 +28,7 @@ def _option(name: str, help: str, **attributes: Any) -> Decorator:
 @_option(
     "--protocol",
     "The dialect to speak.",
-    type=click.Choice(list(map(str, Dialect)), case_sensitive=False),
+    type=values.Choice(*map(str, Dialect)),
     default="current",
 )
 @_option("--tls-cert", "A PEM certificate chain, to serve HTTPS.", type=FILE)
@@ -48,7 +48,7 @@ def serve(credential: CredentialOptions, protocol: str, log_level: str, **flags:
 
     from agent_memory_fuse.client.credentials import CredentialKind
     from agent_memory_fuse.daemon import logs
-    from agent_memory_fuse.daemon.credentials import read_credential
+    from agent_memory_fuse.daemon.credentials import open_keyring
     from agent_memory_fuse.local.auth import AccessKey, ApiKey
     from agent_memory_fuse.local.standalone import Settings, serve_until_signal
 
@@ -58,7 +58,7 @@ def serve(credential: CredentialOptions, protocol: str, log_level: str, **flags:
             "with an ID and a secret of your choice"
         )
     logs.configure(log_level)
-    given = trio.run(read_credential, credential)
+    given = trio.run(open_keyring, credential).current
     key = (
         ApiKey(given.secret)
         if given.kind is CredentialKind.API_KEY

@@ -7,7 +7,7 @@ import msgspec
 
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.options import json_option, mountpoint_option
-from agent_memory_fuse.cli.output import format_time, print_json, print_table
+from agent_memory_fuse.cli.output import print_json, print_table
 from agent_memory_fuse.cli.values import format_size
 from agent_memory_fuse.daemon import control_client
 from agent_memory_fuse.daemon.mount_table import MountEntry
@@ -39,11 +39,7 @@ def status(mount: MountEntry, as_json: bool, prometheus: bool) -> None:
 
 
 def _rows(report: MountStatus) -> Iterator[tuple[str, object]]:
-    fs, expiry, error = (
-        report.filesystem,
-        report.credential_expires_at,
-        report.filesystem.last_error,
-    )
+    fs, error = report.filesystem, report.filesystem.last_error
     yield "health", report.problem.message if report.problem else "ok"
     yield "process", f"{report.pid}, version {report.version}"
     yield "service", report.endpoint
@@ -55,7 +51,7 @@ def _rows(report: MountStatus) -> Iterator[tuple[str, object]]:
         yield "as of", report.at
     yield "read-only", "yes" if fs.read_only else "no"
     yield "credential", report.credential_kind
-    yield "expires", format_time(expiry) if expiry else None
+    yield "expires", report.credential_expires_at
     yield "files", fs.files
     yield "open files", fs.open_files
     yield "pending files", fs.pending_files

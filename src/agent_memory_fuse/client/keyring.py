@@ -44,8 +44,8 @@ class Keyring:
         """Swap in a credential given by hand, or raise ConfigError and keep the old one."""
         self._adopt(parse_credential(data, allow_bare_key=False), "rotated")
 
-    async def renew(self, refused: Credential) -> bool:
-        """Try to replace a credential that the service refused. True if there is another now.
+    async def renew(self, refused: Credential) -> None:
+        """Try to replace a credential that the service refused.
 
         Callers that were refused together share one fetch.
         """
@@ -55,7 +55,6 @@ class Keyring:
                 await self._fetch(source, even_if_unchanged=True)
                 if not source.watched:
                     self._quiet_until = trio.current_time() + RENEWAL_INTERVAL
-        return self.current != refused
 
     def renewal_helped(self) -> None:
         """The next refusal is a new matter, not a repeat."""

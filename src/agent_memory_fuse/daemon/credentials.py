@@ -2,7 +2,7 @@
 
 import trio
 
-from agent_memory_fuse.client.credentials import Credential, parse_credential
+from agent_memory_fuse.client.credentials import parse_credential
 from agent_memory_fuse.client.keyring import Keyring
 from agent_memory_fuse.client.sources import CredentialCommand, CredentialFile
 from agent_memory_fuse.daemon.blocking import read_credential_from_stdin
@@ -21,7 +21,3 @@ async def open_keyring(options: CredentialOptions) -> Keyring:
             read_credential_from_stdin, options.stdin_timeout, abandon_on_cancel=True
         )
     return Keyring(parse_credential(text))
-
-
-async def read_credential(options: CredentialOptions) -> Credential:
-    return (await open_keyring(options)).current
