@@ -22,6 +22,18 @@ async def test_to_a_free_name_keeps_identity_inode_and_handles(world):
     assert world.files.contents("/b.md") == [b"1", b"1", b"12"]
 
 
+async def test_a_handle_on_an_older_version_follows_the_file_too(world):
+    world.files.put("/a.md", "1")
+    k = await world.mount()
+    handle = await k.open("/a.md", APPEND)
+    world.files.put("/a.md", "2")
+    await trio.sleep(LONGER_THAN_ANY_TTL)
+    await k.rename("/a.md", "/b.md")
+    await k.write(handle, b"3")
+    await k.close(handle)
+    assert world.files.all() == {"/b.md": b"23"}
+
+
 async def test_onto_a_file_is_a_save_of_the_target(world):
     world.files.put_all({"/a.md": "source", "/b.md": "target"})
     k = await world.mount()

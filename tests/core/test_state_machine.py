@@ -29,7 +29,9 @@ from tests.core.reference import MAX_FILE_SIZE, Reference
 from tests.core.world import LONGER_THAN_ANY_TTL, World
 from tests.support.service import in_process_service
 
-FILES = st.sampled_from(["/a.md", "/b.md", "/c.json", "/d/a.md", "/d/s/b.md", "/e/a.md"])
+NAMES = ["/a.md", "/b.md", "/c.json", "/d/a.md", "/d/s/b.md", "/e/a.md"]
+FILES = st.sampled_from(NAMES)
+MOSTLY_THE_LAST_FILE = st.sampled_from([None] * 12 + NAMES)  # so that calls collide
 FOLDERS = st.sampled_from(["/d", "/e", "/d/s"])
 FLAGS = st.sampled_from([READ, UPDATE, OVERWRITE, APPEND])
 TEXT = st.sampled_from([b"x", b"yy\n", b"z" * 9, b"w" * 25])
@@ -87,10 +89,16 @@ class Mount(RuleBasedStateMachine):
         self.world = self.loop.world
         self.markdown_only = dialect is Dialect.CURRENT
         self.reference = Reference()
+        self.last_path = "/a.md"
         self.handles = []  # pairs of the core's and the reference's
 
     def teardown(self):
-        self.loop.close()
+        try:
+            while self.handles:
+                self.close(0)
+                self.service_holds_what_was_acknowledged()
+        finally:
+            self.loop.close()
 
     @initialize(tuning=st.sampled_from([{}, NO_CACHING, {"cache_size": 0}]))
     def mount(self, tuning):
@@ -107,18 +115,26 @@ class Mount(RuleBasedStateMachine):
         assert got[0] == expected[0]
         return (got[1], expected[1]) if got[0] == "ok" else None
 
+    def choose(self, path):
+        self.last_path = path or self.last_path
+        return self.last_path
+
     def pick(self, index, *, writable=False):
         handles = [pair for pair in self.handles if pair[1].writes or not writable]
         return handles[index % len(handles)]
 
-    @rule(path=FILES, flags=FLAGS)
-    def open(self, path, flags):
-        if handle := self.both("open", path, flags):
+    @rule(path=MOSTLY_THE_LAST_FILE, flags=FLAGS, chunk=st.none() | TEXT, raced_by=st.none() | TEXT)
+    def open(self, path, flags, chunk, raced_by):
+        if handle := self.both("open", self.choose(path), flags):
             self.handles.append(handle)
+            if chunk and handle[1].writes:
+                self.both("write", chunk, 0, handle=handle)
+        if raced_by:
+            self.other_writer(path, raced_by)
 
-    @rule(path=FILES, flags=st.sampled_from([OVERWRITE, APPEND]), chunk=TEXT)
+    @rule(path=MOSTLY_THE_LAST_FILE, flags=st.sampled_from([OVERWRITE, APPEND]), chunk=TEXT)
     def save(self, path, flags, chunk):
-        if handle := self.both("open", path, flags):
+        if handle := self.both("open", self.choose(path), flags):
             self.both("write", chunk, 0, handle=handle)
             self.both("close", handle=handle)
 
@@ -144,14 +160,14 @@ class Mount(RuleBasedStateMachine):
         self.handles.remove(handle)
         self.both("close", handle=handle)
 
-    @rule(path=FILES)
+    @rule(path=MOSTLY_THE_LAST_FILE)
     def unlink(self, path):
-        self.both("unlink", path)
+        self.both("unlink", self.choose(path))
 
-    @rule(source=FILES, to=FILES)
+    @rule(source=MOSTLY_THE_LAST_FILE, to=FILES)
     def rename(self, source, to):
-        if source != to:
-            self.both("rename", source, to)
+        if self.choose(source) != to and self.both("rename", self.last_path, to):
+            self.choose(to)
 
     @precondition(lambda self: TEMPORARY not in self.reference.files())
     @rule(content=TEXT, to=st.none() | FILES)
@@ -163,8 +179,9 @@ class Mount(RuleBasedStateMachine):
         self.both("unlink", TEMPORARY)
 
     @precondition(lambda self: TEMPORARY not in self.reference.files())
-    @rule(path=FILES, content=st.none() | TEXT, wait=st.booleans())
+    @rule(path=MOSTLY_THE_LAST_FILE, content=st.none() | TEXT, wait=st.booleans())
     def move_aside(self, path, content, wait):
+        path = self.choose(path)
         if any(pair[1].file.path == path for pair in self.handles):
             return
         if self.both("rename", path, TEMPORARY):
@@ -187,8 +204,9 @@ class Mount(RuleBasedStateMachine):
         if not paths.is_within(source, to) and not paths.is_within(to, source):
             self.both("rename", source, to, reference_call="rename_folder")
 
-    @rule(path=FILES, content=st.none() | TEXT)
+    @rule(path=MOSTLY_THE_LAST_FILE, content=st.none() | TEXT)
     def other_writer(self, path, content):
+        path = self.choose(path)
         if content is not None:
             self.world.files.put(self.stored_path(path), content)
             self.reference.stored[path] = content
@@ -249,7 +267,7 @@ def test_core_follows_the_reference(dialect, caplog):
     run_state_machine_as_test(
         lambda: Mount(dialect),
         settings=settings(
-            max_examples=int(os.environ.get("STATE_MACHINE_EXAMPLES", "40")),
+            max_examples=int(os.environ.get("STATE_MACHINE_EXAMPLES", "60")),
             stateful_step_count=40,
             derandomize=True,
             database=None,
