@@ -28,7 +28,7 @@ class Failures:
         return _Watch(self, operation, path)
 
     def report(self, operation: str, path: str, error: StoreError) -> None:
-        message = _describe(error)
+        message = error.message
         self.by_reason[error.reason.value] += 1
         now = datetime.now(UTC).isoformat(timespec="seconds")
         self.last = LastError(now, operation, error.reason.value, message)
@@ -114,9 +114,3 @@ class _Watch:
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, StoreError):
             self.failures.report(self.operation, self.path, error)
-
-
-def _describe(error: StoreError) -> str:
-    if error.outcome_open:
-        return f"{error.message}; the change may have been stored"
-    return error.message
