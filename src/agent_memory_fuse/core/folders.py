@@ -72,6 +72,7 @@ class Folders:
                 for path, destination in moves:
                     await self._move_file(path, destination)
                     moved.append(destination)
+                await self._temporaries.carry_out_within(source)
         except (StoreError, Refusal):
             self._stop_part_way(source, target, moved)
             raise

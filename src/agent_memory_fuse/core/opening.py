@@ -28,6 +28,11 @@ class _Loaded:
     file: File
     base: bytes
 
+    @property
+    def is_current(self) -> bool:
+        """False once a save through this mount has given the inode other bytes."""
+        return self.file.base is not None or self.file.base_sha256 == sha256(self.base)
+
 
 @dataclass(slots=True)
 class _Retry:
@@ -71,7 +76,7 @@ class Opener:
         since = self._freshness_needed(mode)
         retry = self._take_retry(caller)
         file = self._tree.find_file(inode)
-        if retry and retry.found and retry.found.file.inode == inode:
+        if retry and retry.found and retry.found.file.inode == inode and retry.found.is_current:
             return await self._attach(retry.found, mode)
         if file is not None and file.state is not State.UNLINKED:
             if mode.overwrites:

@@ -2,6 +2,8 @@
 
 import errno
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from agent_memory_fuse.core import names
 from agent_memory_fuse.core.failures import Failures
@@ -16,6 +18,7 @@ from agent_memory_fuse.core.saving import Saver
 from agent_memory_fuse.core.temporary import Temporaries
 from agent_memory_fuse.core.tree import Tree, Vacancy
 from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.model.items import sha256
 
 
 class Renamer:
@@ -43,10 +46,10 @@ class Renamer:
         vacancy = self._tree.vacancy_behind(self._existing(source))
         if vacancy is not None and vacancy.path != target:
             await self._temporaries.carry_out(vacancy)
-        async with self._locks.paths(source, target):
+        async with self._saving_as(self._existing(source), target, source):
             file = self._existing(source)
             self._check_target(target, replace=replace)
-            if file.state in (State.PENDING, State.FAILED) and self._needs_commit_first(file):
+            if self._needs_commit_first(file):
                 await self._saver.commit(file)
                 file = self._existing(source)
             if file.is_local:
@@ -58,7 +61,7 @@ class Renamer:
         """Save a temporary file under a second name, as an independent file."""
         if not file.state.is_side_file:
             raise Refusal(errno.EPERM)
-        async with self._locks.paths(target):
+        async with self._saving_as(file, target):
             self._check_target(target, replace=False)
             if not file.state.is_side_file:
                 raise Refusal(errno.EPERM)
@@ -78,6 +81,9 @@ class Renamer:
             vacancy = self._tree.vacancy_behind(file)
             if not file.is_local:
                 await self._saver.delete(path)
+            elif file.draft and (attempt := file.draft.unsettled):
+                await self._fresh.current(path)
+                await self._saver.delete(path, only=attempt.content)
             self._tree.unlink(path)
         if vacancy is not None:
             await self._temporaries.carry_out(vacancy)
@@ -100,7 +106,10 @@ class Renamer:
 
     async def _rename_stored(self, file: File, target: str, *, replace: bool) -> None:
         source = file.path
-        has_writer = file.draft or any(handle.mode.writes for handle in file.handles)
+        has_writer = any(
+            version.draft or any(handle.mode.writes for handle in version.handles)
+            for version in self._tree.all_at(source)
+        )
         aside = names.is_temporary(target) and not has_writer
         if self._index.find(target) is None:
             if aside:
@@ -114,13 +123,15 @@ class Renamer:
             await self._fresh.current(target)
         while True:
             original = (await self._current(source)).content
-            content = bytes(file.draft.data) if file.draft else original
+            # A draft of an older version only follows, and meets its conflict at its own commit.
+            draft = file.draft if file.base_sha256 == sha256(original) else None
+            content = bytes(draft.data) if draft else original
             await self._saver.replace(target, content, file, exclusive=False)
             # If someone changed the source meanwhile, their version is the one to move.
             if aside or await self._saver.delete(source, only=original):
                 break
         self._tree.move(file, target)
-        if file.draft:
+        if draft:
             self._tree.note_stored(file, content)
         if aside:
             self._temporaries.vacate(Vacancy(source, original, heir=None))
@@ -135,16 +146,27 @@ class Renamer:
         self._temporaries.store_later(file)
 
     async def _save_as(self, file: File, content: bytes, target: str, *, replace: bool) -> None:
-        """Tools delete their side file when this fails, so its bytes go to recovery."""
-        base_sha256 = self._saver.expected_at(target)
         exclusive = not replace and target not in self._tree.vacancies
+        await self._saver.replace(target, content, file, exclusive=exclusive)
+
+    @asynccontextmanager
+    async def _saving_as(self, file: File, target: str, *others: str) -> AsyncIterator[None]:
+        """Lock the paths. On a failure or a time-out, a new file's bytes go to recovery.
+
+        Tools delete their side file when they can't put it in place.
+        """
+        base_sha256 = self._saver.expected_at(target)
         try:
-            await self._saver.replace(target, content, file, exclusive=exclusive)
+            async with self._locks.paths(target, *others):
+                base_sha256 = self._saver.expected_at(target)
+                yield
         except StoreError as error:
-            unsaved = Unsaved(
-                target, content, error.message, base_sha256, may_be_stored=error.outcome_open
-            )
-            self._failures.keep(unsaved)
+            if file.is_local and file.draft:
+                content = bytes(file.draft.data)
+                unsaved = Unsaved(
+                    target, content, error.message, base_sha256, may_be_stored=error.outcome_open
+                )
+                self._failures.keep(unsaved)
             raise
 
     def _check_target(self, target: str, *, replace: bool) -> None:
@@ -163,7 +185,8 @@ class Renamer:
         """Written bytes are stored by the time a rename succeeds. A new file's go to the target."""
         if file.draft and file.draft.unsettled:
             return True
-        return not file.is_local and any(h.stake is Stake.WROTE for h in file.handles)
+        wrote = any(handle.stake is Stake.WROTE for handle in file.handles)
+        return not file.is_local and (wrote or file.state is State.TEMPORARY)
 
     def _existing(self, path: str) -> File:
         file = self._tree.file_at(path)

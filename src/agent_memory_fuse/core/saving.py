@@ -200,7 +200,10 @@ class Saver:
             if draft.appended_at is not None:
                 draft.appended_at = len(attempt.draft)
         draft.unsettled = None
-        await self._fresh.current(file.path)
+        # What the write made may be history by now, under a name that the file has left.
+        sent_to = self._remote.index.shown_path(attempt.base.path) if attempt.base else file.path
+        for path in {sent_to, file.path}:
+            await self._fresh.current(path)
 
     async def _write(
         self, path: str, base: Item | None, content: bytes, *, again: bool = False

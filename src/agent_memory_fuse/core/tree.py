@@ -194,7 +194,7 @@ class Tree:
 
     def unlink(self, path: str) -> None:
         """Whatever was at `path` is gone: the named file, and older versions still open."""
-        for file in self._all_at(path):
+        for file in self.all_at(path):
             self.discard(file)
 
     def discard(self, file: File) -> None:
@@ -208,7 +208,7 @@ class Tree:
     def move(self, file: File, path: str) -> None:
         """Give `file` another name, displacing what has it. Older versions still open follow."""
         source = file.path
-        followers = self._all_at(source) - {file}
+        followers = self.all_at(source) - {file}
         self.unlink(path)
         if self.is_named(file):
             del self._files[source]
@@ -250,7 +250,8 @@ class Tree:
         if not (known and (known.files or known.folders)) and not self._local.members(folder):
             self._local.keep_folder(folder)
 
-    def _all_at(self, path: str) -> set[File]:
+    def all_at(self, path: str) -> set[File]:
+        """The file named `path`, and older versions of it that are still open."""
         found = {f for f in self.active if f.path == path and f.state is not State.UNLINKED}
         return found | {self._files[path]} if path in self._files else found
 
