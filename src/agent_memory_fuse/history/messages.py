@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
@@ -87,10 +88,22 @@ def _json_values(data: bytes) -> Iterator[tuple[int, object]]:
         raise ConfigError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
     except json.JSONDecodeError as error:
         raise ConfigError(
-            f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}"
+            f"line {error.lineno}, column {error.colno} is not valid JSON: {_cause(error)}"
         ) from None
     except RecursionError:
         raise ConfigError(f"line {line}: the JSON is nested too deeply") from None
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if rest.startswith("```"):
+        return "remove the Markdown code fence"
+    if rest.startswith(("//", "/*", "#")):
+        return "remove the comment"
+    # Python points at the bracket or, from 3.13 on, at the comma.
+    if re.match(r",\s*[\]}]", rest) or (before.endswith(",") and rest.startswith(("]", "}"))):
+        return "remove the comma before the closing bracket"
+    return error.msg
 
 
 def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -129,8 +142,9 @@ def _message(entry: object, unused: set[str]) -> Message:
     metadata = fields.get("metadata", {})
     if not isinstance(metadata, dict):
         raise ConfigError("`metadata` must be an object")
+    plain_role = unicodedata.normalize("NFKC", role).lower().rstrip(".:")
     return Message(
-        role=role.lower() if role.lower() in _ROLES else role,  # any other may be a name
+        role=plain_role if plain_role in _ROLES else role,  # any other may be a name
         content=content,
         message_id=check_text("`messageId`", fields.get("messageid", "")).strip() or None,
         timestamp=_time(fields.get("timestamp", "")),

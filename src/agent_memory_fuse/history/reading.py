@@ -87,7 +87,7 @@ async def existing_version(
 
 async def exposure(archive: Archive, path: str, version_id: str) -> Exposure:
     """The version, with a warning for each file and other version that holds its bytes."""
-    ledger = await archive.ledger(path)
+    ledger = await archive.ledger()
     step = _with_id(_holders(archive, ledger, path), version_id)
     if step is None:
         raise _no_such_version(archive, path, version_id)

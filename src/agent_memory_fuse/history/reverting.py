@@ -1,6 +1,7 @@
 """Plans for going back: to a version, to a time, or to before a session. Nothing is written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 
@@ -58,19 +59,23 @@ async def plan_undo(archive: Archive, session: str) -> Plan:
 
 
 def _undo_goals(ledger: Ledger, session: str) -> Iterator[Goal]:
+    changed = []
+    own: set[Step] = set()  # the session's changes, and what has been undone of them so far
     for timeline in ledger.timelines:
         authors = [step.version.author for step in timeline.steps]
         if session in authors:
             first = authors.index(session)
-            wanted = timeline.before(first)
-            objection = _change_by_others(timeline, first, wanted) or _reuse_of_name(
-                ledger, timeline, first, wanted
-            )
-            yield Goal(timeline.live, timeline.path, wanted, objection)
+            steps, wanted = timeline.steps[first:], timeline.before(first)
+            objection = _change_by_others(timeline, steps, wanted)
+            own.update(s for s in steps if not objection or s.version.author == session)
+            changed.append((Goal(timeline.live, timeline.path, wanted, objection), steps[0]))
+    for goal, start in changed:
+        others = (s for s in ledger.steps_at.get(goal.wanted.path, ()) if s not in own)
+        yield replace(goal, objection=goal.objection or _reuse_of_name(goal, start, others))
 
 
-def _change_by_others(timeline: Timeline, first: int, wanted: State) -> str | None:
-    steps = timeline.steps[first:]
+def _change_by_others(timeline: Timeline, steps: list[Step], wanted: State) -> str | None:
+    """`steps` run from the session's first change to the end."""
     for previous, step in pairwise(steps):
         if step.follows_gap or (step.live and not step.listed):
             return "history doesn't say who has changed it since"
@@ -91,16 +96,12 @@ def _undoes(previous: Step, step: Step, wanted: State) -> bool:
     )
 
 
-def _reuse_of_name(ledger: Ledger, timeline: Timeline, first: int, wanted: State) -> str | None:
-    if wanted.path in (None, timeline.path):
+def _reuse_of_name(goal: Goal, start: Step, others: Iterable[Step]) -> str | None:
+    """`others` are other authors' steps at the path that the item is to go back to."""
+    if goal.wanted.path in (None, goal.path):
         return None
-    own = timeline.steps[first].version
-    for step in ledger.steps_at.get(wanted.path, ()):
-        other = step.version
-        is_foreign = other.item_id != own.item_id and other.author != own.author
-        if is_foreign and other.created_at > own.created_at:
-            return f"{_author(step)} has changed {wanted.path} since"
-    return None
+    later = (step for step in others if step.version.created_at > start.version.created_at)
+    return next((f"{_author(step)} has changed {step.path} since" for step in later), None)
 
 
 def _author(step: Step) -> str:
