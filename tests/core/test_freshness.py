@@ -167,6 +167,22 @@ async def test_stale_if_error_serves_what_is_young_enough(world):
             await k.cat("/d/a.md")
 
 
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [(faults.truncate(), errno.EIO), (faults.refuse(404, "OTSObjectNotExist"), errno.ENOENT)],
+)
+async def test_nothing_stale_is_served_for_a_failure_that_is_not_retryable(world, fault, error):
+    world.files.put("/a.md", "text")
+    k = await world.mount(stale_if_error=600)
+    await k.cat("/a.md")
+    await trio.sleep(2)
+    world.service.inject(fault, times=None)
+    for _ in range(2):
+        with fails_with(error):
+            await k.cat("/a.md")
+    assert k.fs.status().service_failing
+
+
 async def test_nothing_stale_is_served_after_a_refused_credential(world):
     world.files.put("/a.md", "text")
     k = await world.mount(stale_if_error=600)

@@ -134,7 +134,7 @@ class Filesystem:
             cache_limit=self._settings.cache_size,
             failures=dict(self._failures.by_reason),
             last_error=self._failures.last,
-            service_failing=self._remote.failed_at is not None,
+            service_failing=self._remote.failing,
             failed_saves=self._failures.failed_saves,
             unrecovered_saves=self._failures.unrecovered_saves,
         )

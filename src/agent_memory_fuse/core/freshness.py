@@ -190,8 +190,7 @@ class Freshness:
                 raise
 
     def _is_outage_assumed(self, known_at: float) -> bool:
-        failed_at = self._remote.failed_at
-        recent = failed_at is not None and self._clock.now() - failed_at < _OUTAGE_ASSUMED_FOR
+        recent = self._clock.now() - self._remote.outage_at < _OUTAGE_ASSUMED_FOR
         return recent and self._may_be_stale(known_at)
 
     def _may_be_stale(self, known_at: float) -> bool:

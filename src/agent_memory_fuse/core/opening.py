@@ -109,7 +109,7 @@ class Opener:
         since = self._freshness_needed(mode)
         while True:
             async with self._locks.paths(path):
-                if self._remote.failed_at is not None and not self._tree.is_ours_alone(path):
+                if self._remote.failing and not self._tree.is_ours_alone(path):
                     await self._fresh.current(path)  # a shell won't see an error from close
                 if self._tree.is_folder(path):
                     raise Refusal(errno.EEXIST if mode.exclusive else errno.EISDIR)
@@ -143,7 +143,7 @@ class Opener:
     def _freshness_needed(self, mode: Mode) -> float:
         now = self._remote.clock.now()
         # Asking gives an overwrite its precondition, and an outage an error that a shell reports.
-        if mode.overwrites or (mode.writes and self._remote.failed_at is not None):
+        if mode.overwrites or (mode.writes and self._remote.failing):
             return now
         return now - self._settings.content_ttl
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 from cachetools import LRUCache
 
-from agent_memory_fuse.core.clock import Clock
+from agent_memory_fuse.core.clock import NEVER, Clock
 from agent_memory_fuse.core.index import Index
 from agent_memory_fuse.core.tasks import Flight, Flights, Tasks
 from agent_memory_fuse.model import paths
@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 # What a cached file costs beyond its bytes, so that tiny files can't outgrow the limit.
 _ENTRY_OVERHEAD = 300
+_VERDICTS = (Reason.VALIDATION_FAILED, Reason.READ_ONLY_STORE)
 
 
 class ContentCache(LRUCache[str, bytes]):
@@ -52,7 +53,8 @@ class Remote:
         self.index = Index(clock)
         self.cache = ContentCache(cache_size)
         self.generated = False  # the service says that the files are read-only
-        self.failed_at: float | None = None  # None once a request has been answered again
+        self.failing = False  # the latest request failed, and not for what it asked
+        self.outage_at = NEVER  # when it failed, if the failure was retryable
         self.credential_refused = False
         self.wants_markdown = False
         self._gets = Flights[Item | None](tasks, clock)
@@ -170,12 +172,12 @@ class Remote:
             answer = await request
         except StoreError as error:
             kind = error.reason.failure_class
-            answered = kind in (FailureClass.REJECTED, FailureClass.CONFIG)
-            self.failed_at = None if answered else self.clock.now()
+            self.failing = kind is not FailureClass.REJECTED and error.reason not in _VERDICTS
+            self.outage_at = self.clock.now() if error.retryable else NEVER
             self.credential_refused |= kind is FailureClass.AUTH
             if changing is not None and error.outcome_open:
                 self.index.doubt(changing.path)
             raise
-        self.failed_at = None
-        self.credential_refused = False
+        self.failing = self.credential_refused = False
+        self.outage_at = NEVER
         return answer
