@@ -267,6 +267,9 @@ class Reference:
 
     def _recover(self, file):
         if unsaved := file.data[file.appended_at or 0 :]:
+            if file.appended_at is not None:  # the new copy begins with the earlier ones
+                self.recovered -= file.copies
+                file.copies = set()
             file.copies.add((file.path, unsaved))
             self.recovered |= file.copies
 
@@ -276,6 +279,8 @@ class Reference:
             if self._is_guarded(path, newest):
                 refuse(errno.ESTALE)
             self._store(path, content)
+        elif path in self.last_read:
+            self.last_read[path] = content
         self._remove(path)
         self.stored[path] = content
 

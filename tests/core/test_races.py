@@ -127,3 +127,75 @@ async def test_a_rename_does_not_lay_a_truncation_over_another_writers_change(wo
     await k.rename("/a.md", "/b.md")
     await k.close(handle)
     assert world.files.all() == {"/b.md": b"theirs"}
+
+
+async def test_a_folder_rename_keeps_a_new_file_whose_name_was_taken_meanwhile(world):
+    world.files.put("/d/a.md", b"")
+    k = await world.mount()
+    handle = await k.open("/d/log.md", APPEND)
+    await k.write(handle, b"ours\n")
+    world.files.put("/d/log.md", b"theirs\n")
+    await k.rename("/d", "/e")
+    await k.close(handle)
+    assert world.files.all() == {"/e/a.md": b"", "/e/log.md": b"theirs\nours\n"}
+
+
+async def test_a_folder_rename_does_not_displace_a_file_that_it_has_moved(world, nursery):
+    world.files.put("/d/sub/a.md", b"")
+    k = await world.mount()
+    await k.save("/d/sub/z.tmp", b"first")
+
+    async def write_it_again():
+        await trio.sleep(1.5 * ROUND_TRIP)
+        await k.fs.release((await k.fs.create(folder, b"z.tmp", CREATE))[0].handle)
+
+    folder = (await k.stat("/d/sub")).inode
+    nursery.start_soon(write_it_again)
+    with fails_with(errno.EEXIST):
+        await k.rename("/d", "/e")
+    assert await k.cat("/e/sub/z.tmp") == b"first"
+
+
+async def test_an_append_that_begins_a_rotated_log_anew_loses_to_nobody(world):
+    world.files.put("/log.md", b"old\n")
+    k = await world.mount()
+    await k.rename("/log.md", "/log.md.1")
+    world.files.put("/log.md", b"old\ntheirs\n")
+    await k.append("/log.md", b"new\n")
+    await trio.sleep(LONGER_THAN_ANY_TTL)
+    assert await k.grep() == {"/log.md": b"new\n", "/log.md.1": b"old\ntheirs\n"}
+
+
+async def test_appends_that_fail_one_after_another_are_in_recovery_once(world):
+    world.files.put("/log.md", b"")
+    k = await world.mount()
+    handle = await k.open("/log.md", APPEND)
+    world.service.inject(faults.throttle(), times=None)
+    for line in b"one\n", b"two\n":
+        await k.write(handle, line)
+        with fails_with(errno.EAGAIN):
+            await k.fsync(handle)
+    assert world.recovered() == [("/log.md", b"one\ntwo\n")]
+    assert k.fs.status().failed_saves == 1
+
+
+async def test_a_service_that_was_put_back_to_an_earlier_state_is_believed(world):
+    world.files.put("/a.md", b"backed up")
+    backup = {}
+    world.service.inject(faults.rewrite(lambda reply: backup.update(reply) or reply), "GetItem")
+    await (await world.mount()).cat("/a.md")
+    world.files.put("/a.md", b"later")
+    k = await world.mount()
+    world.service.inject(faults.rewrite(lambda reply: backup), "GetItem", times=5)
+    assert await k.cat("/a.md") == b"backed up"
+
+
+async def test_saving_just_what_someone_else_stored_carries_the_read_guard_forward(world):
+    world.files.put("/a.md", b"old")
+    k = await world.mount()
+    await k.cat("/a.md")
+    world.files.put("/a.md", b"same")
+    await k.save("/a.md.tmp", b"same", CREATE)
+    await k.rename("/a.md.tmp", "/a.md")
+    await k.save("/a.md", b"next")
+    assert world.files.all() == {"/a.md": b"next"}

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from agent_memory_fuse.core.files import File
+from agent_memory_fuse.core.files import Draft, File
 from agent_memory_fuse.core.recovery import Copy, ScopeRecovery, Unsaved
 from agent_memory_fuse.core.status import LastError
 from agent_memory_fuse.model.errors import StoreError
@@ -59,8 +59,12 @@ class Failures:
         )
         self.failed_saves += not draft.copies
         digest = sha256(content)
-        if digest not in draft.copies:
-            draft.copies[digest] = self._keep(unsaved)
+        if digest in draft.copies:
+            return
+        copy = self._keep(unsaved)
+        if copy and copy.append and not incomplete:
+            self._drop_copies(draft)  # it begins with their bytes, which must be applied only once
+        draft.copies[digest] = copy
 
     def keep(self, unsaved: Unsaved) -> None:
         self.failed_saves += 1
@@ -71,12 +75,15 @@ class Failures:
         if file.draft is None or not file.draft.copies:
             return
         self.failed_saves -= 1
-        for copy in filter(None, file.draft.copies.values()):
+        self._drop_copies(file.draft)
+
+    def _drop_copies(self, draft: Draft) -> None:
+        for copy in filter(None, draft.copies.values()):
             try:
                 self._recovery.folder.drop(copy)
             except OSError as error:
                 log.warning("can't remove the spare recovery copy %s: %s", copy.id, error)
-        file.draft.copies.clear()
+        draft.copies.clear()
 
     def _keep(self, unsaved: Unsaved) -> Copy | None:
         folder = self._recovery.folder

@@ -236,7 +236,11 @@ class Filesystem:
     async def create(self, parent: Inode, name: bytes, flags: int) -> tuple[Opened, Attributes]:
         path = self._path(parent, name)
         with self._changing("create", path):
-            handle = await self._opener.create(path, Mode.of(flags))
+            mode = Mode.of(flags)
+            if not mode.overwrites and (vacancy := self._tree.vacancies.get(path)):
+                # A log was rotated. Appends must merge, which an update of the old file wouldn't.
+                await self._temporaries.carry_out(vacancy)
+            handle = await self._opener.create(path, mode)
         return _opened(handle), self.getattr(handle.file.inode)
 
     def read(self, handle_id: HandleId, offset: int, size: int) -> bytes:

@@ -33,6 +33,7 @@ class Folders:
     ) -> None:
         self._settings = settings
         self._clock = remote.clock
+        self._index = remote.index
         self._fresh = fresh
         self._tree = tree
         self._saver = saver
@@ -85,8 +86,11 @@ class Folders:
                 return
             if file.draft and file.draft.unsettled:
                 await self._saver.commit(file)
+            if (occupant := self._tree.file_at(target)) and occupant.is_local:
+                raise Refusal(errno.EEXIST)
             try:
-                if not file.is_local and not await self._saver.move(source, target):
+                # A new file may cover one that someone else has stored under its name meanwhile.
+                if self._index.find(source) and not await self._saver.move(source, target):
                     raise Refusal(errno.EEXIST)
             except Refusal as refusal:
                 if refusal.errno == errno.ENOENT:  # someone else deleted it

@@ -26,6 +26,7 @@ class Record:
     item: Item  # without content
     confirmed_at: float
     mtime_ns: int  # the item's own, unless that wouldn't tell it from the version before
+    learned_at: float  # when word of this version arrived
 
 
 @dataclass(slots=True)
@@ -131,8 +132,9 @@ class Index:
             if asked_at >= self.listed_at(paths.parent(item.path)):
                 self._put(item, asked_at)
         elif record.item.id == item.id and record.item.seq != item.seq:
-            newer = item if item.seq > record.item.seq else record.item
-            self._put(newer, max(asked_at, record.confirmed_at))
+            # Unless the requests overlapped, an earlier version means a restored backup.
+            is_later = item.seq > record.item.seq or asked_at > record.learned_at
+            self._put(item if is_later else record.item, max(asked_at, record.confirmed_at))
         elif asked_at >= record.confirmed_at:
             self._put(item, asked_at)
 
@@ -194,12 +196,14 @@ class Index:
         folder = self._confirm_folder(paths.parent(item.path), asked_at)
         record = self._records.get(item.path)
         if record is None:
-            self._records[item.path] = Record(item, asked_at, item.updated_ns)
+            self._records[item.path] = Record(item, asked_at, item.updated_ns, self._clock.now())
             folder.files.add(item.path)
             folder.changed_ns = time.time_ns()
             return
         if item.sha256 != record.item.sha256:
             record.mtime_ns = max(item.updated_ns, record.mtime_ns + 1)
+        if item != record.item:
+            record.learned_at = self._clock.now()
         record.item = item
         record.confirmed_at = asked_at
 

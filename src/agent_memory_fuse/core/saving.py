@@ -91,6 +91,8 @@ class Saver:
             elif exclusive:
                 raise Refusal(errno.EEXIST)
             elif base.sha256 == digest:
+                # The writer has just shown that it knows all of this version.
+                self._guard.note_saved(path, self._guard.last_seen(path), digest)
                 return
             else:
                 self._guard.check(path, base.sha256)
