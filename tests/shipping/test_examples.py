@@ -1,0 +1,32 @@
+"""Building the image and the bundle takes minutes, so this checks only what tends to go stale."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from agent_memory_fuse.cli.mount import mount
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Dockerfile",
+        "packaging/kubernetes/sidecar.yaml",
+        "systemd/agent-memory-fuse@.service",
+        "systemd/example.env",
+    ],
+)
+def test_every_variable_is_one_that_mount_reads(name):
+    used = set(re.findall(r"AGENT_MEMORY_\w+", (CHECKOUT / name).read_text()))
+    assert used
+    assert used <= {parameter.envvar for parameter in mount.params}
+
+
+def test_the_build_context_is_exactly_what_the_dockerfile_copies():
+    copies = re.findall(r"^COPY (?!--from)(.+) \S+$", (CHECKOUT / "Dockerfile").read_text(), re.M)
+    sources = set(" ".join(copies).split())
+    assert sources == set(re.findall(r"^!(.+)", (CHECKOUT / ".dockerignore").read_text(), re.M))
+    assert all((CHECKOUT / source).exists() for source in sources)
