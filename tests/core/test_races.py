@@ -1,14 +1,13 @@
 """Calls that overlap with each other, with a timer, or with a write whose outcome is open."""
 
 import errno
-import os
 
 import pytest
 import trio
 
 from agent_memory_fuse.core.refusal import Refusal
 from agent_memory_fuse.core.tree import ROOT_INODE
-from tests.core.kernel import APPEND, CREATE
+from tests.core.kernel import APPEND, CREATE, OVERWRITE
 from tests.core.world import LONGER_THAN_ANY_TTL, ROUND_TRIP, fails_with
 from tests.support import faults
 
@@ -122,7 +121,7 @@ async def test_settling_a_write_after_a_rename_does_not_bring_the_old_name_back(
 async def test_a_rename_does_not_lay_a_truncation_over_another_writers_change(world):
     world.files.put_all({"/a.md": b"old", "/b.md": b"target"})
     k = await world.mount()
-    handle = await k.open("/a.md", os.O_WRONLY | os.O_TRUNC)
+    handle = await k.open("/a.md", OVERWRITE)
     world.files.put("/a.md", b"theirs")
     await k.rename("/a.md", "/b.md")
     await k.close(handle)
@@ -199,3 +198,12 @@ async def test_saving_just_what_someone_else_stored_carries_the_read_guard_forwa
     await k.rename("/a.md.tmp", "/a.md")
     await k.save("/a.md", b"next")
     assert world.files.all() == {"/a.md": b"next"}
+
+
+async def test_a_forced_unmount_does_not_store_what_a_writer_had_written_so_far(world):
+    world.files.put("/a.md", b"whole")
+    k = await world.mount()
+    await k.write(await k.open("/a.md", OVERWRITE), b"the start of")
+    await k.fs.settle(unmounted=True)
+    assert (k.fs.rescue(), world.files.all()) == (1, {"/a.md": b"whole"})
+    assert [copy.incomplete for copy in world.recovery.copies()] == [True]

@@ -7,7 +7,7 @@ from contextlib import suppress
 import trio
 
 from agent_memory_fuse.core.failures import Failures
-from agent_memory_fuse.core.files import File, HandleId, State
+from agent_memory_fuse.core.files import File, HandleId, Stake, State
 from agent_memory_fuse.core.limits import Limits
 from agent_memory_fuse.core.locks import Locks
 from agent_memory_fuse.core.temporary import Temporaries
@@ -42,17 +42,19 @@ class Drain:
         """Refuse new changes, and finish those under way. The caller bounds the time.
 
         After an unmount no file is open any more, though the kernel may have dropped its release.
+        A writer that never flushed was cut off by a forced one, and is left to `rescue`.
         """
         self._limits.closing = True
         # Failures that callers have already been told of aren't the shutdown's.
         still_failing = sum(bool(file.draft and file.draft.copies) for file in self._tree.active)
         self._failed_before = self._failures.failed_saves - still_failing
-        handles = [handle.id for file in self._tree.active for handle in file.handles]
+        handles = [handle for file in self._tree.active for handle in file.handles]
         if handles and not unmounted:
             await trio.sleep(_RELEASES_ARRIVE_WITHIN)
         async with trio.open_nursery() as nursery:
             for handle in handles if unmounted else ():
-                nursery.start_soon(self._release_quietly, handle)
+                if handle.stake is not Stake.WROTE or handle.file.state is not State.PENDING:
+                    nursery.start_soon(self._release_quietly, handle.id)
             for vacancy in self._tree.vacancies.values():
                 nursery.start_soon(self._store, vacancy)
             for file in self._tree.active:
