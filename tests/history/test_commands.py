@@ -113,7 +113,6 @@ def test_restore_adds_a_version_that_shows_at_once(service, mount, here):
     assert service.files.contents(f"/{here.name}/a.md") == [b"good", b"damaged!", b"good"]
 
 
-@pytest.mark.parametrize("shared", [Dialect.CURRENT], indirect=True)
 def test_restore_brings_back_a_deleted_file_and_its_folder(mount, here):
     file = here / "deep" / "state.json"
     mount.sh(f"cd {here.name}; mkdir deep; echo kept > deep/state.json; rm -r deep")
@@ -124,7 +123,6 @@ def test_restore_brings_back_a_deleted_file_and_its_folder(mount, here):
     assert tree(here) == {"deep/state.json": "kept\n"}
 
 
-@pytest.mark.parametrize("shared", [Dialect.CURRENT], indirect=True)
 def test_a_folder_restore_asks_first(mount, here):
     mount.sh(f"cd {here.name}; echo A > a.md; echo B > b.md; echo C > c.md")
     before, then = tree(here), now()
@@ -139,7 +137,6 @@ def test_a_folder_restore_asks_first(mount, here):
     assert tree(here) == before
 
 
-@pytest.mark.parametrize("shared", [Dialect.CURRENT], indirect=True)
 def test_undo_reverts_what_tools_did_in_another_mount(service, mount, mounts, here):
     mount.sh(f"cd {here.name}; for n in a b c d e; do echo $n > $n.md; done")
     before = tree(here)
