@@ -27,6 +27,7 @@ def report(outcome):
         "acknowledged writes": changes,
         "requests": f"{requests.total()}, {1 - requests[None] / requests.total():.1%} spoiled",
         "kills": outcome.kills,
+        "starts that failed for a passing fault": outcome.failed_starts,
         "credential rotations": outcome.rotations,
         **{name: len(cases) for name, cases in outcome.offences.items()},
         "failed for a passing fault": f"{failed} ({outcome.failed_share:.3%})",

@@ -9,6 +9,7 @@ import sys
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from tests.storm import agents, checker
@@ -34,6 +35,7 @@ class Plan:
 class Outcome:
     requests: Counter
     kills: int = 0
+    failed_starts: int = 0
     rotations: int = 0
     seconds: float = 0
     rss: list = field(default_factory=list)  # of the first mount: (operations so far, KiB)
@@ -73,7 +75,7 @@ class Storm:
         with Mounts(self._folder) as launcher:
             mounts = [self._launch(launcher, index) for index in range(self._plan.mounts)]
             for mount in mounts:
-                mount.wait_until_mounted()
+                self._see_started(mount, mount.wait_until_mounted)
             self._let_agents_work(mounts)
             assert all(mount.process.poll() is None for mount in mounts), "a mount has died"
         self._service.stop()  # so that no stalled request lands while history is read
@@ -129,7 +131,17 @@ class Storm:
             outcome.kills += 1
             victim = self._random.choice(mounts[1:])
             assert victim.process.poll() is None, "a mount has died"
-            victim.restart(signal.SIGKILL)
+            self._see_started(victim, partial(victim.restart, signal.SIGKILL))
+
+    def _see_started(self, mount, start):
+        """Faults can fail the first listing. Then try once more, as a supervisor would."""
+        try:
+            start()
+        except AssertionError:
+            if [event["operation"] for event in mount.events("mount_error")] != ["list"]:
+                raise
+            self._outcome.failed_starts += 1
+            mount.restart()
 
     def _rotate(self):
         """The old credential is refused from the moment that the new one is in the file."""

@@ -8,8 +8,10 @@ from agent_memory_fuse.model.items import sha256
 from tests.storm import checker
 from tests.storm.agents import Entry, digest
 from tests.storm.storm import Plan, Storm
+from tests.support import faults
 from tests.support.mounts import both_dialects
 
+CALM = Plan(150, mounts=1, fault_share=0, kill_every=10**9)
 NAMES_AN_ITEM = ("type", "memoryStoreName", "scope", "itemId")
 
 
@@ -58,11 +60,17 @@ def test_the_checker_catches_a_service_that_loses_one_write_and_repeats_another(
         return None
 
     service.choose(plant)
-    outcome = Storm(service, tmp_path, Plan(150, mounts=1, fault_share=0, kill_every=10**9)).run()
+    outcome = Storm(service, tmp_path, CALM).run()
 
     for offence in (checker.LOST, checker.TWICE):
         [write] = (entry for entry in outcome.journal if entry.detail == planted[offence])
         assert write in outcome.offences[offence]
+
+
+def test_a_start_that_faults_defeat_is_counted_and_repeated(service, tmp_path):
+    service.inject(faults.truncate(), "ListItems", times=3)
+    outcome = Storm(service, tmp_path, CALM).run()
+    assert (outcome.failed_starts, kinds(outcome.offences)) == (1, set())
 
 
 def did(kind, detail="", error=None, seconds=1):
