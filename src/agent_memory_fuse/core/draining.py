@@ -6,12 +6,10 @@ from contextlib import suppress
 
 import trio
 
-from agent_memory_fuse.core.failures import Failures
 from agent_memory_fuse.core.files import File, HandleId, Stake, State
-from agent_memory_fuse.core.limits import Limits
-from agent_memory_fuse.core.locks import Locks
+from agent_memory_fuse.core.parts import Parts
 from agent_memory_fuse.core.temporary import Temporaries
-from agent_memory_fuse.core.tree import Tree, Vacancy
+from agent_memory_fuse.core.tree import Vacancy
 from agent_memory_fuse.model.errors import StoreError
 
 log = logging.getLogger(__name__)
@@ -22,19 +20,13 @@ _RELEASES_ARRIVE_WITHIN = 0.05
 
 class Drain:
     def __init__(
-        self,
-        tree: Tree,
-        temporaries: Temporaries,
-        locks: Locks,
-        limits: Limits,
-        failures: Failures,
-        release: Callable[[HandleId], Awaitable[None]],
+        self, parts: Parts, temporaries: Temporaries, release: Callable[[HandleId], Awaitable[None]]
     ) -> None:
-        self._tree = tree
+        self._tree = parts.tree
         self._temporaries = temporaries
-        self._locks = locks
-        self._limits = limits
-        self._failures = failures
+        self._locks = parts.locks
+        self._limits = parts.limits
+        self._failures = parts.failures
         self._release = release
         self._failed_before = 0
 

@@ -5,11 +5,7 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from agent_memory_fuse.core.freshness import Freshness
-from agent_memory_fuse.core.limits import Limits
-from agent_memory_fuse.core.locks import Locks
-from agent_memory_fuse.core.remote import Remote
-from agent_memory_fuse.core.tree import Tree
+from agent_memory_fuse.core.parts import Parts
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Item
 
@@ -20,14 +16,12 @@ class Edits:
     To open handles and to the read guard they are another writer's changes.
     """
 
-    def __init__(
-        self, remote: Remote, fresh: Freshness, tree: Tree, locks: Locks, limits: Limits
-    ) -> None:
-        self._remote = remote
-        self._fresh = fresh
-        self._tree = tree
-        self._locks = locks
-        self._limits = limits
+    def __init__(self, parts: Parts) -> None:
+        self._remote = parts.remote
+        self._fresh = parts.fresh
+        self._tree = parts.tree
+        self._locks = parts.locks
+        self._limits = parts.limits
 
     async def current(self, path: str) -> Item | None:
         """The file at `path`, with its content, asked of the service now."""

@@ -15,27 +15,20 @@ import trio
 
 from agent_memory_fuse.core import loading, names
 from agent_memory_fuse.core.attributes import Attributes, Describer
-from agent_memory_fuse.core.clock import Clock
 from agent_memory_fuse.core.draining import Drain
 from agent_memory_fuse.core.edits import Edits
-from agent_memory_fuse.core.failures import Failures
 from agent_memory_fuse.core.files import File, Handle, HandleId, Inode, Mode
 from agent_memory_fuse.core.folders import Folders
-from agent_memory_fuse.core.freshness import Freshness
-from agent_memory_fuse.core.guard import ReadGuard
-from agent_memory_fuse.core.limits import Limits
-from agent_memory_fuse.core.locks import Locks
 from agent_memory_fuse.core.opening import Opener
+from agent_memory_fuse.core.parts import Parts
 from agent_memory_fuse.core.recovery import ScopeRecovery
 from agent_memory_fuse.core.refusal import Refusal
-from agent_memory_fuse.core.remote import Remote
 from agent_memory_fuse.core.renaming import Renamer
 from agent_memory_fuse.core.saving import Saver
 from agent_memory_fuse.core.settings import Settings
 from agent_memory_fuse.core.status import FilesystemStatus
-from agent_memory_fuse.core.tasks import Tasks
 from agent_memory_fuse.core.temporary import Temporaries
-from agent_memory_fuse.core.tree import FolderNode, Tree
+from agent_memory_fuse.core.tree import FolderNode
 from agent_memory_fuse.core.writing import Writer
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.store import Store
@@ -68,7 +61,7 @@ async def open_filesystem(
     failure: Exception | None = None
     async with trio.open_nursery() as nursery:
         try:
-            yield Filesystem(store, settings, recovery, nursery)
+            yield Filesystem(Parts(store, settings, recovery, nursery))
         except Exception as error:
             failure = error
         nursery.cancel_scope.cancel()
@@ -77,30 +70,25 @@ async def open_filesystem(
 
 
 class Filesystem:
-    def __init__(
-        self, store: Store, settings: Settings, recovery: ScopeRecovery, nursery: trio.Nursery
-    ) -> None:
-        tasks = Tasks(nursery)
-        self._settings = settings
-        self._clock = Clock()
-        self._remote = remote = Remote(store, settings.cache_size, self._clock, tasks)
-        self._fresh = fresh = Freshness(remote, settings, tasks)
-        self._tree = tree = Tree(remote.index)
-        self._limits = limits = Limits(settings, remote, fresh, tree)
-        self._failures = failures = Failures(recovery)
-        locks = Locks(settings.mutation_timeout)
-        guard = ReadGuard(settings.read_guard, self._clock)
-        saver = Saver(remote, fresh, tree, guard, limits, failures)
-        self._temporaries = later = Temporaries(tree, saver, locks, limits, failures, tasks)
-        self._opener = Opener(settings, remote, fresh, tree, guard, locks, limits)
-        self._writer = Writer(tree, saver, later, guard, locks, limits, failures)
-        self._renamer = Renamer(remote, fresh, tree, saver, later, locks, limits, failures)
-        self._folders = Folders(settings, remote, fresh, tree, saver, later, locks, limits)
-        self._describer = Describer(settings, remote.index, tree)
-        self._drain = Drain(tree, later, locks, limits, failures, self.release)
+    def __init__(self, parts: Parts) -> None:
+        self._settings = parts.settings
+        self._clock = parts.clock
+        self._remote = parts.remote
+        self._fresh = parts.fresh
+        self._tree = parts.tree
+        self._limits = parts.limits
+        self._failures = parts.failures
+        saver = Saver(parts)
+        self._temporaries = Temporaries(parts, saver)
+        self._opener = Opener(parts)
+        self._writer = Writer(parts, saver, self._temporaries)
+        self._renamer = Renamer(parts, saver, self._temporaries)
+        self._folders = Folders(parts, saver, self._temporaries)
+        self._drain = Drain(parts, self._temporaries, self.release)
+        self._describer = Describer(parts.settings, parts.remote.index, parts.tree)
         self._open_folders: dict[HandleId, _OpenFolder] = {}
         self._folder_handle_ids = itertools.count(1)
-        self.edits = Edits(remote, fresh, tree, locks, limits)
+        self.edits = Edits(parts)
 
     # The mount's life
 

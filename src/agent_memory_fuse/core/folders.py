@@ -5,41 +5,27 @@ import logging
 
 from agent_memory_fuse.core import names
 from agent_memory_fuse.core.clock import READ_BOUND, deadline
-from agent_memory_fuse.core.freshness import Freshness
-from agent_memory_fuse.core.limits import Limits
-from agent_memory_fuse.core.locks import Locks
+from agent_memory_fuse.core.parts import Parts
 from agent_memory_fuse.core.refusal import Refusal
-from agent_memory_fuse.core.remote import Remote
 from agent_memory_fuse.core.saving import Saver
-from agent_memory_fuse.core.settings import Settings
 from agent_memory_fuse.core.temporary import Temporaries
-from agent_memory_fuse.core.tree import FolderNode, Tree
+from agent_memory_fuse.core.tree import FolderNode
 from agent_memory_fuse.model.errors import StoreError
 
 log = logging.getLogger(__name__)
 
 
 class Folders:
-    def __init__(
-        self,
-        settings: Settings,
-        remote: Remote,
-        fresh: Freshness,
-        tree: Tree,
-        saver: Saver,
-        temporaries: Temporaries,
-        locks: Locks,
-        limits: Limits,
-    ) -> None:
-        self._settings = settings
-        self._clock = remote.clock
-        self._index = remote.index
-        self._fresh = fresh
-        self._tree = tree
+    def __init__(self, parts: Parts, saver: Saver, temporaries: Temporaries) -> None:
+        self._settings = parts.settings
+        self._clock = parts.clock
+        self._index = parts.remote.index
+        self._fresh = parts.fresh
+        self._tree = parts.tree
         self._saver = saver
         self._temporaries = temporaries
-        self._locks = locks
-        self._limits = limits
+        self._locks = parts.locks
+        self._limits = parts.limits
 
     def make(self, path: str) -> FolderNode:
         names.check_new_folder(path)

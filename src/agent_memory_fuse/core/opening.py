@@ -10,14 +10,9 @@ from dataclasses import dataclass
 
 from agent_memory_fuse.core import names
 from agent_memory_fuse.core.files import Draft, File, Handle, HandleId, Inode, Mode, Stake, State
-from agent_memory_fuse.core.freshness import Freshness
-from agent_memory_fuse.core.guard import ReadGuard
-from agent_memory_fuse.core.limits import Limits
-from agent_memory_fuse.core.locks import Locks
+from agent_memory_fuse.core.parts import Parts
 from agent_memory_fuse.core.refusal import Refusal
-from agent_memory_fuse.core.remote import Remote
-from agent_memory_fuse.core.settings import Settings
-from agent_memory_fuse.core.tree import Node, Tree
+from agent_memory_fuse.core.tree import Node
 from agent_memory_fuse.model.items import sha256
 
 _RETRY_EXPECTED_WITHIN = 1.0
@@ -49,23 +44,14 @@ class _Retry:
 
 
 class Opener:
-    def __init__(
-        self,
-        settings: Settings,
-        remote: Remote,
-        fresh: Freshness,
-        tree: Tree,
-        guard: ReadGuard,
-        locks: Locks,
-        limits: Limits,
-    ) -> None:
-        self._settings = settings
-        self._remote = remote
-        self._fresh = fresh
-        self._tree = tree
-        self._guard = guard
-        self._locks = locks
-        self._limits = limits
+    def __init__(self, parts: Parts) -> None:
+        self._settings = parts.settings
+        self._remote = parts.remote
+        self._fresh = parts.fresh
+        self._tree = parts.tree
+        self._guard = parts.guard
+        self._locks = parts.locks
+        self._limits = parts.limits
         self._ids = itertools.count(1)
         self._retries: dict[int, _Retry] = {}  # by calling thread
         self.handles: dict[HandleId, Handle] = {}

@@ -6,41 +6,28 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from agent_memory_fuse.core import names
-from agent_memory_fuse.core.failures import Failures
 from agent_memory_fuse.core.files import Draft, File, Stake, State
-from agent_memory_fuse.core.freshness import Fetched, Freshness
-from agent_memory_fuse.core.limits import Limits
-from agent_memory_fuse.core.locks import Locks
+from agent_memory_fuse.core.freshness import Fetched
+from agent_memory_fuse.core.parts import Parts
 from agent_memory_fuse.core.recovery import Unsaved
 from agent_memory_fuse.core.refusal import Refusal
-from agent_memory_fuse.core.remote import Remote
 from agent_memory_fuse.core.saving import Saver
 from agent_memory_fuse.core.temporary import Temporaries
-from agent_memory_fuse.core.tree import Tree, Vacancy
+from agent_memory_fuse.core.tree import Vacancy
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import sha256
 
 
 class Renamer:
-    def __init__(
-        self,
-        remote: Remote,
-        fresh: Freshness,
-        tree: Tree,
-        saver: Saver,
-        temporaries: Temporaries,
-        locks: Locks,
-        limits: Limits,
-        failures: Failures,
-    ) -> None:
-        self._index = remote.index
-        self._fresh = fresh
-        self._tree = tree
+    def __init__(self, parts: Parts, saver: Saver, temporaries: Temporaries) -> None:
+        self._index = parts.remote.index
+        self._fresh = parts.fresh
+        self._tree = parts.tree
         self._saver = saver
         self._temporaries = temporaries
-        self._locks = locks
-        self._limits = limits
-        self._failures = failures
+        self._locks = parts.locks
+        self._limits = parts.limits
+        self._failures = parts.failures
 
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
         vacancy = self._tree.vacancy_behind(self._existing(source))

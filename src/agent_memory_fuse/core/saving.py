@@ -8,14 +8,9 @@ from typing import TypeVar
 import trio
 
 from agent_memory_fuse.core.clock import NEVER
-from agent_memory_fuse.core.failures import Failures
 from agent_memory_fuse.core.files import Attempt, Draft, File, State
-from agent_memory_fuse.core.freshness import Freshness
-from agent_memory_fuse.core.guard import ReadGuard
-from agent_memory_fuse.core.limits import Limits
+from agent_memory_fuse.core.parts import Parts
 from agent_memory_fuse.core.refusal import FinalConflict, Refusal
-from agent_memory_fuse.core.remote import Remote
-from agent_memory_fuse.core.tree import Tree
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Item, sha256
 
@@ -27,21 +22,13 @@ _LONGEST_PAUSE = 0.25
 
 
 class Saver:
-    def __init__(
-        self,
-        remote: Remote,
-        fresh: Freshness,
-        tree: Tree,
-        guard: ReadGuard,
-        limits: Limits,
-        failures: Failures,
-    ) -> None:
-        self._remote = remote
-        self._fresh = fresh
-        self._tree = tree
-        self._guard = guard
-        self._limits = limits
-        self._failures = failures
+    def __init__(self, parts: Parts) -> None:
+        self._remote = parts.remote
+        self._fresh = parts.fresh
+        self._tree = parts.tree
+        self._guard = parts.guard
+        self._limits = parts.limits
+        self._failures = parts.failures
 
     async def commit(self, file: File) -> None:
         """Store the draft. If that fails, the draft stays, and is in recovery too."""

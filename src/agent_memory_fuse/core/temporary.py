@@ -10,14 +10,11 @@ from functools import partial
 
 import trio
 
-from agent_memory_fuse.core.failures import Failures
 from agent_memory_fuse.core.files import File, State
-from agent_memory_fuse.core.limits import Limits
-from agent_memory_fuse.core.locks import Locks
+from agent_memory_fuse.core.parts import Parts
 from agent_memory_fuse.core.refusal import Refusal
 from agent_memory_fuse.core.saving import Saver
-from agent_memory_fuse.core.tasks import Tasks
-from agent_memory_fuse.core.tree import Tree, Vacancy
+from agent_memory_fuse.core.tree import Vacancy
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import FailureClass, StoreError
 
@@ -28,21 +25,13 @@ _WAIT_AFTER_FAILURE = 10.0
 
 
 class Temporaries:
-    def __init__(
-        self,
-        tree: Tree,
-        saver: Saver,
-        locks: Locks,
-        limits: Limits,
-        failures: Failures,
-        tasks: Tasks,
-    ) -> None:
-        self._tree = tree
+    def __init__(self, parts: Parts, saver: Saver) -> None:
+        self._tree = parts.tree
         self._saver = saver
-        self._locks = locks
-        self._limits = limits
-        self._failures = failures
-        self._tasks = tasks
+        self._locks = parts.locks
+        self._limits = parts.limits
+        self._failures = parts.failures
+        self._tasks = parts.tasks
         self._waiting: set[File | Vacancy] = set()
 
     def unstorable(self) -> list[str]:

@@ -4,36 +4,23 @@ import errno
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from agent_memory_fuse.core.failures import Failures
 from agent_memory_fuse.core.files import File, Handle, Stake, State
-from agent_memory_fuse.core.guard import ReadGuard
-from agent_memory_fuse.core.limits import Limits
-from agent_memory_fuse.core.locks import Locks
+from agent_memory_fuse.core.parts import Parts
 from agent_memory_fuse.core.refusal import Refusal
 from agent_memory_fuse.core.saving import Saver
 from agent_memory_fuse.core.temporary import Temporaries
-from agent_memory_fuse.core.tree import Tree
 from agent_memory_fuse.model.errors import StoreError
 
 
 class Writer:
-    def __init__(
-        self,
-        tree: Tree,
-        saver: Saver,
-        temporaries: Temporaries,
-        guard: ReadGuard,
-        locks: Locks,
-        limits: Limits,
-        failures: Failures,
-    ) -> None:
-        self._tree = tree
+    def __init__(self, parts: Parts, saver: Saver, temporaries: Temporaries) -> None:
+        self._tree = parts.tree
         self._saver = saver
         self._temporaries = temporaries
-        self._guard = guard
-        self._locks = locks
-        self._limits = limits
-        self._failures = failures
+        self._guard = parts.guard
+        self._locks = parts.locks
+        self._limits = parts.limits
+        self._failures = parts.failures
 
     async def write(self, handle: Handle, offset: int, chunk: bytes) -> None:
         file = handle.file
