@@ -112,6 +112,13 @@ async def test_a_slow_listing_never_undoes_a_newer_write(world):
         assert not await exists(k, "/d")
 
 
+async def test_a_folder_found_by_one_page_is_then_listed_whole(world):
+    k = await world.mount()
+    world.files.put_all({f"/new/deep/{number}.md": "" for number in range(600)})
+    await trio.sleep(1)
+    assert len(await k.ls("/new/deep")) == 600
+
+
 async def test_a_folder_hides_a_file_of_the_same_name(world, caplog):
     world.files.put_all({"/a.md": "hidden", "/a.md/b.md": "shown"})
     k = await world.mount()

@@ -170,7 +170,11 @@ class Index:
 
     def note_written(self, item: Item, asked_at: float) -> None:
         """This mount made `item`. Reads that overlap the write may predate it, so they yield."""
+        folder = paths.parent(item.path)
+        # If this write begins the folder, its absence is as good as a listing of that date.
+        listed_at = self.listed_at(folder)
         self._put(item, asked_at)
+        self._folders[folder].listed_at = listed_at
         self._settled_at[item.path] = self._clock.now()
 
     def note_deleted(self, stored: str) -> None:
@@ -224,9 +228,8 @@ class Index:
         while self._folders[ancestor].confirmed_at < asked_at:
             self._folders[ancestor].confirmed_at = asked_at
             ancestor = paths.parent(ancestor)
-        # A folder that was absent was empty, which is as good as a listing of that date.
-        for new, listed_at in [(new, self.listed_at(new)) for new in reversed(lineage)]:
-            self._folders[new] = Folder(asked_at, listed_at)
+        for new in reversed(lineage):
+            self._folders[new] = Folder(asked_at, NEVER)
             parent = self._folders[paths.parent(new)]
             parent.folders.add(new)
             parent.changed_ns = time.time_ns()
