@@ -37,6 +37,7 @@ _REQUESTS_IN_FLIGHT = 24
 _BYTES_IN_FLIGHT = 3 * 1024 * 1024  # a reply takes several times its size while it is decoded
 _BYTES_AHEAD = 16 * 1024 * 1024
 _FILE_WEIGHT = 16 * 1024  # counted on top of its size, so small files can't get far ahead either
+_RENEW_AT = 0.7  # of an answer's lifetime: the next look comes before the rest has run out
 _CAUTION_AFTER_THROTTLING = 5.0
 _PATIENCE = 0.5  # how long a caller waits for a page, rather than ask for itself
 
@@ -186,7 +187,7 @@ class ReadAhead:
 
     def _plan(self, folder: str, need: Need, now: float) -> None:
         """Queue the fewest requests that will have `folder` ready when the scan gets there."""
-        expiring = now - self._ttl[need] / 2
+        expiring = now - self._ttl[need] * _RENEW_AT
         if need is Need.NAMES:
             if self._index.listed_at(folder) < expiring:
                 self._enqueue(_Step(Listing(folder)))
