@@ -187,7 +187,7 @@ class Run:
             work = f"rclone, {kind} `grep -r`"
             row(work, f"{seconds:.2f} s", seconds / self.ours[kind], "times our time", least=least)
         with rclone.mounted(self.folder / "rclone-writes", self.tmpfs, rclone.FOR_WRITES) as path:
-            for work in ("New file", "Overwrite", "`sed -i`"):  # without a cache it can't append
+            for work in ("New file", "Overwrite"):  # without a cache it can't append
                 seconds = sum(timed(WRITES[work][0], path, number) for number in range(10)) / 10
                 self.in_round_trips(f"rclone, {work.lower()}", seconds)
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from select import select
 
 from benchmarks.ours import ROUND_TRIP
-from tests.support.mounts import is_mounted, wait_until
+from tests.support.mounts import wait_until
 
 FOR_READS = [
     *("--vfs-cache-mode", "full", "--use-server-modtime", "--vfs-fast-fingerprint"),
@@ -69,7 +69,7 @@ def mounted(folder, source, tuning):
         url = "http://{}:{}".format(*proxy.server_address)
         try:
             with _rclone(folder, "mount", ":webdav:", mountpoint, "--webdav-url", url, *tuning):
-                wait_until(lambda: is_mounted(mountpoint))
+                wait_until(mountpoint.is_mount)
                 yield mountpoint
         finally:
             proxy.shutdown()
