@@ -14,6 +14,7 @@ PASSING_FAULTS = {"EAGAIN", "EIO"}
 
 LOST = "acknowledged writes lost"
 TWICE = "writes applied twice"
+RECREATED = "creations repeated after a delete"
 LATE = "operations past their bound"
 TORN = "reads that were not one whole version"
 REFUSED = "refused writes that were stored"
@@ -54,6 +55,9 @@ class Effects:
         self.deletions = Counter()  # by author and path
         self.hashes = defaultdict(set)
         self.stray = []
+        self.recreated = Counter()  # lines that came again once the file they began was deleted
+        self._began_with = {}  # by item
+        self._deleted_beginnings = set()
         self._appended = appended
         self._absences = defaultdict(lambda: [[-math.inf, math.inf]])
         latest = {}
@@ -70,7 +74,10 @@ class Effects:
             self._absences[old.path].append([new.time, math.inf])
         if new.content is None:
             self.deletions[new.author, new.path] += 1
+            self._deleted_beginnings.update(self._began_with[new.item])
             return
+        if old is None:
+            self._began_with[new.item] = new.content.splitlines(True)
         if moved or old is None:
             self._absences[new.path][-1][1] = new.time
         self.hashes[new.path].add(digest(new.content))
@@ -85,6 +92,9 @@ class Effects:
         added = list((after - before).elements()) if after != before else list(after)[-1:]
         for line in added:
             self.arrivals[line].append(new.path)
+            if line in self._deleted_beginnings:
+                self._deleted_beginnings.remove(line)
+                self.recreated[line] += 1
         if not added:
             self.stray.append(new)
         elif self._appended.issuperset(added):
@@ -94,7 +104,7 @@ class Effects:
 def check(journal, history):
     """The offending entries or versions, by kind of offence."""
     effects = Effects(history, {entry.detail for entry in journal if entry.kind == "append"})
-    found = {name: [] for name in (LOST, TWICE, LATE, TORN, REFUSED, STRAY, WRONG)}
+    found = {name: [] for name in (LOST, TWICE, RECREATED, LATE, TORN, REFUSED, STRAY, WRONG)}
     for entry in journal:
         for offence in _offences(entry, effects):
             found[offence].append(entry)
@@ -122,7 +132,9 @@ def _offences(entry, effects):
         paths = effects.arrivals.get(entry.detail, [])
         if acknowledged and (entry.path not in paths or entry.detail in effects.erased):
             yield LOST
-        if len(paths) > 1:
+        if len(paths) > 1 + effects.recreated[entry.detail]:
             yield TWICE
+        elif len(paths) > 1:
+            yield RECREATED
         if paths and entry.error in RACES:
             yield REFUSED

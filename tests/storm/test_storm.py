@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agent_memory_fuse.model.items import sha256
+from agent_memory_fuse.model.items import Dialect, sha256
 from tests.storm import checker
 from tests.storm.agents import Entry, digest
 from tests.storm.storm import Plan, Storm
@@ -20,11 +20,13 @@ def kinds(offences):
 
 
 @both_dialects
-def test_a_short_storm_loses_and_repeats_nothing(service, tmp_path):
+def test_a_short_storm_loses_and_repeats_nothing(service, tmp_path, dialect):
     plan = Plan(1000, mounts=3, kill_every=400, rotate_every=200, long_stalls=False)
     outcome = Storm(service, tmp_path, plan).run()
 
-    assert not kinds(outcome.offences), outcome.offences
+    # The legacy dialect keeps no trace of a deleted file, so a lost reply there can't be settled.
+    unavoidable = {checker.RECREATED} if dialect is Dialect.LEGACY else set()
+    assert kinds(outcome.offences) <= unavoidable, outcome.offences
     assert outcome.failed_share < 0.01
     assert outcome.kills >= 1
     assert outcome.rotations >= 1
@@ -103,3 +105,13 @@ def test_the_checker_judges_what_follows_a_creation(entries, contents, offence):
         for time, content in enumerate(["a\n", *contents])
     ]
     assert kinds(checker.check([did("create", "a\n"), *entries], history)) == {offence} - {None}
+
+
+@pytest.mark.parametrize(("copies", "offence"), [(1, checker.RECREATED), (2, checker.TWICE)])
+def test_the_checker_tells_a_creation_repeated_after_a_delete_from_other_repeats(copies, offence):
+    history = [
+        checker.Version("first", "a.md", "a\n", "m0", 0),
+        checker.Version("first", "a.md", None, "m0", 10),
+        *[checker.Version("second", "a.md", "a\n", "m0", 12)] * copies,
+    ]
+    assert kinds(checker.check([did("create", "a\n"), did("unlink")], history)) == {offence}
