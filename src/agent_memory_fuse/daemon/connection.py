@@ -12,13 +12,6 @@ from agent_memory_fuse.daemon.credentials import open_keyring
 from agent_memory_fuse.daemon.options import ConnectionOptions, RemoteService
 
 
-@asynccontextmanager
-async def open_connection(options: ConnectionOptions) -> AsyncIterator[Connection]:
-    """For a command that needs no mount. Raises ConfigError or StoreError."""
-    async with connect_with(options, await keyring_for(options)) as connection:
-        yield connection
-
-
 async def keyring_for(options: ConnectionOptions) -> Keyring:
     if isinstance(options.service, RemoteService):
         return await open_keyring(options.service.credential)
