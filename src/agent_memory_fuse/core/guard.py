@@ -7,6 +7,7 @@ where no precondition taken at open can see it. The guard remembers what was las
 from cachetools import TTLCache
 
 from agent_memory_fuse.core.clock import Clock
+from agent_memory_fuse.core.files import File, State
 from agent_memory_fuse.core.refusal import FinalConflict
 from agent_memory_fuse.model.errors import Reason
 
@@ -32,6 +33,11 @@ class ReadGuard:
                 Reason.STALE_VERSION,
                 "someone else changed the file after it was last read here; read it again",
             )
+
+    def check_truncation(self, file: File) -> None:
+        """An unlinked file replaces nothing, whatever has its path now."""
+        if file.state is not State.UNLINKED:
+            self.check(file.path, file.base_sha256)
 
     def note_saved(self, path: str, replaced_sha256: str | None, sha256: str) -> None:
         seen = self._seen.get(path)

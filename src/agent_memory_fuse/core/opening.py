@@ -158,8 +158,7 @@ class Opener:
             return handle
         try:
             await self._locks.wait_for(file)
-            if file.state is not State.UNLINKED:
-                self._guard.check(file.path, file.base_sha256)
+            self._guard.check_truncation(file)
         except BaseException:
             self.remove(handle)
             self._tree.put_to_rest(file)

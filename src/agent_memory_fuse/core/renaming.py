@@ -33,7 +33,7 @@ class Renamer:
         vacancy = self._tree.vacancy_behind(self._existing(source))
         if vacancy is not None and vacancy.path != target:
             await self._temporaries.carry_out(vacancy)
-        async with self._saving_as(self._existing(source), target, source):
+        async with self._locked_with_recovery(self._existing(source), target, source):
             file = self._existing(source)
             self._check_target(target, replace=replace)
             if self._needs_commit_first(file):
@@ -48,13 +48,13 @@ class Renamer:
         """Save a temporary file under a second name, as an independent file."""
         if not file.state.is_side_file:
             raise Refusal(errno.EPERM)
-        async with self._saving_as(file, target):
+        async with self._locked_with_recovery(file, target):
             self._check_target(target, replace=False)
             if not file.state.is_side_file:
                 raise Refusal(errno.EPERM)
             content = bytes(file.content)
-            draft = Draft(bytearray(content), time.time_ns())
             if self._stays_local(target):
+                draft = Draft(bytearray(content), time.time_ns())
                 copy = self._tree.add_file(target, names.side_file_state(target), draft)
                 self._temporaries.store_later(copy)
                 return copy
@@ -137,7 +137,9 @@ class Renamer:
         await self._saver.replace(target, content, file, exclusive=exclusive)
 
     @asynccontextmanager
-    async def _saving_as(self, file: File, target: str, *others: str) -> AsyncIterator[None]:
+    async def _locked_with_recovery(
+        self, file: File, target: str, *others: str
+    ) -> AsyncIterator[None]:
         """Lock the paths. On a failure or a time-out, a new file's bytes go to recovery.
 
         Tools delete their side file when they can't put it in place.

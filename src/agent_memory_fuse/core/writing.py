@@ -44,8 +44,7 @@ class Writer:
         with self._ending_save_if_refused(handle):
             if size > file.size:
                 self._limits.check_growth(file, size)
-            if file.state is not State.UNLINKED:
-                self._guard.check(file.path, file.base_sha256)
+            self._guard.check_truncation(file)
         if size != file.size or file.draft:
             file.edit().resize(size)
             handle.stake = Stake.WROTE
