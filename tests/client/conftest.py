@@ -2,14 +2,14 @@ import random
 
 import pytest
 
-from agent_memory_fuse.client import patience
+from agent_memory_fuse.client import retry
 from agent_memory_fuse.model.items import Dialect
 from tests.support.service import in_process_service
 
 
 @pytest.fixture(autouse=True)
 def _seeded_jitter(monkeypatch):
-    monkeypatch.setattr(patience, "random", random.Random(0))
+    monkeypatch.setattr(retry, "random", random.Random(0))
 
 
 @pytest.fixture(params=Dialect)

@@ -313,7 +313,7 @@ async def test_unusable_replies_to_different_requests_do_not_add_up(
     assert len(ours(service)) == 1
 
 
-async def test_nor_do_they_when_one_write_takes_many_inquiries(
+async def test_nor_do_they_when_one_write_takes_long_to_settle(
     service, store, base, autojump_clock
 ):
     service.inject(NEVER_APPLIED, *WRITES, times=4)

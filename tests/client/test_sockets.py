@@ -11,7 +11,7 @@ import pytest
 import trio
 import trustme
 
-from agent_memory_fuse.client import patience, transport
+from agent_memory_fuse.client import retry, transport
 from agent_memory_fuse.client.endpoint import Route
 from agent_memory_fuse.model.errors import Reason
 from tests.client.scripted import BASE, connected, fails, item, keyring_of
@@ -69,7 +69,7 @@ async def listener(nursery, authority, tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_retries(monkeypatch):
-    monkeypatch.setattr(patience, "RETRY_WINDOW", 0)
+    monkeypatch.setattr(retry, "RETRY_WINDOW", 0)
 
 
 async def say_nothing(_stream):

@@ -7,7 +7,7 @@ import trio
 
 from agent_memory_fuse.history.applying import Outcome, carry_out, perform
 from agent_memory_fuse.history.archive import Archive
-from agent_memory_fuse.history.witness import Witness
+from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.model.items import Dialect
 from tests.support import faults
 from tests.support.mounts import Mounts
@@ -20,7 +20,7 @@ class World:
     def __init__(self, service, store):
         self.service = service
         self.files = service.files
-        self.store = Witness(store)
+        self.store = SeenIdsStore(store)
         service.service.clock = itertools.count(1_700_000_000).__next__
 
     @property

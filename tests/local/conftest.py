@@ -2,7 +2,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from agent_memory_fuse.local.refusals import Refusal
+from agent_memory_fuse.local.refusals import ApiError
 from agent_memory_fuse.model.items import Dialect
 from tests.support.sdk import IN_SCOPE
 from tests.support.service import in_process_service
@@ -34,7 +34,7 @@ class Api:
     @staticmethod
     @contextmanager
     def refused(status, code):
-        with pytest.raises(Refusal) as raised:
+        with pytest.raises(ApiError) as raised:
             yield
         assert raised.value.code.value == (status, code), raised.value
 

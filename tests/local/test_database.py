@@ -170,13 +170,13 @@ async def test_a_bad_store_name_is_a_configuration_error(path):
 COUNTING = """
 import json, pathlib, sys
 from agent_memory_fuse.local.database import Database
-from agent_memory_fuse.local.refusals import Refusal
+from agent_memory_fuse.local.refusals import ApiError
 from agent_memory_fuse.local.service import Service
 
 def call(action, **fields):
     try:
         return json.loads(service.perform(action, json.dumps(common | fields).encode()))
-    except Refusal as refusal:
+    except ApiError as refusal:
         assert refusal.code.status in (409, 503), refusal
 
 common = json.loads(sys.argv[2])

@@ -29,7 +29,7 @@ from agent_memory_fuse.local.auth import INSTANCE, AccessKey, ApiKey, Guard
 from agent_memory_fuse.local.database import Database
 from agent_memory_fuse.local.embedded import InProcessTransport
 from agent_memory_fuse.local.gateway import Gateway, succeed
-from agent_memory_fuse.local.refusals import Refusal
+from agent_memory_fuse.local.refusals import ApiError
 from agent_memory_fuse.local.server import load_certificate, serve_http
 from agent_memory_fuse.local.service import Service
 from agent_memory_fuse.model.items import Dialect
@@ -80,7 +80,7 @@ class Exchange:
         """A valid 200 with any body."""
         try:
             return succeed(self.action, body, self._harness.guard.admit(self._request))
-        except Refusal:  # The credential has just been withdrawn, and a 401 would deny the effect.
+        except ApiError:  # The credential has just been withdrawn, and a 401 would deny the effect.
             raise faults.Dropped from None
 
 
@@ -139,7 +139,7 @@ class Harness:
         return OtherWriter(self.service, store, scope or Scope())
 
     def call(self, action, **fields):
-        """Perform an action directly, with no log or fault. Raises Refusal."""
+        """Perform an action directly, with no log or fault. Raises ApiError."""
         return json.loads(self.service.perform(action, json.dumps(fields).encode()))
 
     def create_store(self, name, input_type="file", output_types=("file",)):

@@ -21,7 +21,7 @@ from agent_memory_fuse.cli.output import print_content, print_json, print_table,
 from agent_memory_fuse.daemon.history_requests import Compare, Point, ReadLog, ReadVersion
 from agent_memory_fuse.daemon.mount_table import locate
 from agent_memory_fuse.daemon.text import printable
-from agent_memory_fuse.history.answers import Entry, Text
+from agent_memory_fuse.history.results import Entry, Text
 from agent_memory_fuse.history.timeline import format_time
 
 

@@ -13,8 +13,8 @@ from agent_memory_fuse.client.clock import skew_complaint, skew_of
 from agent_memory_fuse.client.counters import Counters
 from agent_memory_fuse.client.credentials import Credential
 from agent_memory_fuse.client.keyring import Keyring
-from agent_memory_fuse.client.patience import Patience
 from agent_memory_fuse.client.refusals import is_missing, loggable, refusal, restate
+from agent_memory_fuse.client.retry import Retry
 from agent_memory_fuse.client.signing import Signer
 from agent_memory_fuse.client.transport import Reply, Transport, UnusableReply
 from agent_memory_fuse.model.errors import Reason, StoreError
@@ -58,29 +58,29 @@ class Channel:
     def in_doubt(self) -> bool:
         return self._proven != self._keyring.current
 
-    async def read(self, request: Request[T], patience: Patience | None = None) -> T:
+    async def read(self, request: Request[T], retry: Retry | None = None) -> T:
         """Send a request that changes nothing, or nothing more when it is repeated."""
-        patience = patience or Patience()
-        patience.begin(request.action)
+        retry = retry or Retry()
+        retry.begin(request.action)
         while True:
             try:
-                return await self.send(request, patience.deadline)
+                return await self.send(request, retry.deadline)
             except StoreError as error:
                 error.outcome_open = False
-                await patience.pause_after(error)
+                await retry.pause_after(error)
 
     async def send_at_most_once(self, request: Request[T]) -> T:
         """Send a write that has no guard, again only while it is certain that it did nothing."""
-        patience = Patience()
+        retry = Retry()
         # A connection that died while idle would leave the outcome open for no good reason.
         await self.transport.hang_up()
         while True:
             try:
-                return await self.send(request, patience.deadline)
+                return await self.send(request, retry.deadline)
             except StoreError as error:
                 if error.outcome_open:
                     raise
-                await patience.pause_after(error)
+                await retry.pause_after(error)
 
     async def send(self, request: Request[T], deadline: float) -> T:
         """One try, and a second if the credential was refused and could be renewed."""

@@ -8,9 +8,9 @@ import msgspec
 
 from agent_memory_fuse.client.channel import Channel, Fields, Request
 from agent_memory_fuse.client.paging import Cursor
-from agent_memory_fuse.client.patience import Patience
 from agent_memory_fuse.client.reader import scope_fields
 from agent_memory_fuse.client.refusals import is_missing
+from agent_memory_fuse.client.retry import Retry
 from agent_memory_fuse.client.wire import decode
 from agent_memory_fuse.model.conversations import Message, Receipt, StoreInfo, Task
 from agent_memory_fuse.model.errors import StoreError
@@ -44,10 +44,10 @@ class Stores:
     async def list_all(self) -> list[StoreInfo]:
         stores: list[StoreInfo] = []
         cursor: Cursor | None = Cursor({})
-        patience = Patience()
+        retry = Retry()
         while cursor:
             request = Request("ListMemoryStores", cursor.fields, partial(decode, _StorePage))
-            page = await self._channel.read(request, patience)
+            page = await self._channel.read(request, retry)
             stores += (StoreInfo(s) if isinstance(s, str) else s for s in page.stores or ())
             cursor = cursor.advance(page.next_token)
         return stores

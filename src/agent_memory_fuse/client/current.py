@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable
 from datetime import UTC, datetime
 
 from agent_memory_fuse.client.channel import Fields
-from agent_memory_fuse.client.wire import Record
+from agent_memory_fuse.client.wire import WireVersion
 from agent_memory_fuse.model.items import FULL_PAGE_SIZE, Dialect, Item, Operation, Version
 
 
@@ -49,13 +49,13 @@ def guard_holds(base: Item, live: Item) -> bool:
 
 
 async def successors(
-    base: Item, live: Item | None, history: AsyncIterable[list[Record]]
-) -> tuple[list[Record], bool]:
+    base: Item, live: Item | None, history: AsyncIterable[list[WireVersion]]
+) -> tuple[list[WireVersion], bool]:
     """The versions that a write guarded by `base` could have made, and whether that is all.
 
     There is one such version, the next. But versions have only a time, so all that tie are given.
     """
-    records: dict[str, Record] = {}
+    records: dict[str, WireVersion] = {}
     async for page in history:
         records |= {record.version_id: record for record in page}
         if page and page[-1].created_ns < base.updated_ns:

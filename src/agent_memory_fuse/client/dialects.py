@@ -6,7 +6,7 @@ from typing import Protocol
 
 from agent_memory_fuse.client import current, legacy
 from agent_memory_fuse.client.channel import Fields
-from agent_memory_fuse.client.wire import Record
+from agent_memory_fuse.client.wire import WireVersion
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Version
 
@@ -33,8 +33,8 @@ class Grammar(Protocol):
     def guard_holds(self, base: Item, live: Item) -> bool: ...
 
     async def successors(
-        self, base: Item, live: Item | None, history: AsyncIterable[list[Record]]
-    ) -> tuple[list[Record], bool]: ...
+        self, base: Item, live: Item | None, history: AsyncIterable[list[WireVersion]]
+    ) -> tuple[list[WireVersion], bool]: ...
 
 
 GRAMMARS: dict[Dialect, Grammar] = {Dialect.CURRENT: current, Dialect.LEGACY: legacy}

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable
 from datetime import datetime
 
 from agent_memory_fuse.client.channel import Fields
-from agent_memory_fuse.client.wire import Record
+from agent_memory_fuse.client.wire import WireVersion
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Version
 
 
@@ -41,20 +41,20 @@ def guard_holds(base: Item, live: Item) -> bool:
 
 
 async def successors(
-    base: Item, live: Item | None, history: AsyncIterable[list[Record]]
-) -> tuple[list[Record], bool]:
+    base: Item, live: Item | None, history: AsyncIterable[list[WireVersion]]
+) -> tuple[list[WireVersion], bool]:
     """The versions that a write guarded by `base` could have made, and whether that is all.
 
     A hash holds again whenever the content comes back, so there can be several.
     """
     newest = live.seq if live and live.id == base.id else None
-    later: dict[int, Record] = {}
+    later: dict[int, WireVersion] = {}
     async for page in history:
         later |= {seq: r for r in page if (seq := r.version_seq or 0) > base.seq}
         if newest is not None and all(seq in later for seq in range(base.seq + 1, newest + 1)):
             break
 
-    def could_pass_guard(record: Record | None) -> bool:
+    def could_pass_guard(record: WireVersion | None) -> bool:
         if record is None or record.redacted:
             return True
         return (record.path, record.sha256) == (base.path, base.sha256)

@@ -10,8 +10,8 @@ from agent_memory_fuse.client import wire
 from agent_memory_fuse.client.channel import Channel, Fields, Request
 from agent_memory_fuse.client.dialects import GRAMMARS, Detector
 from agent_memory_fuse.client.paging import Cursor
-from agent_memory_fuse.client.patience import Patience
 from agent_memory_fuse.client.refusals import is_missing
+from agent_memory_fuse.client.retry import Retry
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Page, Version, VersionPage
@@ -95,21 +95,19 @@ class Reader:
         return len(path.encode()) > (self.dialect or Dialect.LEGACY).max_path_bytes
 
     async def get(self, path: str, *, with_content: bool) -> Item | None:
-        path, patience, known = paths.normalise(path), Patience(), self.dialect
+        path, retry, known = paths.normalise(path), Retry(), self.dialect
         try:
-            item = await self.find({"path": path}, patience, with_content=with_content)
+            item = await self.find({"path": path}, retry, with_content=with_content)
         except StoreError as error:
             refused = error.reason is Reason.VALIDATION_FAILED and error.http_status is not None
             if refused and (not paths.is_markdown(path) or self._may_be_too_long(path)):
                 return None  # The service could not have stored such a path either.
             raise
         if item and with_content and item.content is None and known is None:
-            return await self.find({"path": path}, patience, with_content=True)
+            return await self.find({"path": path}, retry, with_content=True)
         return item
 
-    async def find(
-        self, name: Fields, patience: Patience, *, with_content: bool = False
-    ) -> Item | None:
+    async def find(self, name: Fields, retry: Retry, *, with_content: bool = False) -> Item | None:
         """The item with this path or id. It may lack content while the dialect is unknown."""
         grammar = self.detector.grammar
 
@@ -122,16 +120,16 @@ class Reader:
             return item
 
         fields = name | (grammar.get_item(with_content=with_content) if grammar else {})
-        item = await self._unless_missing(self.request("GetItem", fields, read), patience)
+        item = await self._unless_missing(self.request("GetItem", fields, read), retry)
         self.detector.learn([item] if item else [])
         self.detector.check()
         return item
 
-    async def created_since(self, time_ns: int, patience: Patience) -> list[Item]:
+    async def created_since(self, time_ns: int, retry: Retry) -> list[Item]:
         """The live items that are no older, found by listing the whole scope."""
 
         def read(body: bytearray) -> tuple[list[Item], str | None]:
-            listing = wire.decode(wire.Listing, body)
+            listing = wire.decode(wire.ItemListing, body)
             entries = [e for e in listing.items or () if e.is_no_older_than(time_ns)]
             return [entry.to_item(with_content=False) for entry in entries], listing.next_token
 
@@ -139,7 +137,7 @@ class Reader:
         cursor: Cursor | None = Cursor(self._listing_query(paths.ROOT, False, False, None))
         while cursor:
             request = self.request("ListItems", cursor.fields, read)
-            items, token = await self.channel.read(request, patience)
+            items, token = await self.channel.read(request, retry)
             found += items
             cursor = cursor.advance(token)
         self.detector.learn(found)
@@ -157,25 +155,25 @@ class Reader:
         grammar = self.detector.grammar
         filters = grammar.list_versions(session, since, until) if grammar else {}
         cursor = Cursor.parse(token) if token else _history_cursor(filters | {"itemId": item_id})
-        records, following = await self.history_page(cursor, Patience())
+        records, following = await self.history_page(cursor, Retry())
         versions = [
             version
-            for version in map(wire.Record.to_version, records)
+            for version in map(wire.WireVersion.to_version, records)
             # The filters were not sent if the listing began before the dialect was known.
             if version.seq is not None or _matches(version, session, since, until)
         ]
         return VersionPage(versions, str(following) if following else None)
 
     async def history_page(
-        self, cursor: Cursor, patience: Patience
-    ) -> tuple[list[wire.Record], Cursor | None]:
+        self, cursor: Cursor, retry: Retry
+    ) -> tuple[list[wire.WireVersion], Cursor | None]:
         request = self.request(
             "ListItemVersions", cursor.fields, partial(wire.decode, wire.History)
         )
         if cursor.query.get("itemId") and not cursor.token:
-            history = await self._unless_missing(request, patience) or wire.History([])
+            history = await self._unless_missing(request, retry) or wire.History([])
         else:
-            history = await self.channel.read(request, patience)
+            history = await self.channel.read(request, retry)
         return history.versions or [], cursor.advance(history.next_token)
 
     async def version_content(self, version: Version) -> bytes | None:
@@ -186,16 +184,16 @@ class Reader:
             return None if record.redacted else record.checked_content()
 
         fields = self.name_version(version, with_content=True)
-        return await self._unless_missing(self.request("GetItemVersion", fields, read), Patience())
+        return await self._unless_missing(self.request("GetItemVersion", fields, read), Retry())
 
     def name_version(self, version: Version, *, with_content: bool) -> Fields:
         """A scope whose files are all deleted has history, but no item to tell the dialect by."""
         dialect = self.dialect or (Dialect.CURRENT if version.seq is None else Dialect.LEGACY)
         return GRAMMARS[dialect].name_version(version, with_content=with_content)
 
-    async def _unless_missing(self, request: Request[T], patience: Patience) -> T | None:
+    async def _unless_missing(self, request: Request[T], retry: Retry) -> T | None:
         try:
-            return await self.channel.read(request, patience)
+            return await self.channel.read(request, retry)
         except StoreError as error:
             if is_missing(error):
                 return None
@@ -205,19 +203,19 @@ class Reader:
 class HistoryPages:
     """The pages of a history listing. It is no generator, so it can be left half-way."""
 
-    def __init__(self, reader: Reader, query: Fields, patience: Patience) -> None:
+    def __init__(self, reader: Reader, query: Fields, retry: Retry) -> None:
         self._reader = reader
         self._cursor: Cursor | None = _history_cursor(query)
-        self._patience = patience
+        self._retry = retry
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> list[wire.Record]:
+    async def __anext__(self) -> list[wire.WireVersion]:
         if self._cursor is None:
             raise StopAsyncIteration
         try:
-            records, self._cursor = await self._reader.history_page(self._cursor, self._patience)
+            records, self._cursor = await self._reader.history_page(self._cursor, self._retry)
         except StoreError as error:
             if error.reason is Reason.VALIDATION_FAILED:
                 raise StopAsyncIteration from None  # The answer for files that have no history.
@@ -240,7 +238,7 @@ def _matches(
 
 
 def _read_page(folder: str, cursor: Cursor, body: bytearray) -> Page:
-    listing = wire.decode(wire.Listing, body)
+    listing = wire.decode(wire.ItemListing, body)
     listed = cursor.query["pathPrefix"] or paths.ROOT
     shallow, with_content = bool(cursor.query.get("depth")), bool(cursor.query.get("view"))
     wanted = paths.prefix(folder)

@@ -2,8 +2,8 @@
 
 from agent_memory_fuse.client import wire
 from agent_memory_fuse.client.channel import Channel, Fields
-from agent_memory_fuse.client.inquiry import Author, Change
 from agent_memory_fuse.client.reader import Reader
+from agent_memory_fuse.client.settling import Author, Change
 from agent_memory_fuse.client.writer import Turns, Write
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError

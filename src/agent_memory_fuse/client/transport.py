@@ -13,7 +13,7 @@ from agent_memory_fuse.model.errors import Reason, StoreError
 
 SILENCE_TIMEOUT = 6.0
 MAX_REPLY_BYTES = 32 * 2**20  # A full page whose every byte is escaped has 12 MiB.
-_MAX_IDLE_LINES = 64
+_MAX_IDLE_CONNECTIONS = 64
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=50)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 _HUNG_UP = (ssl.SSLEOFError, ssl.SSLSyscallError, ssl.SSLZeroReturnError)
@@ -74,7 +74,7 @@ class _Dialled:
 class Transport:
     """Posts to one endpoint, over the network or through a given httpx transport.
 
-    Each request in flight has a *line* to itself: a bare httpx transport with one connection.
+    Each request in flight has a connection to itself, held by a bare httpx transport.
     A shared pool costs several times the CPU under concurrency. A bare transport also follows no
     redirect and decompresses nothing, so the bound on a reply is a bound on memory.
     """
@@ -100,20 +100,20 @@ class Transport:
         headers = self._headers | headers | {"content-length": str(len(data))}
         request = httpx.Request("POST", self._url_of(action), headers=headers, stream=body)
         request.extensions["trace"] = dialled.trace
-        line = self._take_line()
+        connection = self._take_connection()
         reply, cause = None, None
         try:
-            reply = await _exchange(line, request, deadline)
+            reply = await _exchange(connection, request, deadline)
         except httpx.TransportError as error:
             cause = error
         finally:
-            await self._give_back(line, healthy=reply is not None)
+            await self._give_back(connection, healthy=reply is not None)
             if reply is None and dialled.socket:
                 await _close(dialled.socket)
         if reply is None:
             # What broke this connection has probably broken the idle ones too.
             await self.hang_up()
-            sent = body.taken or line is self._via
+            sent = body.taken or connection is self._via
             raise self._failure(action, cause, sent and not isinstance(cause, _NEVER_SENT))
         if len(reply.body) > MAX_REPLY_BYTES:
             raise UnusableReply(action, f"it is larger than {MAX_REPLY_BYTES // 2**20} MiB")
@@ -121,11 +121,11 @@ class Transport:
 
     async def hang_up(self) -> None:
         """Close the idle connections. The next request opens a new one."""
-        lines, self._idle = self._idle, []
-        for line in lines:
-            await _close(line)
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            await _close(connection)
 
-    def _take_line(self) -> httpx.AsyncBaseTransport:
+    def _take_connection(self) -> httpx.AsyncBaseTransport:
         if not isinstance(self._via, Route):
             return self._via
         if self._idle:
@@ -134,13 +134,13 @@ class Transport:
             self._via.tls, proxy=self._via.proxy, limits=_ONE_CONNECTION
         )
 
-    async def _give_back(self, line: httpx.AsyncBaseTransport, *, healthy: bool) -> None:
-        if line is self._via:
+    async def _give_back(self, connection: httpx.AsyncBaseTransport, *, healthy: bool) -> None:
+        if connection is self._via:
             return
-        if healthy and len(self._idle) < _MAX_IDLE_LINES:
-            self._idle.append(line)
+        if healthy and len(self._idle) < _MAX_IDLE_CONNECTIONS:
+            self._idle.append(connection)
         else:
-            await _close(line)
+            await _close(connection)
 
     def _failure(self, action: str, cause: Exception | None, sent: bool) -> StoreError:
         where = self._description
@@ -170,12 +170,12 @@ class Transport:
 
 
 async def _exchange(
-    line: httpx.AsyncBaseTransport, request: httpx.Request, deadline: float
+    connection: httpx.AsyncBaseTransport, request: httpx.Request, deadline: float
 ) -> Reply | None:
     """None after too long a silence. A body past the limit is cut just beyond it."""
     body = bytearray()
     with trio.move_on_at(min(deadline, trio.current_time() + SILENCE_TIMEOUT)) as silence:
-        response = await line.handle_async_request(request)
+        response = await connection.handle_async_request(request)
         assert isinstance(response.stream, httpx.AsyncByteStream)
         try:
             async for chunk in response.stream:

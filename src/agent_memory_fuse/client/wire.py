@@ -96,7 +96,7 @@ class Entry(_Stored, kw_only=True, gc=False):
         )
 
 
-class Listing(msgspec.Struct, rename="camel"):
+class ItemListing(msgspec.Struct, rename="camel"):
     items: list[Entry] | None
     type: FileType = "memoryfile"
     next_token: str | None = None
@@ -113,7 +113,7 @@ class _Actor(msgspec.Struct, rename="camel", gc=False):
     actor_id: str | None = None
 
 
-class Record(_Stored, kw_only=True):
+class WireVersion(_Stored, kw_only=True):
     """A version, with the exact time and the kind of author that settling a write needs."""
 
     version_id: Id
@@ -159,15 +159,15 @@ class Record(_Stored, kw_only=True):
 
 
 class History(msgspec.Struct, rename="camel"):
-    versions: list[Record] | None
+    versions: list[WireVersion] | None
     type: FileType = "memoryfile"
     next_token: str | None = None
 
 
 class _Envelope(msgspec.Struct):
-    version: Record | None = None
+    version: WireVersion | None = None
 
 
-def decode_record(body: bytearray) -> Record:
+def decode_record(body: bytearray) -> WireVersion:
     """A reply about one version. Whether it is wrapped is not documented."""
-    return decode(_Envelope, body).version or decode(Record, body)
+    return decode(_Envelope, body).version or decode(WireVersion, body)

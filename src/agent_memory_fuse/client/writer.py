@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 import trio
 
 from agent_memory_fuse.client.channel import Request
-from agent_memory_fuse.client.inquiry import Author, Change, Inquiry, Verdict
-from agent_memory_fuse.client.patience import SETTLE_WINDOW, Patience
 from agent_memory_fuse.client.reader import Reader
 from agent_memory_fuse.client.refusals import is_missing, restate
+from agent_memory_fuse.client.retry import SETTLE_WINDOW, Retry
+from agent_memory_fuse.client.settling import Author, Change, Settling, Verdict
 from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
 from agent_memory_fuse.model.items import Item
 
@@ -45,7 +45,7 @@ class Turns:
 class Write:
     """One write, however many requests it takes.
 
-    While a copy may have landed, no other is sent until an inquiry has shown that none did.
+    While a copy may have landed, no other is sent until settling has shown that none did.
     The guard alone would not do: a path can be free again, and a hash can come back.
     """
 
@@ -63,9 +63,9 @@ class Write:
         self._turns = turns
         self._change = change
         self._request = request
-        self._patience = Patience()
+        self._retry = Retry()
         began = author.since if again else trio.current_time()
-        self._inquiry = Inquiry(reader, author, change, self._patience, began)
+        self._settling = Settling(reader, author, change, self._retry, began)
         self._doubt: StoreError | None = None  # why a copy may have landed
         if again:
             self._start_doubting(StoreError(Reason.TIMEOUT, "an earlier try got no answer"))
@@ -88,8 +88,8 @@ class Write:
             if failure is not None and (made := await self._review(failure)):
                 return made
             try:
-                async with self._turns.take(self._patience.deadline):
-                    return await self._channel.send(self._request, self._patience.deadline)
+                async with self._turns.take(self._retry.deadline):
+                    return await self._channel.send(self._request, self._retry.deadline)
             except StoreError as error:
                 gone = is_missing(error) and self._change.base is not None
                 failure = (
@@ -98,7 +98,7 @@ class Write:
             if failure.outcome_open:
                 self._start_doubting(failure)
             try:
-                await self._patience.pause_after(failure)
+                await self._retry.pause_after(failure)
             except StoreError:
                 # No more copies are sent, but one that was may still be found or ruled out.
                 if self._doubt is not None and (made := await self._review(failure)):
@@ -112,16 +112,16 @@ class Write:
         # The service also answers a failed guard with a lock conflict.
         if self._doubt is None and failure.reason is not Reason.LOCK_CONFLICT:
             return None
-        live = await self._inquiry.live_item()
+        live = await self._settling.live_item()
         while self._doubt is not None:
-            verdict = await self._inquiry.verdict(live)
+            verdict = await self._settling.verdict(live)
             if isinstance(verdict, Item):
                 return verdict
             if verdict is Verdict.ABSENT:
                 break
             message = f"{self._doubt.message}, and history does not show what became of it"
             reason = self._doubt.reason if self._doubt.retryable else Reason.SERVER_ERROR
-            await self._patience.pause_after(restate(self._doubt, reason, message))
+            await self._retry.pause_after(restate(self._doubt, reason, message))
         if self._change.guard_holds(live):
             return None
         self._doubt = None  # With the guard broken, a copy still on its way cannot land either.
@@ -131,7 +131,7 @@ class Write:
 
     def _start_doubting(self, cause: StoreError) -> None:
         self._doubt = cause
-        self._patience.window = SETTLE_WINDOW
+        self._retry.window = SETTLE_WINDOW
 
 
 def _is_final(failure: StoreError) -> bool:

@@ -11,9 +11,9 @@ from agent_memory_fuse.daemon.context import Mount
 from agent_memory_fuse.daemon.control import Request
 from agent_memory_fuse.daemon.control_server import Caller, Handlers
 from agent_memory_fuse.history import applying, reading, reverting
-from agent_memory_fuse.history.answers import Comparison, Exposure, Log, Text
 from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.plans import Plan
+from agent_memory_fuse.history.results import Comparison, Exposure, Log, Text
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Item
 

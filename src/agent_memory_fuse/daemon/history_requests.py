@@ -10,8 +10,8 @@ from typing import Self
 import msgspec
 
 from agent_memory_fuse.daemon.control import Request
-from agent_memory_fuse.history.answers import Comparison, Exposure, Log, Text
 from agent_memory_fuse.history.plans import Action, Plan
+from agent_memory_fuse.history.results import Comparison, Exposure, Log, Text
 from agent_memory_fuse.history.splitting import Part
 from agent_memory_fuse.model.conversations import Receipt, StoreInfo, Task
 from agent_memory_fuse.model.errors import ConfigError

@@ -25,7 +25,7 @@ from agent_memory_fuse.daemon.logs import announcements
 from agent_memory_fuse.daemon.options import MountOptions
 from agent_memory_fuse.daemon.workloads import Workload
 from agent_memory_fuse.fuse.session import Session, mounted
-from agent_memory_fuse.history.witness import Witness
+from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 from agent_memory_fuse.model.store import Store
 
@@ -196,7 +196,7 @@ async def _loaded(options: MountOptions) -> AsyncIterator[Mount]:
     folder = RecoveryFolder(options.state_dir)
     recovery = ScopeRecovery(folder, target.store, str(target.scope))
     async with connect_with(target, keyring, options.settings) as connection:
-        store: Store = Witness(connection.store)
+        store: Store = SeenIdsStore(connection.store)
         if options.at:
             from agent_memory_fuse.history.snapshot import open_snapshot
 

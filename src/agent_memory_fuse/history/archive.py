@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import trio
 
+from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.history.timeline import Ledger, Step, Timeline
-from agent_memory_fuse.history.witness import Witness
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, VersionPage
@@ -61,6 +61,7 @@ class Archive:
         self.notes: list[str] = []
         self._progress = progress
         self._versions_read = 0
+        self._keeps_no_history = False
 
     def nothing_found(self, message: str) -> ConfigError:
         return ConfigError("; ".join([message, *self.notes]))
@@ -92,7 +93,7 @@ class Archive:
         if page := await self._first_page_of_scope():
             for version in await self._all_from(page):
                 versions[version.item_id].append(version)
-        elif NO_HISTORY not in self.notes:
+        elif not self._keeps_no_history:
             self._note(LEGACY_LIMIT)
             unrelated = {
                 item.id
@@ -101,7 +102,7 @@ class Archive:
                 and not paths.is_within(item.path, about)
                 and paths.without_suffix(item.path) != about
             }
-            seen = self.store.item_ids if isinstance(self.store, Witness) else []
+            seen = self.store.item_ids if isinstance(self.store, SeenIdsStore) else []
             versions = await self._versions_by_item({*seen, *(i.id for i in items)} - unrelated)
         return Ledger(versions, items)
 
@@ -186,7 +187,7 @@ class Archive:
         return found
 
     async def _versions_of(self, item_id: str) -> list[Version]:
-        if NO_HISTORY in self.notes:
+        if self._keeps_no_history:
             return []
         try:
             page = await self.store.list_versions(item_id=item_id)
@@ -208,9 +209,10 @@ class Archive:
     async def _means_no_history(self, error: StoreError) -> bool:
         if error.reason is not Reason.VALIDATION_FAILED:
             return False
-        if generated := (await self.store.list_page(paths.ROOT, limit=1)).read_only:
+        if (await self.store.list_page(paths.ROOT, limit=1)).read_only:
+            self._keeps_no_history = True
             self._note(NO_HISTORY)
-        return generated
+        return self._keeps_no_history
 
     def _note(self, note: str) -> None:
         if note not in self.notes:

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 import msgspec
 
-from agent_memory_fuse.history.timeline import State
+from agent_memory_fuse.history.timeline import PastState
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Item, Version, sha256
 
@@ -45,7 +45,7 @@ class Goal:
 
     live: Item | None
     path: str | None
-    wanted: State
+    wanted: PastState
     objection: str | None = None  # why it must be left alone instead
 
     @property

@@ -6,11 +6,11 @@ history by path, so the file that is there now is asked first, and the whole sco
 
 from datetime import datetime
 
-from agent_memory_fuse.history.answers import Comparison, Entry, Exposure, Log, Text
 from agent_memory_fuse.history.archive import Archive
+from agent_memory_fuse.history.results import Comparison, Entry, Exposure, Log, Text
 from agent_memory_fuse.history.timeline import (
     Ledger,
-    State,
+    PastState,
     Step,
     Timeline,
     format_time,
@@ -142,31 +142,31 @@ async def _file_now(archive: Archive, path: str, *, with_content: bool = False) 
 
 async def _state(
     archive: Archive, path: str, live: Item | None, which: str | datetime | None
-) -> State:
+) -> PastState:
     own = await archive.timeline(live, path) if live else None
-    if own and (state := _state_among([own], path, which)):
+    if own and (state := _state_in([own], path, which)):
         return state
     holders = _holders(archive, await archive.ledger(path), path)
-    if state := _state_among(holders, path, which):
+    if state := _state_in(holders, path, which):
         return state
     if isinstance(which, str):
         raise _no_such_version(archive, path, which)
     # Nothing had this path then, but the present file may have had another.
-    return own.at(which) if own and which else State()
+    return own.at(which) if own and which else PastState()
 
 
-def _state_among(holders: list[Timeline], path: str, which: str | datetime | None) -> State | None:
+def _state_in(holders: list[Timeline], path: str, which: str | datetime | None) -> PastState | None:
     if isinstance(which, str):
         if (step := _with_id(holders, which)) is None:
             return None
-        return State() if step.is_deletion else State(step, step.path)
+        return PastState() if step.is_deletion else PastState(step, step.path)
     if which is None:
         return _previous(holders, path)
     states = [state for line in holders if (state := line.at(which)).path == path]
     return min(states, key=lambda state: state.doubt is not None, default=None)
 
 
-def _previous(holders: list[Timeline], path: str) -> State | None:
+def _previous(holders: list[Timeline], path: str) -> PastState | None:
     """What the present file's last change replaced, or else what last had its path."""
     by_item = {line.steps[0].version.item_id: line for line in holders}
     present = (step for line in holders if line.path == path for step in line.steps if step.live)
@@ -182,7 +182,7 @@ def _with_id(timelines: list[Timeline], version_id: str) -> Step | None:
     return next((s for line in timelines for s in line.steps if s.version.id == version_id), None)
 
 
-def _usable(state: State, path: str) -> Step | None:
+def _usable(state: PastState, path: str) -> Step | None:
     if state.doubt:
         raise ConfigError(f"can't tell what {path} held: {state.doubt}; name a --version")
     if state.obstacle:

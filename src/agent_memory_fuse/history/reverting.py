@@ -8,7 +8,7 @@ from itertools import pairwise
 from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.plans import Goal, Plan, make_plan, parking_name
 from agent_memory_fuse.history.reading import existing_version, was_folder
-from agent_memory_fuse.history.timeline import Ledger, State, Step, Timeline, format_time
+from agent_memory_fuse.history.timeline import Ledger, PastState, Step, Timeline, format_time
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
 
@@ -23,7 +23,7 @@ async def plan_restore(archive: Archive, path: str, which: str | datetime) -> tu
             return _plan_folder(archive, ledger, path, which), True
     if is_folder:
         raise ConfigError(f"{path} is a folder, which has no versions; restore it with --at")
-    wanted = State(await existing_version(archive, path, live, which), path)
+    wanted = PastState(await existing_version(archive, path, live, which), path)
     goal = Goal(live, path if live else None, wanted)
     return make_plan([goal], {path: live} if live else {}, []), False
 
@@ -74,7 +74,7 @@ def _undo_goals(ledger: Ledger, session: str) -> Iterator[Goal]:
         yield replace(goal, objection=goal.objection or _reuse_of_name(goal, start, others))
 
 
-def _change_by_others(timeline: Timeline, steps: list[Step], wanted: State) -> str | None:
+def _change_by_others(timeline: Timeline, steps: list[Step], wanted: PastState) -> str | None:
     """`steps` run from the session's first change to the end."""
     for previous, step in pairwise(steps):
         if step.follows_gap or (step.live and not step.listed):
@@ -86,7 +86,7 @@ def _change_by_others(timeline: Timeline, steps: list[Step], wanted: State) -> s
     return None
 
 
-def _undoes(previous: Step, step: Step, wanted: State) -> bool:
+def _undoes(previous: Step, step: Step, wanted: PastState) -> bool:
     """Whether `step` only went part of the way back, as an undo that was cut short does."""
     if step.is_deletion or not (step.sha256 and step.path):
         return False

@@ -41,7 +41,7 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
-class State:
+class PastState:
     """An item at one moment: at `step`, absent, or unknown for the reason in `doubt`."""
 
     step: Step | None = None
@@ -93,21 +93,21 @@ class Timeline:
         """Where the item shows now."""
         return self._shown(self.live.path) if self.live else None
 
-    def at(self, time: datetime) -> State:
+    def at(self, time: datetime) -> PastState:
         past = (n for n, step in enumerate(self.steps, 1) if step.version.created_at <= time)
         return self.before(max(past, default=0))
 
-    def before(self, index: int) -> State:
+    def before(self, index: int) -> PastState:
         """The state that the step at `index` replaced. Past the end, the last one."""
         step = self.steps[index - 1] if index else None
         following = self.steps[index] if index < len(self.steps) else None
         if following and following.follows_gap:
-            return State(None, (step or following).path, "that part of its history is not kept")
+            return PastState(None, (step or following).path, "that part of its history is not kept")
         if step is None or step.is_deletion:
-            return State()
+            return PastState()
         if step.tied or (following and following.tied):
-            return State(None, step.path, "several of its versions have the same time")
-        return State(step, step.path)
+            return PastState(None, step.path, "several of its versions have the same time")
+        return PastState(step, step.path)
 
     def displace(self, by: Step) -> None:
         """End with the deletion that a rename onto this item implies."""

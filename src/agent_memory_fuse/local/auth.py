@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from agent_memory_fuse.local.call import Time
-from agent_memory_fuse.local.refusals import Code, Refusal
+from agent_memory_fuse.local.refusals import ApiError, Code
 
 INSTANCE = "local"
 _API_VERSION = "2015-12-31"
@@ -62,14 +62,14 @@ class Guard:
     region: str | None = None
 
     def admit(self, request: Request) -> Signer | None:
-        """The reply's signer, or None for an API key. Raises Refusal."""
+        """The reply's signer, or None for an API key. Raises ApiError."""
         if "x-ots-apikey" in request.headers:
             self._check_api_key(request)
             signer = None
         else:
             signer = self._check_signature(request)
         if request.headers.get("x-ots-instancename", "").lower() != INSTANCE:
-            raise Refusal(Code.NO_SUCH_OBJECT, f"the only instance here is {INSTANCE}")
+            raise ApiError(Code.NO_SUCH_OBJECT, f"the only instance here is {INSTANCE}")
         return signer
 
     def _check_api_key(self, request: Request) -> None:
@@ -108,7 +108,7 @@ class Guard:
         for key in self.accepted:
             if isinstance(key, AccessKey) and key.key_id == key_id and _same(key.token, token):
                 return key
-        raise Refusal(Code.AUTH_FAILED, "the AccessKey or its STS token is missing or not known")
+        raise ApiError(Code.AUTH_FAILED, "the AccessKey or its STS token is missing or not known")
 
 
 def md5(body: bytes) -> str:
@@ -119,7 +119,7 @@ def _check_date(text: str | None) -> None:
     try:
         sent: datetime = msgspec.convert(text, Time)
     except msgspec.ValidationError:
-        raise Refusal(Code.AUTH_FAILED, "x-ots-date is missing or not a time") from None
+        raise ApiError(Code.AUTH_FAILED, "x-ots-date is missing or not a time") from None
     _demand(
         abs(sent.timestamp() - time.time()) <= _MAX_SKEW,
         f"x-ots-date is more than {_MAX_SKEW // 60} minutes from this service's clock",
@@ -149,4 +149,4 @@ def _same(secret: str, offered: str) -> bool:
 
 def _demand(condition: object, complaint: str) -> None:
     if not condition:
-        raise Refusal(Code.AUTH_FAILED, complaint)
+        raise ApiError(Code.AUTH_FAILED, complaint)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from agent_memory_fuse.local.refusals import Code, Refusal, require
+from agent_memory_fuse.local.refusals import ApiError, Code, require
 from agent_memory_fuse.model.items import FULL_PAGE_SIZE, Dialect
 from agent_memory_fuse.model.scope import DEFAULT_FIELD, MAX_FIELD_BYTES
 
@@ -104,5 +104,5 @@ class Tokens:
         except ValueError:
             query, position = None, None
         if query != self._query or not isinstance(position, kind):
-            raise Refusal(Code.VALIDATION_ERROR, "nextToken did not come from this query")
+            raise ApiError(Code.VALIDATION_ERROR, "nextToken did not come from this query")
         return position

@@ -18,7 +18,7 @@ from agent_memory_fuse.local.call import (
     moment,
 )
 from agent_memory_fuse.local.files import Files, new_id
-from agent_memory_fuse.local.refusals import Code, Refusal, require
+from agent_memory_fuse.local.refusals import ApiError, Code, require
 from agent_memory_fuse.local.stores import ToStore, find_scope, find_store
 from agent_memory_fuse.model import conversations as rules
 from agent_memory_fuse.model.conversations import TaskStatus
@@ -57,9 +57,9 @@ def add_memories(call: Call, request: AddMemories) -> Reply:
     """The task is done within the request, so that it is never lost or left half done."""
     store = find_store(call, request.memory_store_name)
     if not store.takes_messages:
-        raise Refusal(Code.INVALID_PARAMETER, f"the input of {store.name} is files, not messages")
+        raise ApiError(Code.INVALID_PARAMETER, f"the input of {store.name} is files, not messages")
     if request.sync and store.has_files:
-        raise Refusal(Code.INVALID_PARAMETER, "a store with file output does not take sync")
+        raise ApiError(Code.INVALID_PARAMETER, "a store with file output does not take sync")
     require(bool(request.messages) != bool(request.text), "give one of messages and text")
     messages = request.messages or (Message("", request.text),)
     require(
@@ -92,7 +92,7 @@ def get_task(call: Call, request: GetTask) -> Reply:
         (request.request_id, store.id),
     ).fetchone()
     if row is None:
-        raise Refusal(Code.NOT_FOUND, "there is no such task")
+        raise ApiError(Code.NOT_FOUND, "there is no such task")
     status, *scope = row
     task = {"requestId": request.request_id, "scope": WireScope(*scope), "status": status}
     return {"memoryStoreName": store.name, "task": task}

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib import resources
 from pathlib import Path
 
-from agent_memory_fuse.local.refusals import Code, Refusal
+from agent_memory_fuse.local.refusals import ApiError, Code
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 
 FORMAT = 1
@@ -33,7 +33,7 @@ class Database:
     """Opens or creates the file. Raises ConfigError, or StoreError if it stays locked.
 
     A transaction may begin on any thread. A write waits `patience` seconds for the other writers
-    of this process and as long for those of others, and then raises a retryable Refusal.
+    of this process and as long for those of others, and then raises a retryable ApiError.
     """
 
     def __init__(self, path: Path, *, patience: float = 2.0) -> None:
@@ -69,14 +69,14 @@ class Database:
         """One consistent view. Writes are on disk when it ends, or undone if it raises."""
         lock, connection = (self._writing, self._writer) if write else (self._reading, self._reader)
         if not lock.acquire(timeout=self._patience):
-            raise Refusal(Code.BUSY, _BUSY_MESSAGE)
+            raise ApiError(Code.BUSY, _BUSY_MESSAGE)
         try:
             with connection:
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield connection
         except sqlite3.Error as error:
             if code := _REFUSALS.get(_code(error)):
-                raise Refusal(code, f"{self._path}: {error}") from None
+                raise ApiError(code, f"{self._path}: {error}") from None
             raise
         finally:
             lock.release()

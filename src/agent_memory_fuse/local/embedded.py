@@ -11,7 +11,7 @@ from agent_memory_fuse.local.auth import Request
 from agent_memory_fuse.local.call import Limits
 from agent_memory_fuse.local.database import Database
 from agent_memory_fuse.local.gateway import Gateway, Handler
-from agent_memory_fuse.local.refusals import Code, Refusal
+from agent_memory_fuse.local.refusals import ApiError, Code
 from agent_memory_fuse.local.service import Service
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect
@@ -49,7 +49,7 @@ async def open_embedded(
         if create_store:
             try:
                 await trio.to_thread.run_sync(service.ensure_store, create_store)
-            except Refusal as refusal:
+            except ApiError as refusal:
                 reason = _REASONS.get(refusal.code, Reason.VALIDATION_FAILED)
                 raise StoreError(reason, f"can't create the store: {refusal}") from None
         yield InProcessTransport(Gateway(service, guard=None).handle)

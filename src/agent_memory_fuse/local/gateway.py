@@ -10,7 +10,7 @@ import msgspec
 import trio
 
 from agent_memory_fuse.local.auth import Guard, Request, Signer, md5
-from agent_memory_fuse.local.refusals import Code, Refusal
+from agent_memory_fuse.local.refusals import ApiError, Code
 from agent_memory_fuse.local.service import WRITES, Service
 
 logger = logging.getLogger(__name__)
@@ -43,12 +43,12 @@ class Gateway:
         try:
             signer = self._guard.admit(request) if self._guard else None
             body = self._service.perform(request.action, request.body)
-        except Refusal as refusal:
+        except ApiError as refusal:
             logger.debug("%.40r refused with %s", request.action, refusal.code.text)
             return refuse(refusal)
         except Exception:
             logger.exception("internal error in the local service's %.40r", request.action)
-            return refuse(Refusal(Code.INTERNAL, "the local service failed; see its log"))
+            return refuse(ApiError(Code.INTERNAL, "the local service failed; see its log"))
         logger.debug("%s done", request.action)
         return succeed(request.action, body, signer)
 
@@ -61,7 +61,7 @@ def succeed(action: str, body: bytes, signer: Signer | None) -> Response:
     return Response(200, headers, body)
 
 
-def refuse(refusal: Refusal) -> Response:
+def refuse(refusal: ApiError) -> Response:
     headers = _headers()
     body = {
         "code": refusal.code.text,

@@ -10,7 +10,7 @@ from agent_memory_fuse.local import item_requests as wire
 from agent_memory_fuse.local.call import Call, Reply, Tokens, moment, page_size
 from agent_memory_fuse.local.files import Files, ItemRow
 from agent_memory_fuse.local.item_requests import ITEM_TYPE
-from agent_memory_fuse.local.refusals import Code, Refusal, require
+from agent_memory_fuse.local.refusals import ApiError, Code, require
 from agent_memory_fuse.local.stores import find_scope, find_store
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Dialect, sha256
@@ -22,9 +22,9 @@ class ScopeFiles(Files):
     def __init__(self, call: Call, request: wire.ToScope, *, write: bool = False) -> None:
         store = find_store(call, request.memory_store_name)
         if not store.has_files:
-            raise Refusal(Code.INVALID_PARAMETER, f"the store {store.name} has no file output")
+            raise ApiError(Code.INVALID_PARAMETER, f"the store {store.name} has no file output")
         if write and store.takes_messages:
-            raise Refusal(Code.READ_ONLY_STORE, f"the files of {store.name} are generated")
+            raise ApiError(Code.READ_ONLY_STORE, f"the files of {store.name} are generated")
         super().__init__(call.sql, find_scope(call, store, request.scope, create=write), call.now)
         self.generated = store.takes_messages
 
@@ -67,7 +67,7 @@ def add_item(call: Call, request: wire.AddItem) -> Reply:
     if files.at(path):
         raise _taken()
     if files.count() >= call.limits.max_files:
-        raise Refusal(Code.QUOTA_EXCEEDED, f"a scope holds at most {call.limits.max_files} files")
+        raise ApiError(Code.QUOTA_EXCEEDED, f"a scope holds at most {call.limits.max_files} files")
     return _describe(call, request, files, files.create(path, content, request.session_id or None))
 
 
@@ -110,7 +110,7 @@ def _find(call: Call, files: Files, path: str, item_id: str) -> ItemRow:
     require(bool(path) != bool(item_id), "give one of path and itemId")
     item = files.at(_checked_path(call, path)) if path else files.with_id(item_id)
     if item is None:
-        raise Refusal(Code.NOT_FOUND, "there is no such item")
+        raise ApiError(Code.NOT_FOUND, "there is no such item")
     return item
 
 
@@ -121,13 +121,13 @@ def _check_precondition(
     if isinstance(request, wire.UpdateItem | wire.DeleteItem):
         guard = request.precondition
         if guard is not UNSET and guard.expected_version_id != item.version_id:
-            raise Refusal(Code.PRECONDITION_FAILED, "the item has another version than expected")
+            raise ApiError(Code.PRECONDITION_FAILED, "the item has another version than expected")
     elif request.expected_sha256.lower() not in ("", item.sha256):
-        raise Refusal(Code.SHA_MISMATCH, "the item has other content than expected")
+        raise ApiError(Code.SHA_MISMATCH, "the item has other content than expected")
 
 
-def _taken() -> Refusal:
-    return Refusal(Code.PATH_EXISTS, "another item has that path")
+def _taken() -> ApiError:
+    return ApiError(Code.PATH_EXISTS, "another item has that path")
 
 
 def _checked_path(call: Call, path: str) -> str:
@@ -159,7 +159,7 @@ def _checked_prefix(call: Call, prefix: str) -> str:
 def _checked_content(call: Call, text: str) -> bytes:
     content = text.encode()
     if len(content) > call.limits.max_file_size:
-        raise Refusal(Code.TOO_LARGE, f"a file has at most {call.limits.max_file_size} bytes")
+        raise ApiError(Code.TOO_LARGE, f"a file has at most {call.limits.max_file_size} bytes")
     return content
 
 

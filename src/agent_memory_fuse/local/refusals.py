@@ -28,7 +28,7 @@ class Code(Enum):
         self.text = text
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """A request that was not carried out. The message holds no secret and no file content."""
 
     def __init__(self, code: Code, message: str) -> None:
@@ -39,4 +39,4 @@ class Refusal(Exception):
 def require(condition: object, rule: str) -> None:
     """Refuse the request as invalid, quoting `rule`, unless `condition` holds."""
     if not condition:
-        raise Refusal(Code.VALIDATION_ERROR, rule)
+        raise ApiError(Code.VALIDATION_ERROR, rule)

@@ -11,7 +11,7 @@ import trio
 
 from agent_memory_fuse.local.auth import Request
 from agent_memory_fuse.local.gateway import Handler, Response, refuse
-from agent_memory_fuse.local.refusals import Code, Refusal
+from agent_memory_fuse.local.refusals import ApiError, Code
 from agent_memory_fuse.model.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -91,8 +91,8 @@ class _Connection:
                     return
                 self._http.start_next_cycle()
         except h11.RemoteProtocolError:
-            await self._turn_away(Refusal(Code.BAD_REQUEST, "the request is not valid HTTP"))
-        except Refusal as refusal:
+            await self._turn_away(ApiError(Code.BAD_REQUEST, "the request is not valid HTTP"))
+        except ApiError as refusal:
             await self._turn_away(refusal)
 
     async def _receive(self) -> Request | None:
@@ -103,7 +103,7 @@ class _Connection:
             return None
         if head.method != b"POST":
             self._wants_body = head.method != b"HEAD"
-            raise Refusal(Code.METHOD_NOT_ALLOWED, "every request is a POST to /ACTION")
+            raise ApiError(Code.METHOD_NOT_ALLOWED, "every request is a POST to /ACTION")
         headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
         self._check_size(int(headers.get("content-length", 0)))
         if self._http.they_are_waiting_for_100_continue:
@@ -124,7 +124,7 @@ class _Connection:
 
     def _check_size(self, size: int) -> None:
         if size > self._max_request_size:
-            raise Refusal(Code.TOO_LARGE, f"a request has at most {self._max_request_size} bytes")
+            raise ApiError(Code.TOO_LARGE, f"a request has at most {self._max_request_size} bytes")
 
     async def _send(self, response: Response) -> None:
         head = h11.Response(
@@ -139,7 +139,7 @@ class _Connection:
         self._patience.relative_deadline = PATIENCE
         await self._stream.send_all(data)
 
-    async def _turn_away(self, refusal: Refusal) -> None:
+    async def _turn_away(self, refusal: ApiError) -> None:
         response = refuse(refusal)
         response.headers["connection"] = "close"
         await self._send(response)

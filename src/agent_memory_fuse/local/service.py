@@ -11,7 +11,7 @@ from agent_memory_fuse.local import conversations, items, stores, versions
 from agent_memory_fuse.local import item_requests as wire
 from agent_memory_fuse.local.call import Body, Call, Limits, Reply
 from agent_memory_fuse.local.database import Database
-from agent_memory_fuse.local.refusals import Code, Refusal
+from agent_memory_fuse.local.refusals import ApiError, Code
 from agent_memory_fuse.model.items import Dialect
 
 _MAX_COMPLAINT = 200
@@ -61,10 +61,10 @@ class Service:
         self.clock = clock
 
     def perform(self, name: str, body: bytes) -> bytes:
-        """The body of the reply, or raise Refusal."""
+        """The body of the reply, or raise ApiError."""
         action = _ACTIONS.get(name)
         if action is None:
-            raise Refusal(Code.BAD_REQUEST, f"the local service has only {', '.join(_ACTIONS)}")
+            raise ApiError(Code.BAD_REQUEST, f"the local service has only {', '.join(_ACTIONS)}")
         shape = action.legacy_shape if self.dialect is Dialect.LEGACY else None
         request = _decode(body, shape or action.shape)
         with self.database.transaction(write=name in WRITES) as sql:
@@ -75,15 +75,15 @@ class Service:
         return msgspec.json.encode(reply)
 
     def ensure_store(self, name: str) -> None:
-        """Create a store of writable files, unless one of any kind has the name. Raises Refusal."""
+        """Create a store of writable files, unless any store has the name. Raises ApiError."""
         store = {"memoryStoreName": name}
         try:
             self.perform("GetMemoryStore", msgspec.json.encode(store))
-        except Refusal:
+        except ApiError:
             writable = {"inputType": "file", "outputTypes": ["file"]}
             try:
                 self.perform("CreateMemoryStore", msgspec.json.encode(store | writable))
-            except Refusal as refusal:
+            except ApiError as refusal:
                 if refusal.code is not Code.STORE_EXISTS:
                     raise
 
@@ -93,9 +93,9 @@ def _decode(body: bytes, shape: type[Body]) -> Body:
         return msgspec.json.decode(body, type=shape)
     except msgspec.ValidationError as error:
         code = Code.BAD_REQUEST if _has_unknown_field(body, shape) else Code.VALIDATION_ERROR
-        raise Refusal(code, str(error)[:_MAX_COMPLAINT]) from None
+        raise ApiError(code, str(error)[:_MAX_COMPLAINT]) from None
     except (ValueError, RecursionError):
-        raise Refusal(Code.BAD_REQUEST, "the body is not JSON in UTF-8") from None
+        raise ApiError(Code.BAD_REQUEST, "the body is not JSON in UTF-8") from None
 
 
 def _has_unknown_field(body: bytes, shape: type[Body]) -> bool:

@@ -18,7 +18,7 @@ from agent_memory_fuse.local.call import (
     page_size,
     without_absent,
 )
-from agent_memory_fuse.local.refusals import Code, Refusal, require
+from agent_memory_fuse.local.refusals import ApiError, Code, require
 
 _NAME = re.compile(r"[A-Za-z0-9_]{1,32}")
 _Outputs = Annotated[frozenset[Literal["file", "structured"]], msgspec.Meta(min_length=1)]
@@ -77,7 +77,7 @@ class ListStores(Body):
 def find_store(call: Call, name: str) -> StoreRow:
     row = call.sql.execute(f"{_STORES} WHERE name = ?", (name,)).fetchone()
     if row is None:
-        raise Refusal(Code.NO_SUCH_OBJECT, f"there is no memory store named {name}")
+        raise ApiError(Code.NO_SUCH_OBJECT, f"there is no memory store named {name}")
     return StoreRow(*row)
 
 
@@ -105,7 +105,7 @@ def create_store(call: Call, request: CreateStore) -> Reply:
         (name, request.description or None, *kind, request.storage_mode or None, call.now),
     )
     if not inserted.rowcount:
-        raise Refusal(Code.STORE_EXISTS, f"a memory store named {name} already exists")
+        raise ApiError(Code.STORE_EXISTS, f"a memory store named {name} already exists")
     return get_store(call, request)
 
 

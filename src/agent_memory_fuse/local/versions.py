@@ -13,7 +13,7 @@ from agent_memory_fuse.local.call import (
 from agent_memory_fuse.local.files import Files, VersionRow
 from agent_memory_fuse.local.item_requests import ITEM_TYPE
 from agent_memory_fuse.local.items import ScopeFiles
-from agent_memory_fuse.local.refusals import Code, Refusal
+from agent_memory_fuse.local.refusals import ApiError, Code
 from agent_memory_fuse.model.items import Dialect
 
 _END_OF_TIME = 2**63 - 1
@@ -61,7 +61,7 @@ def _find(files: Files, request: wire.GetVersion | wire.RedactVersion) -> Versio
         isinstance(request, wire.LegacyGetVersion | wire.LegacyRedactVersion)
         and (request.item_id, request.version_seq) != (version.item_id, version.seq)
     ):
-        raise Refusal(Code.NOT_FOUND, "there is no such version")
+        raise ApiError(Code.NOT_FOUND, "there is no such version")
     return version
 
 

@@ -10,7 +10,7 @@ from agent_memory_fuse.model.store import Store
 MAX_REMEMBERED = 5000
 
 
-class Witness:
+class SeenIdsStore:
     """A Store that passes every call on, and notes which items it has seen."""
 
     def __init__(self, store: Store) -> None:

@@ -18,7 +18,7 @@ _DEADLINE_MARGIN = 0.2
 _DEFAULT_BOUND = 60.0
 
 
-class Patience:
+class Retry:
     """The time that one call has. Its `deadline` falls just before the caller's own."""
 
     def __init__(self) -> None:

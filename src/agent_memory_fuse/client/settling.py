@@ -14,9 +14,9 @@ import msgspec
 import trio
 
 from agent_memory_fuse.client.dialects import GRAMMARS, dialect_of
-from agent_memory_fuse.client.patience import Patience
 from agent_memory_fuse.client.reader import HistoryPages, Reader
-from agent_memory_fuse.client.wire import Record
+from agent_memory_fuse.client.retry import Retry
+from agent_memory_fuse.client.wire import WireVersion
 from agent_memory_fuse.model.items import Dialect, Item, Operation
 
 _REMEMBERED_WRITES = 1024
@@ -61,30 +61,30 @@ class Author:
         elif operation is Operation.MODIFIED:
             self._made.append((item.id, item.version_id or item.seq))
 
-    def accounts_for(self, record: Record) -> bool:
+    def accounts_for(self, record: WireVersion) -> bool:
         if record.operation is Operation.CREATED:
             return record.item_id in self._created
         names = (record.version_id, record.version_seq)
         return any((record.item_id, name) in self._made for name in names)
 
 
-class Inquiry:
+class Settling:
     """The questions about one write, which was first sent at `began` on trio's clock."""
 
     def __init__(
-        self, reader: Reader, author: Author, change: Change, patience: Patience, began: float
+        self, reader: Reader, author: Author, change: Change, retry: Retry, began: float
     ) -> None:
         self._reader = reader
         self._author = author
         self._change = change
-        self._patience = patience
+        self._retry = retry
         self._began = began
 
     async def live_item(self) -> Item | None:
         """The item that the write would meet now."""
         base = self._change.base
         name = GRAMMARS[dialect_of(base)].name_item(base) if base else {"path": self._change.path}
-        return await self._reader.find(name, self._patience)
+        return await self._reader.find(name, self._retry)
 
     async def verdict(self, live: Item | None) -> Item | Verdict:
         """The version that the write had made by the time `live` was read, if it had made one."""
@@ -104,16 +104,16 @@ class Inquiry:
         return verdict
 
     async def _judge_successors(self, base: Item, live: Item | None) -> Item | Verdict:
-        history = HistoryPages(self._reader, {"itemId": base.id}, self._patience)
+        history = HistoryPages(self._reader, {"itemId": base.id}, self._retry)
         records, complete = await GRAMMARS[dialect_of(base)].successors(base, live, history)
-        return self._judge(records, live, complete=complete)
+        return self._judge(records, live, whole=complete)
 
     async def _judge_by_identity(self, base: Item, live: Item | None) -> Item | Verdict:
         """Without history, the item itself still shows that it was deleted or moved as wanted."""
         if self._change.operation is Operation.DELETED:
             return base if live is None or live.id != base.id else Verdict.UNKNOWN
         if self._change.path != base.path:
-            moved = await self._reader.find({"path": self._change.path}, self._patience)
+            moved = await self._reader.find({"path": self._change.path}, self._retry)
             if moved and (moved.id, moved.seq) == (base.id, base.seq + 1):
                 return moved
         return Verdict.UNKNOWN
@@ -131,35 +131,35 @@ class Inquiry:
         """
         began_ns = self._began_ns()
         if self._reader.dialect is not Dialect.CURRENT:
-            for item in await self._reader.created_since(began_ns, self._patience):
+            for item in await self._reader.created_since(began_ns, self._retry):
                 if item.seq > 1 and isinstance(found := await self._judge_birth(item), Item):
                     return found
         if self._reader.dialect is Dialect.LEGACY:
             return None
         by_session = {"sessionId": self._author.session} if self._reader.dialect else {}
         query = by_session | {"operation": Operation.CREATED}
-        newest: list[Record] = await anext(HistoryPages(self._reader, query, self._patience), [])
-        found = self._judge([r for r in newest if r.created_ns >= began_ns], None, complete=False)
+        newest: list[WireVersion] = await anext(HistoryPages(self._reader, query, self._retry), [])
+        found = self._judge([r for r in newest if r.created_ns >= began_ns], None, whole=False)
         return found if isinstance(found, Item) else None
 
     async def _judge_birth(self, item: Item) -> Item | Verdict:
         query = {"itemId": item.id, "operation": Operation.CREATED}
-        async for page in HistoryPages(self._reader, query, self._patience):
+        async for page in HistoryPages(self._reader, query, self._retry):
             if births := [record for record in page if record.operation is Operation.CREATED]:
-                return self._judge(births, item, complete=True)
+                return self._judge(births, item, whole=True)
         not_built_on_ours = item.seq == 1 or item.updated_ns < self._began_ns()
         if not_built_on_ours and item.sha256 != self._change.sha256:
             return Verdict.ABSENT
         return Verdict.UNKNOWN
 
-    def _judge(self, records: list[Record], live: Item | None, *, complete: bool) -> Item | Verdict:
-        suspects = [record for record in records if self._could_be_ours(record)]
+    def _judge(self, shown: list[WireVersion], live: Item | None, *, whole: bool) -> Item | Verdict:
+        suspects = [record for record in shown if self._could_be_ours(record)]
         for record in suspects:
             if record.session is not None and not record.redacted:
                 return self._item_at(record, live)
-        return Verdict.ABSENT if complete and not suspects else Verdict.UNKNOWN
+        return Verdict.ABSENT if whole and not suspects else Verdict.UNKNOWN
 
-    def _could_be_ours(self, record: Record) -> bool:
+    def _could_be_ours(self, record: WireVersion) -> bool:
         change = self._change
         hides_effect = record.redacted or record.operation is Operation.DELETED
         return (
@@ -169,7 +169,7 @@ class Inquiry:
             and not self._author.accounts_for(record)
         )
 
-    def _item_at(self, record: Record, live: Item | None) -> Item:
+    def _item_at(self, record: WireVersion, live: Item | None) -> Item:
         change = self._change
         seq = record.version_seq or (change.base.seq + 1 if change.base else 1)
         if live and (live.id, live.seq, live.sha256) == (record.item_id, seq, change.sha256):
