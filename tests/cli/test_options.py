@@ -11,7 +11,7 @@ import setproctitle
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.connection_options import mount_or_connection
 from agent_memory_fuse.cli.main import cli
-from agent_memory_fuse.cli.mount import mount
+from agent_memory_fuse.cli.mount import mount, run
 from agent_memory_fuse.cli.mount_options import mount_options
 from agent_memory_fuse.core.settings import Settings
 from agent_memory_fuse.daemon.options import CredentialOptions, LocalService
@@ -148,3 +148,45 @@ def test_the_manual_has_every_command_and_mount_flag():
     flags = [flag for parameter in mount.params for flag in parameter.opts if flag[0] == "-"]
     names = [*flags, *cli.list_commands(None)]
     assert [name for name in names if not re.search(f"`{name}[` ]", manual)] == []
+
+
+def test_long_flags_take_one_dash():
+    flags = [*REMOTE, "--credential", "k", "--session=me", "--metadata-ttl=2s", "--read-only"]
+    flags += ["--allow-other=true", "--allow-insecure-http=false"]
+    assert parse(*[flag.replace("--", "-") for flag in flags]) == parse(*flags)
+
+
+@pytest.mark.parametrize("value", ["-read-only", "--read-only=true", "-session", "--"])
+@pytest.mark.parametrize("flag", ["-session", "--session"])
+def test_a_value_that_looks_like_a_flag_stays_a_value(flag, value):
+    options = parse(flag, value, "-local")
+    assert (options.connection.session, options.settings.read_only) == (value, False)
+
+
+def test_arguments_and_what_follows_two_dashes_are_left_alone():
+    program = ["agent", "-local", "-read-only=false", "--", "-help"]
+    with run.make_context("run", ["-local", "read-only", "-read-only", "--", *program]) as context:
+        given = context.params
+    assert (given["mountpoint"], given["read_only"]) == ("read-only", True)
+    assert list(given["program"]) == program
+
+
+def test_the_program_leaves_a_commands_words_to_it(capsys):
+    cli.main(["-version"], "amf", standalone_mode=False)
+    assert capsys.readouterr().out.startswith("amf ")
+    with pytest.raises(click.BadParameter, match="'-version'"):
+        cli.main(["mount", "-log-format", "-version", "m"], standalone_mode=False)
+
+
+@pytest.mark.parametrize("flag", ["-credential", "--credential"])
+@pytest.mark.parametrize("joiner", [" ", "="])
+def test_the_secret_leaves_the_process_list_and_stays_out_of_errors(flag, joiner, monkeypatch):
+    titles, secret = [], f"{flag}{joiner}aksk:id:s3cret=".split()
+    monkeypatch.setattr(setproctitle, "setproctitle", titles.append)
+    monkeypatch.setattr("sys.argv", ["amf", "mount", *secret, "m"])
+    assert parse(*REMOTE, *secret).connection.service.credential.value == b"aksk:id:s3cret="
+    assert titles == [f"agent-memory-fuse mount {flag}{joiner}*** m"]
+    for wrong in (["mount", *secret, "m", "s3cret"], ["umount", *secret], [*secret, "mount"]):
+        with pytest.raises(click.UsageError) as raised:
+            cli.main(wrong, standalone_mode=False)
+        assert "s3cret" not in raised.value.format_message()

@@ -1,7 +1,8 @@
-"""What every command has in common: examples in its help, and Go's way of writing switches."""
+"""What every command has in common: examples in its help, and Go's way of writing flags."""
 
 import sys
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import click
@@ -29,7 +30,7 @@ class Command(click.Command):
                 formatter.write(f"  {line}\n")
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        args, switches = self._take_valued_switches(ctx, args)
+        args, switches = self._translate_go_flags(ctx, args)
         extra = super().parse_args(ctx, args)
         if extra and not ctx.resilient_parsing and not isinstance(self, click.Group):
             ctx.fail(f"Got {len(extra)} more argument(s) than expected. Is a quote missing?")
@@ -38,25 +39,37 @@ class Command(click.Command):
             ctx.set_parameter_source(name, ParameterSource.COMMANDLINE)
         return extra
 
-    def _take_valued_switches(
+    def _translate_go_flags(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[list[str], dict[str, bool]]:
-        """Set apart the likes of `--read-only=false`, which scripts for the vendor's tool use."""
-        switches = {
+        """Give `-endpoint` its second dash, and set apart the likes of `--read-only=false`.
+
+        Scripts for the vendor's tool use both.
+        """
+        options = {
             flag: option
-            for option in self.params
-            if isinstance(option, click.Option) and option.is_bool_flag and option.expose_value
-            for flag in option.opts
+            for option in self.get_params(ctx)
+            if isinstance(option, click.Option)
+            for flag in (*option.opts, *option.secondary_opts)
         }
-        end = args.index("--") if "--" in args else len(args)
-        rest, values = [], {}
-        for argument in args[:end]:
-            flag, _, value = argument.partition("=")
-            if value and (option := switches.get(flag)) and option.name:
-                values[option.name] = click.BOOL.convert(value, option, ctx)
-            else:
-                rest.append(argument)
-        return rest + args[end:], values
+        words = iter(args)
+        rest: list[str] = []
+        switches: dict[str, bool] = {}
+        for word in words:
+            if word == "--" or not (word.startswith("-") or ctx.allow_interspersed_args):
+                return [*rest, word, *words], switches  # the remainder is another command's
+            flag, equals, value = word.partition("=")
+            if flag.startswith("-") and f"-{flag}" in options:
+                flag = f"-{flag}"
+            option = options.get(flag)
+            if option and option.is_bool_flag and option.expose_value and option.name and value:
+                is_on = click.BOOL.convert(value, option, ctx)
+                switches[option.name] = is_on == (flag in option.opts)
+                continue
+            rest.append(flag + equals + value)
+            if option and not (option.is_flag or option.count or equals):
+                rest += islice(words, option.nargs)
+        return rest, switches
 
 
 class Group(Command, click.Group):

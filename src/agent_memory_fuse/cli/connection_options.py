@@ -77,12 +77,13 @@ def _hide_secret() -> None:
     """Take the credential out of the process list, and out of what children inherit."""
     from setproctitle import setproctitle
 
-    words = [PROGRAM]
+    words, spellings = [PROGRAM], ("--credential", "-credential")
     for word in sys.argv[1:]:
-        if words[-1] == "--credential":
+        name, equals, _ = word.partition("=")
+        if words[-1] in spellings:
             words.append("***")
         else:
-            words.append("--credential=***" if word.startswith("--credential=") else word)
+            words.append(f"{name}=***" if equals and name in spellings else word)
     # This also wipes /proc/self/environ, but only as far as no variable has been removed yet.
     setproctitle(os.fsencode(" ".join(words)).decode(errors="replace"))
     os.environ.pop(VARIABLE_PREFIX + "CREDENTIAL", None)
