@@ -3,7 +3,9 @@
 import os
 
 import pytest
+import trustme
 
+from agent_memory_fuse.client import endpoint as endpoint_module
 from agent_memory_fuse.client.endpoint import find_route, parse_endpoint, region_of
 from agent_memory_fuse.model.errors import ConfigError
 from tests.client.scripted import connected, keyring_of
@@ -55,13 +57,13 @@ def test_an_unusable_endpoint_is_refused_without_being_quoted(endpoint):
     assert "hunter2" not in str(caught.value)
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "127.8.9.1", "[::1]"])
+@pytest.mark.parametrize("host", ["127.0.0.1", "127.8.9.1", "[::1]", "localhost", "LocalHost"])
 def test_plain_http_is_allowed_to_loopback_which_has_no_proxy(host, monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "http://proxy.invalid")
     assert route(f"http://{host}:1", allow_insecure_http=False).proxy is None
 
 
-@pytest.mark.parametrize("host", ["localhost", "192.0.2.1", "127.0.0.1.invalid"])
+@pytest.mark.parametrize("host", ["localhost.invalid", "192.0.2.1", "127.0.0.1.invalid"])
 def test_plain_http_elsewhere_needs_the_flag(host):
     with pytest.raises(ConfigError, match="--allow-insecure-http"):
         route(f"http://{host}", allow_insecure_http=False)
@@ -121,3 +123,27 @@ def test_an_unusable_certificate_file_is_named(name, tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / name))
     with pytest.raises(ConfigError, match="SSL_CERT_FILE"):
         route("https://service.invalid")
+
+
+@pytest.mark.parametrize("place", ["bundle.crt", "certs/company.pem"])
+def test_the_systems_authorities_are_trusted_unless_a_variable_names_others(
+    place, tmp_path, monkeypatch
+):
+    def trusted():
+        return set(route("https://service.invalid").tls.get_ca_certs(binary_form=True))
+
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    bundles = [tmp_path / "absent.crt", tmp_path / "bundle.crt"]
+    monkeypatch.setattr(endpoint_module, "_SYSTEM_BUNDLES", bundles)
+    monkeypatch.setattr(endpoint_module, "_SYSTEM_FOLDERS", [tmp_path / "certs"])
+    public = trusted()
+    (tmp_path / "certs").mkdir()
+    (tmp_path / "certs/README").write_text("no certificate")
+    trustme.CA().cert_pem.write_to_path(tmp_path / place)
+    everyone = trusted()
+    assert len(everyone) - 1 == len(everyone & public) == len(public) > 0
+
+    trustme.CA().cert_pem.write_to_path(tmp_path / "only.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "only.pem"))
+    assert len(trusted()) == len(trusted() - everyone) == 1

@@ -5,7 +5,9 @@ import os
 import re
 import ssl
 import urllib.request
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 
@@ -15,6 +17,16 @@ _ALIBABA_HOST = re.compile(
     r"[^.]+\.(?P<region>[a-z]+(?:-[a-z0-9]+)+)"
     r"\.(?:ots|ots-internal|tablestore|vpc\.ots|vpc\.tablestore)\.aliyuncs\.com\.?"
 )
+# Where distributions keep their authorities. OpenSSL knows only the place of the one that built it,
+# and the bundle takes that OpenSSL to others.
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Alpine, Arch
+    "/etc/pki/tls/certs/ca-bundle.crt",  # Alibaba Cloud Linux, Red Hat
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  # Fedora
+    "/etc/ssl/ca-bundle.pem",  # SUSE
+    "/etc/ssl/cert.pem",
+)
+_SYSTEM_FOLDERS = ("/etc/ssl/certs", "/etc/pki/tls/certs")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +59,10 @@ def find_route(url: httpx.URL, *, allow_insecure_http: bool) -> Route:
     """Apply the endpoint rules and the environment's settings, or raise ConfigError."""
     if url.scheme == "http" and not (allow_insecure_http or _is_loopback(url.host)):
         raise ConfigError(
-            "plain HTTP is allowed only to a literal loopback address such as 127.0.0.1; "
+            "plain HTTP is allowed only to localhost or a loopback address such as 127.0.0.1; "
             "use an https:// endpoint, or pass --allow-insecure-http"
         )
-    # Loading the roots takes 25 ms, so plain HTTP gets a context that trusts nobody.
+    # Loading the roots is slow, so plain HTTP gets a context that trusts nobody.
     tls = _trusted_roots() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     description = url.netloc.decode()
     if (setting := _proxy_setting(url)) is None:
@@ -79,7 +91,7 @@ def _web_url(text: str) -> httpx.URL | None:
 
 
 def _is_loopback(host: str) -> bool:
-    return _is_in(host, "127.0.0.0/8") or _is_in(host, "::1")
+    return host == "localhost" or _is_in(host, "127.0.0.0/8") or _is_in(host, "::1")
 
 
 def _is_in(host: str, network: str) -> bool:
@@ -97,8 +109,7 @@ def _proxy_setting(url: httpx.URL) -> tuple[str, str] | None:
     settings = urllib.request.getproxies()
     exempt = [entry.strip() for entry in settings.get("no", "").split(",")]
     if (
-        url.host == "localhost"
-        or _is_loopback(url.host)
+        _is_loopback(url.host)
         or any(entry == "*" or _is_in(url.host, entry) for entry in exempt)
         or any(entry.startswith("*.") and url.host.endswith(entry[1:]) for entry in exempt)
         or urllib.request.proxy_bypass(url.netloc.decode())
@@ -112,10 +123,28 @@ def _proxy_setting(url: httpx.URL) -> tuple[str, str] | None:
 
 
 def _trusted_roots() -> ssl.SSLContext:
+    """The authorities that a variable names, or else certifi's and the system's."""
     try:
-        return httpx.create_ssl_context()
+        context = httpx.create_ssl_context()
     except OSError as error:
         raise ConfigError(
             f"cannot load certificates from SSL_CERT_FILE ({error.strerror}); "
             "it must name a readable PEM file"
         ) from None
+    if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
+        for file in _system_authorities():
+            with suppress(OSError):  # unreadable, or no certificate
+                context.load_verify_locations(file)
+    return context
+
+
+def _system_authorities() -> set[str]:
+    """The bundle, and files put beside it. The links there only repeat what it holds."""
+    bundles = [path for path in _SYSTEM_BUNDLES if os.path.isfile(path)]
+    beside = [
+        str(path)
+        for folder in _SYSTEM_FOLDERS
+        for path in Path(folder).glob("*")
+        if os.path.isfile(path) and not os.path.islink(path)
+    ]
+    return set(map(os.path.realpath, bundles[:1] + beside))
