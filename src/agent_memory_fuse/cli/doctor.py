@@ -4,7 +4,7 @@ import click
 
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.mount_options import mount_options
-from agent_memory_fuse.cli.options import MOUNTPOINT, log_level_option
+from agent_memory_fuse.cli.options import MOUNTPOINT, log_options
 from agent_memory_fuse.cli.output import print_table
 from agent_memory_fuse.daemon import logs
 from agent_memory_fuse.daemon.options import MountOptions
@@ -15,15 +15,15 @@ from agent_memory_fuse.daemon.options import MountOptions
     "    --store agent_files --credential-file key"
 )
 @mount_options
-@log_level_option
+@log_options
 @click.argument("mountpoint", type=MOUNTPOINT, required=False)
-def doctor(options: MountOptions, log_level: str, mountpoint: str | None) -> None:
+def doctor(options: MountOptions, log: logs.LogOptions, mountpoint: str | None) -> None:
     """Check what a mount with these flags needs, without writing anything."""
     import trio
 
     from agent_memory_fuse.daemon.doctor import examine
 
-    logs.configure(log_level)
+    logs.configure(log)
     findings = trio.run(examine, options, mountpoint)
     print_table(
         None,

@@ -9,7 +9,7 @@ import click
 
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.mount_options import mount_options
-from agent_memory_fuse.cli.options import MOUNTPOINT, log_level_option
+from agent_memory_fuse.cli.options import MOUNTPOINT, log_options
 from agent_memory_fuse.daemon import logs
 from agent_memory_fuse.daemon.options import LocalService, MountOptions
 
@@ -20,33 +20,37 @@ from agent_memory_fuse.daemon.options import LocalService, MountOptions
     "    --store agent_files --scope 'app#tenant#agent#run' --credential-file key ~/memory",
 )
 @mount_options
-@log_level_option
+@log_options
 @click.argument("mountpoint", type=MOUNTPOINT)
-def mount(options: MountOptions, log_level: str, mountpoint: str) -> None:
+def mount(options: MountOptions, log: logs.LogOptions, mountpoint: str) -> None:
     """Mount a scope, and stay in the foreground until it is unmounted.
 
     An AGENT_MEMORY_* variable can stand in for any flag but --local and --at:
     AGENT_MEMORY_ENDPOINT for --endpoint, and so on.
     """
-    _run_daemon(options, log_level, mountpoint, ())
+    _run_daemon(options, log, mountpoint, ())
 
 
 @command("run --local /memory -- python agent.py")
 @mount_options
-@log_level_option
+@log_options
 @click.argument("mountpoint", type=MOUNTPOINT)
 @click.argument("program", nargs=-1, required=True, metavar="-- COMMAND...")
-def run(options: MountOptions, log_level: str, mountpoint: str, program: Sequence[str]) -> None:
+def run(
+    options: MountOptions, log: logs.LogOptions, mountpoint: str, program: Sequence[str]
+) -> None:
     """Mount, run a command, store what it wrote, and unmount.
 
     Exits with the command's code, or with 1 if that is 0 but a save failed.
     """
     if "--" in sys.argv and len(sys.argv[sys.argv.index("--") + 1 :]) > len(program):
         raise click.UsageError("The mountpoint goes before --.")  # or we'd mount on the command
-    _run_daemon(options, log_level, mountpoint, program)
+    _run_daemon(options, log, mountpoint, program)
 
 
-def _run_daemon(options: MountOptions, log_level: str, path: str, program: Sequence[str]) -> None:
+def _run_daemon(
+    options: MountOptions, log: logs.LogOptions, path: str, program: Sequence[str]
+) -> None:
     gc.disable()  # What imports create lasts for good, so collecting only delays the mount.
     import trio
 
@@ -55,7 +59,7 @@ def _run_daemon(options: MountOptions, log_level: str, path: str, program: Seque
 
     gc.freeze()
     gc.enable()
-    logs.configure(log_level)
+    logs.configure(log)
     daemon = Daemon(options, path, Child(program) if program else UntilStopped())
     create = bool(program) or isinstance(options.connection.service, LocalService)
     click.get_current_context().exit(trio.run(partial(daemon.run, create_mountpoint=create)))

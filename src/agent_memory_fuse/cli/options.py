@@ -11,7 +11,7 @@ from click.core import ParameterSource
 
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.command import PROGRAM
-from agent_memory_fuse.daemon import mount_table
+from agent_memory_fuse.daemon import logs, mount_table
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -79,11 +79,22 @@ mountpoint_option = option_group(
     click.option("--mountpoint", type=MOUNTPOINT, required=True, help="A running mount."),
 )
 
-log_level_option = flag(
-    "--log-level",
-    "The least severe messages to log.",
-    type=values.Choice("debug", "info", "warning", "error"),
-    default="info",
+# Passes `log: LogOptions`.
+log_options = option_group(
+    "log",
+    logs.LogOptions,
+    flag(
+        "--log-level",
+        "The least severe messages to log.",
+        type=values.Choice("debug", "info", "warning", "error"),
+        default="info",
+    ),
+    flag(
+        "--log-format",
+        "Lines of text, a JSON object a line, or the vendor tool's lines, which name no file.",
+        type=values.Choice(*logs.FORMATS),
+        default="text",
+    ),
 )
 
 

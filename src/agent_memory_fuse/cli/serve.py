@@ -7,7 +7,8 @@ import click
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.connection_options import credential_options
-from agent_memory_fuse.cli.options import FILE, Decorator, database_option, log_level_option
+from agent_memory_fuse.cli.options import FILE, Decorator, database_option, log_options
+from agent_memory_fuse.daemon import logs
 from agent_memory_fuse.daemon.options import CredentialOptions
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
@@ -38,8 +39,8 @@ def _option(name: str, help: str, **attributes: Any) -> Decorator:
 @_option("--max-files", "The most files in a scope.", type=click.IntRange(min=1), default=2000)
 @_option("--max-file-size", "The largest file.", type=values.SIZE, default="100KiB")
 @_option("--delay", "Latency to add to each request.", type=values.DURATION, default="0s")
-@log_level_option
-def serve(credential: CredentialOptions, protocol: str, log_level: str, **flags: Any) -> None:
+@log_options
+def serve(credential: CredentialOptions, protocol: str, log: logs.LogOptions, **flags: Any) -> None:
     """Offer a local store to other programs, as the instance `local`.
 
     Clients must present the credential that is given here. An API key needs HTTPS.
@@ -47,7 +48,6 @@ def serve(credential: CredentialOptions, protocol: str, log_level: str, **flags:
     import trio
 
     from agent_memory_fuse.client.credentials import CredentialKind
-    from agent_memory_fuse.daemon import logs
     from agent_memory_fuse.daemon.credentials import open_keyring
     from agent_memory_fuse.local.auth import AccessKey, ApiKey
     from agent_memory_fuse.local.standalone import Settings, serve_until_signal
@@ -57,7 +57,7 @@ def serve(credential: CredentialOptions, protocol: str, log_level: str, **flags:
             "give the credential that clients must present, such as --credential aksk:ID:SECRET, "
             "with an ID and a secret of your choice"
         )
-    logs.configure(log_level)
+    logs.configure(log)
     given = trio.run(open_keyring, credential).current
     key = (
         ApiKey(given.secret)

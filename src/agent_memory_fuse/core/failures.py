@@ -1,6 +1,5 @@
 """Where a failure goes: the log, the counters, and the recovery folder."""
 
-import json
 import logging
 from collections import Counter
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from agent_memory_fuse.core.recovery import Copy, ScopeRecovery, Unsaved
 from agent_memory_fuse.core.status import LastError
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import sha256
+from agent_memory_fuse.model.log_events import FailureEvent
 
 log = logging.getLogger(__name__)
 
@@ -32,16 +32,10 @@ class Failures:
         self.by_reason[error.reason.value] += 1
         now = datetime.now(UTC).isoformat(timespec="seconds")
         self.last = LastError(now, operation, error.reason.value, message)
-        event = {
-            "event": "mutation_error",
-            "operation": operation,
-            **error.event_fields(),
-            "errno": error.reason.errno,
-            "path_sha256": sha256(path.encode()),
-            "message": message,
-        }
-        log.error("%s %r failed (%s): %s", operation, path, error.reason.value, message)
-        log.error("mutation_error json: %s", json.dumps(event, separators=(",", ":")))
+        digest = sha256(path.encode())
+        details = {"errno": error.reason.errno, "path_sha256": digest, "message": message}
+        event = FailureEvent("mutation_error", operation, error, details, path)
+        event.log(log, f"{operation} {path!r} failed ({error.reason.value}): {message}")
 
     def keep_draft(self, file: File, cause: str, *, incomplete: bool = False) -> None:
         """Put the unsaved bytes of `file` in recovery."""

@@ -27,6 +27,7 @@ from agent_memory_fuse.daemon.workloads import Workload
 from agent_memory_fuse.fuse.session import Session, mounted
 from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.model.errors import ConfigError, StoreError
+from agent_memory_fuse.model.log_events import FailureEvent, Nameless
 from agent_memory_fuse.model.store import Store
 
 log = logging.getLogger(__name__)
@@ -129,10 +130,10 @@ class Daemon:
         status = mount.fs.status()
         announcements.info(
             "mounted %s: store=%s files=%d readOnly=%s",
-            self._path,
-            self._options.connection.store,
+            Nameless(self._path),
+            Nameless(self._options.connection.store),
             status.files,
-            json.dumps(status.read_only),
+            Nameless(json.dumps(status.read_only)),
         )
         supervisor.notify("READY=1")
 
@@ -167,22 +168,21 @@ class Daemon:
                 "%d file(s) couldn't be stored; see `agent-memory-fuse recover list`", unsaved
             )
         # Not "unmounted PATH", in which a script that waits for "mounted PATH" would find it.
-        log.info("the mount at %s has ended", self._path)
+        log.info("the mount at %s has ended", Nameless(self._path))
         mount.shutdown.finished.set()
 
     def _report(self, error: BaseException) -> int:
         code = classify(error).exit_code
         if isinstance(error, StoreError) and self._starting:
-            log.error("initial directory load failed: %s", error)
-            event = {"event": "mount_error", "operation": "list"} | error.event_fields()
-            log.error(
-                "mount_error json: %s",
-                json.dumps(
-                    event | {"exit_code": code, "advice": advice(error)}, separators=(",", ":")
-                ),
-            )
-        elif isinstance(error, ConfigError | StoreError) or self._starting:
-            log.error("%s", describe(error))
+            details = {"exit_code": code, "advice": Nameless(advice(error))}
+            event = FailureEvent("mount_error", "list", error, details)
+            event.log(log, f"initial directory load failed: {error}")
+        elif isinstance(error, ConfigError):  # about flags or this machine
+            log.error("%s", Nameless(error))
+        elif isinstance(error, StoreError) or (self._starting and isinstance(error, OSError)):
+            log.error("%s", error)
+        elif self._starting:
+            log.error("%s", Nameless(describe(error)))
         else:
             log.error("internal error: the mount failed", exc_info=error)
         return code

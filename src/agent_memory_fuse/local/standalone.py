@@ -18,6 +18,7 @@ from agent_memory_fuse.local.service import Service
 from agent_memory_fuse.local.transcripts import MIN_FILE_SIZE
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.model.log_events import Nameless
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,6 +58,6 @@ async def serve_until_signal(settings: Settings, log: logging.Logger) -> None:
         async with trio.open_nursery() as nursery:
             url = await nursery.start(listen, gateway.handle, settings.host, settings.port)
             details = f"instance={INSTANCE} protocol={settings.dialect}"
-            log.info("serving %s %s database=%s", url, details, settings.database)
+            log.info("serving %s", Nameless(f"{url} {details} database={settings.database}"))
             await anext(signals)
             nursery.cancel_scope.cancel()
