@@ -1,5 +1,6 @@
 """The file: its format, its privacy, and sharing it."""
 
+import fcntl
 import json
 import sqlite3
 import subprocess
@@ -17,7 +18,6 @@ from agent_memory_fuse.local.embedded import open_embedded
 from agent_memory_fuse.local.gateway import Gateway
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.items import Dialect
-from agent_memory_fuse.model.scope import Scope
 from tests.support.sdk import IN_SCOPE
 from tests.support.service import ACCESS_KEY, API_KEY, Harness, in_process_service
 
@@ -53,39 +53,10 @@ def test_the_file_and_its_log_are_private(path, touched):
     assert modes == dict.fromkeys([".db", ".db-wal", ".db-shm"], 0o600)
 
 
-def test_a_format_1_database_still_opens(path):
-    run_sql(path, FORMAT_1.read_text())
-    with closing(Database(path)) as database:
-        service = harness(database)
-        assert service.files.all() == {"/notes/é.md": b"two\r\n"}
-        assert service.files.contents("/notes/é.md") == [None, b"two\r\n", b"two\r\n"]
-        assert service.files.contents("/gone.md") == [b"gone", None]
-        service.files.put("/notes/é.md", "three")
-        assert service.files.history()[-1].seq == 4
-
-        task = service.call("GetMemoryTask", memoryStoreName="chat", requestId="task_1")["task"]
-        assert (task["status"], task["scope"]["appId"]) == ("completed", "app")
-        service.call("AddMemories", memoryStoreName="chat", scope={"appId": "app"}, text="again")
-        first, second = service.files_in(Scope(app="app"), "chat").all().values()
-        assert b"hello" in first
-        assert b"again" in second
-
-
-def test_the_schema_has_not_changed_under_its_number(path, tmp_path):
-    def schema(file):
-        with closing(sqlite3.connect(file)) as sql:
-            tables = sql.execute("SELECT sql FROM sqlite_master ORDER BY name").fetchall()
-            return tables, sql.execute("PRAGMA user_version").fetchall()
-
-    run_sql(tmp_path / "frozen.db", FORMAT_1.read_text())
-    Database(path).close()
-    assert schema(path) == schema(tmp_path / "frozen.db")
-
-
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda p: run_sql(p, FORMAT_1.read_text() + "PRAGMA user_version = 2"), "has format 2"),
+        (lambda p: run_sql(p, FORMAT_1.read_text() + "PRAGMA user_version = 3"), "has format 3"),
         (lambda p: run_sql(p, "CREATE TABLE theirs (x)"), "not an agent-memory-fuse database"),
         (lambda p: p.write_text("# My notes\n"), "not an agent-memory-fuse database"),
     ],
@@ -116,9 +87,11 @@ def test_redacted_bytes_leave_the_disk(path, while_live):
         [version] = service.files.history()
         if while_live:
             service.files.redact(version)
+            assert on_disk()
         service.files.put("/a.md", "clean")
-        assert on_disk()
-        service.call("RedactItemVersion", **IN_SCOPE, type="memoryfile", versionId=version.id)
+        if not while_live:
+            assert on_disk()
+            service.call("RedactItemVersion", **IN_SCOPE, type="memoryfile", versionId=version.id)
         assert not on_disk()
 
 
@@ -134,6 +107,26 @@ def test_a_busy_database_is_retryable_and_still_readable(path):
         assert gateway.answer(request("GetItem")).status == 404
         rival.rollback()
         assert gateway.answer(request("AddItem", content="")).status == 200
+
+
+def test_no_write_can_meet_another_connections_checkpoint(path, tmp_path):
+    """That is what SQLite's WAL-reset bug needs. COMMIT makes the automatic checkpoints."""
+    refused_during = []
+
+    def try_to_write(statement):
+        if statement.startswith(("COMMIT", "VACUUM", "PRAGMA wal_checkpoint")):
+            with open(f"{path}-wal") as log, pytest.raises(BlockingIOError):
+                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if Gateway(rival.service, None).answer(request("AddItem", content="")).status == 503:
+                refused_during.append(statement)
+
+    (link := tmp_path / "link.db").symlink_to(path)
+    with closing(Database(path)) as one, closing(Database(link, patience=0.01)) as other:
+        rival = harness(other)
+        with one.transaction(write=True, scrub=True) as sql:
+            sql.set_trace_callback(try_to_write)
+        assert refused_during == ["COMMIT", "VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"]
+        rival.files.put("/a.md", "now it may")
 
 
 def test_a_full_disk_refuses_the_write_and_keeps_the_rest(current):

@@ -68,7 +68,10 @@ def steps(api, action, **fields):
     return len(counted)
 
 
-def test_no_request_works_harder_in_a_full_scope(current):
+def test_no_request_works_harder_in_a_full_scope(current, monkeypatch):
+    # The one exception: after a redaction, only rewriting the file leaves no trace in it.
+    monkeypatch.setattr(current.harness.service.database, "_scrub", lambda: None)
+
     def measure():
         item = current.AddItem(path="/a.md", content="a")
         by_id, version = {"itemId": item["itemId"]}, {"versionId": item["latestVersionId"]}

@@ -1,19 +1,18 @@
-"""The SQLite file: its format, and transactions that threads and processes can share."""
+"""The SQLite file: opening it, and transactions that threads and processes can share."""
 
+import fcntl
 import os
+import random
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from importlib import resources
 from pathlib import Path
 
+from agent_memory_fuse.local import formats
 from agent_memory_fuse.local.refusals import ApiError, Code
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
-
-FORMAT = 1
-APPLICATION_ID = int.from_bytes(b"AMFS")
 
 _OPEN_PATIENCE = 5.0
 _READ_PATIENCE = 0.1  # Reads run on the event loop, and under WAL only crash recovery blocks them.
@@ -41,15 +40,21 @@ class Database:
         self._patience = patience
         self._reading = threading.Lock()
         self._writing = threading.Lock()
+        self._has_erased = False
         try:
             _create_private(path)
-            with closing(_connect(path, _READ_PATIENCE)) as connection:
-                _prepare_patiently(connection, path)
+            _prepare_patiently(path)
             with ExitStack() as opened:
                 self._reader = opened.enter_context(closing(_connect(path, _READ_PATIENCE)))
                 self._writer = opened.enter_context(closing(_connect(path, patience)))
-                for setting in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
-                    self._writer.execute(f"PRAGMA {setting}")
+                _configure_writer(self._writer)
+                self._notice_erasures()
+                if formats.format_of(self._writer, path) < formats.FORMAT:
+                    formats.read_without_upgrade(self._reader)
+                    self._writer.execute("PRAGMA query_only = ON")
+                # The log lasts while any connection does. It is the one file on which SQLite holds
+                # no locks, which closing a descriptor of ours would drop.
+                self._log = opened.enter_context(open(f"{os.path.realpath(path)}-wal", "rb", 0))
                 self._connections = opened.pop_all()
         except OSError as error:
             raise ConfigError(f"can't open the database {path}: {error.strerror}") from None
@@ -57,7 +62,7 @@ class Database:
             if _code(error) == sqlite3.SQLITE_BUSY:
                 raise StoreError(Reason.THROTTLED, f"{path}: {_BUSY_MESSAGE}") from None
             if _code(error) == sqlite3.SQLITE_NOTADB:
-                raise _foreign(path) from None
+                raise formats.foreign(path) from None
             raise ConfigError(f"can't open the database {path}: {error}") from None
 
     def close(self) -> None:
@@ -65,26 +70,68 @@ class Database:
             self._connections.close()
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
-        """One consistent view. Writes are on disk when it ends, or undone if it raises."""
+    def transaction(self, *, write: bool, scrub: bool = False) -> Iterator[sqlite3.Connection]:
+        """One consistent view. Writes are on disk when it ends, or undone if it raises.
+
+        Afterwards no erased byte is left in the file, if it erased a content or `scrub` is given.
+        """
         lock, connection = (self._writing, self._writer) if write else (self._reading, self._reader)
         if not lock.acquire(timeout=self._patience):
             raise ApiError(Code.BUSY, _BUSY_MESSAGE)
         try:
+            if write:
+                self._exclude_other_writers()
             with connection:
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield connection
+            if write and scrub:
+                self._scrub()
+            elif write and self._has_erased:
+                with suppress(sqlite3.OperationalError):  # The write stands. The next tries again.
+                    self._scrub()
         except sqlite3.Error as error:
             if code := _REFUSALS.get(_code(error)):
                 raise ApiError(code, f"{self._path}: {error}") from None
             raise
         finally:
+            if write:
+                fcntl.flock(self._log, fcntl.LOCK_UN)
             lock.release()
 
-    def scrub(self) -> None:
-        """Empty the write-ahead log, which still holds what was erased, unless it stays in use."""
-        with self._writing:
-            self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    def _notice_erasures(self) -> None:
+        """Not only a redaction erases: so does replacing a file whose version was redacted."""
+
+        def note() -> None:
+            self._has_erased = True
+
+        self._writer.create_function("note_erasure", 0, note)
+        self._writer.execute(
+            "CREATE TEMP TRIGGER erasure AFTER DELETE ON contents BEGIN SELECT note_erasure(); END"
+        )
+
+    def _scrub(self) -> None:
+        """Rewrite the file, then empty the write-ahead log unless that stays in use.
+
+        `secure_delete` misses the stale copies that a row leaves when it moves between pages.
+        """
+        self._writer.execute("VACUUM")
+        self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        self._has_erased = False
+
+    def _exclude_other_writers(self) -> None:
+        """Take a lock that, unlike SQLite's own, also covers the checkpoint after a commit.
+
+        Up to 3.51.2, SQLite can corrupt the file if one connection writes just as another begins a
+        checkpoint: its "WAL-reset bug". The only checkpoints outside this lock are made by a
+        connection that has the file to itself.
+        """
+        deadline = time.monotonic() + self._patience
+        while True:
+            with suppress(BlockingIOError):
+                return fcntl.flock(self._log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if time.monotonic() > deadline:
+                raise ApiError(Code.BUSY, _BUSY_MESSAGE)
+            time.sleep(0.001)
 
 
 def _create_private(path: Path) -> None:
@@ -93,7 +140,7 @@ def _create_private(path: Path) -> None:
     with suppress(FileExistsError):
         os.close(os.open(os.path.realpath(path), os.O_CREAT | os.O_EXCL, 0o600))
     if not path.is_file():
-        raise _foreign(path)
+        raise formats.foreign(path)
     if not path.stat().st_size:  # as `touch` leaves it
         path.chmod(0o600)
 
@@ -104,55 +151,49 @@ def _connect(path: Path, patience: float) -> sqlite3.Connection:
     )
 
 
-def _prepare_patiently(connection: sqlite3.Connection, path: Path) -> None:
-    """SQLite's own waiting doesn't cover processes that all turn a new file to WAL at once."""
-    deadline = time.monotonic() + _OPEN_PATIENCE
+def _configure_writer(connection: sqlite3.Connection) -> None:
+    for setting in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
+        connection.execute(f"PRAGMA {setting}")
+
+
+def _prepare_patiently(path: Path) -> None:
+    """Bring the file to the newest format, if it can be written.
+
+    It lets go of the file between tries, or processes that start together would wait on each other.
+    """
+    deadline, found = time.monotonic() + _OPEN_PATIENCE, None
     while True:
         try:
-            return _prepare(connection, path)
+            with closing(_connect(path, 0)) as connection:
+                found = formats.format_of(connection, path)  # first, to leave a stranger's alone
+                connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            if found == formats.BLANK or (found < formats.FORMAT and os.access(path, os.W_OK)):
+                _create_or_upgrade(path)
+            return
         except sqlite3.OperationalError as error:
-            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if _code(error) != sqlite3.SQLITE_BUSY:
                 raise
-        time.sleep(0.01)
+            if time.monotonic() > deadline:
+                if found in (None, formats.BLANK, formats.FORMAT):
+                    raise
+                raise StoreError(
+                    Reason.THROTTLED,
+                    f"the database {path} must be upgraded to format {formats.FORMAT}, but another "
+                    "program has it open; stop the older release's mounts and `serve` first",
+                ) from None
+        time.sleep(random.uniform(0.005, 0.03))
 
 
-def _prepare(connection: sqlite3.Connection, path: Path) -> None:
-    is_blank = _is_blank(connection, path)  # first, so that a stranger's file is left untouched
-    connection.execute("PRAGMA journal_mode = WAL").fetchall()
-    if not is_blank:
-        return
-    schema = resources.files("agent_memory_fuse.local").joinpath("schema.sql").read_text("utf-8")
-    try:
-        with connection:
-            connection.executescript(
-                f"BEGIN IMMEDIATE; {schema}"
-                f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
-            )
-    except sqlite3.OperationalError:
-        if _is_blank(connection, path):  # or else another process got there first
-            raise
-
-
-def _is_blank(connection: sqlite3.Connection, path: Path) -> bool:
-    """Raises ConfigError if the file is neither blank nor in this program's format."""
-    [(application, version, tables)] = connection.execute(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
-        " FROM pragma_application_id, pragma_user_version"
-    )
-    if not (application or version or tables):
-        return True
-    if application != APPLICATION_ID or version < 1:
-        raise _foreign(path)
-    if version > FORMAT:
-        raise ConfigError(
-            f"the database {path} has format {version}, but this agent-memory-fuse reads only "
-            f"format {FORMAT}; upgrade it"
-        )
-    return False
-
-
-def _foreign(path: Path) -> ConfigError:
-    return ConfigError(f"{path} is not an agent-memory-fuse database; give another --database")
+def _create_or_upgrade(path: Path) -> None:
+    """Only with the file to itself: an older release would go on using it in the older way."""
+    with closing(_connect(path, 0)) as connection:
+        connection.execute("PRAGMA locking_mode = EXCLUSIVE").fetchall()
+        _configure_writer(connection)
+        found = formats.format_of(connection, path)  # Another process may have got here first.
+        if found == formats.BLANK:
+            formats.create(connection)
+        elif found < formats.FORMAT:
+            formats.upgrade(connection)
 
 
 def _code(error: sqlite3.Error) -> int:

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from agent_memory_fuse.model.items import Operation, sha256
+from agent_memory_fuse.local.contents import Contents
+from agent_memory_fuse.model.items import Operation
 
 
 class ItemRow(msgspec.Struct, gc=False):
@@ -53,6 +54,7 @@ class Files:
 
     def __init__(self, sql: sqlite3.Connection, scope: int | None, now: int) -> None:
         self._sql = sql
+        self._contents = Contents(sql)
         self._scope = scope
         self._now = now
 
@@ -69,8 +71,7 @@ class Files:
         return ItemRow(*row) if row else None
 
     def content(self, digest: str) -> str:
-        [(body,)] = self._sql.execute("SELECT body FROM contents WHERE sha256 = ?", (digest,))
-        return str(body, "utf-8")
+        return str(self._contents.read(digest), "utf-8")
 
     def walk(self, prefix: str, start: str, *, shallow: bool) -> Generator[ItemRow | str]:
         """What lies under `prefix`, in order from `start`. Close it when done.
@@ -109,10 +110,8 @@ class Files:
         return [VersionRow(*row) for row in rows]
 
     def create(self, path: str, content: bytes, session: str | None) -> ItemRow:
-        now = self._next_time()
-        item = ItemRow(
-            path, new_id("item"), self._keep(content), len(content), 1, new_id("ver"), now, now
-        )
+        now, digest = self._next_time(), self._contents.keep(content)
+        item = ItemRow(path, new_id("item"), digest, len(content), 1, new_id("ver"), now, now)
         return self._publish(item, Operation.CREATED, session)
 
     def modify(
@@ -123,20 +122,24 @@ class Files:
             old, path=path, seq=old.seq + 1, version_id=new_id("ver"), updated_at=self._next_time()
         )
         if content is not None:
-            item.sha256, item.size = self._keep(content), len(content)
+            item.sha256, item.size = self._contents.keep(content), len(content)
         self._sql.execute("DELETE FROM items WHERE id = ?", (old.id,))
         self._publish(item, Operation.MODIFIED, session)
-        self._release(old.sha256)
+        self._contents.supersede(old.sha256, item.sha256)
+        self._contents.release(old.sha256)
         return item
 
-    def delete(self, item: ItemRow, session: str | None) -> None:
+    def delete(self, item: ItemRow, session: str | None, heir: ItemRow | None = None) -> None:
+        """`heir` is the item that is about to take its path."""
         self._sql.execute("DELETE FROM items WHERE id = ?", (item.id,))
         now, seq = self._next_time(), item.seq + 1
         self._insert(
             "versions",
             VersionRow(now, new_id("ver"), item.id, seq, Operation.DELETED, session, item.path),
         )
-        self._release(item.sha256)
+        if heir:
+            self._contents.supersede(item.sha256, heir.sha256)
+        self._contents.release(item.sha256)
 
     def redact(self, version: VersionRow, session: str | None) -> None:
         self._sql.execute(
@@ -144,7 +147,8 @@ class Files:
             " redacted_by = ? WHERE id = ? AND redacted_at IS NULL",
             (self._now, session, version.id),
         )
-        self._release(version.sha256)
+        if version.sha256:
+            self._contents.release(version.sha256)
 
     def _publish(self, item: ItemRow, operation: Operation, session: str | None) -> ItemRow:
         self._insert("items", item)
@@ -165,19 +169,6 @@ class Files:
     def _next_time(self) -> int:
         row = self._one("SELECT created_at FROM versions WHERE scope = ? ORDER BY 1 DESC LIMIT 1")
         return max(self._now, int(row[0]) + 1) if row else self._now
-
-    def _keep(self, content: bytes) -> str:
-        digest = sha256(content)
-        self._sql.execute("INSERT OR IGNORE INTO contents VALUES (?, ?)", (digest, content))
-        return digest
-
-    def _release(self, digest: str | None) -> None:
-        self._sql.execute(
-            "DELETE FROM contents WHERE sha256 = :digest"
-            " AND NOT EXISTS (SELECT 1 FROM versions WHERE sha256 = :digest)"
-            " AND NOT EXISTS (SELECT 1 FROM items WHERE sha256 = :digest)",
-            {"digest": digest},
-        )
 
     def _one(self, query: str, *parameters: str) -> Any:
         """The row that `query` finds, or None. Its first parameter is the scope."""

@@ -88,7 +88,7 @@ def update_item(call: Call, request: wire.UpdateItem | wire.LegacyUpdateItem) ->
     if path != item.path and (displaced := files.at(path)):
         if not request.overwrite:
             raise _taken()
-        files.delete(displaced, session)
+        files.delete(displaced, session, heir=item)
     is_same = path == item.path and (content is None or sha256(content) == item.sha256)
     if not (is_same and call.dialect is Dialect.CURRENT):
         item = files.modify(item, path, content, session)

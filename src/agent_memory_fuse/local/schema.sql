@@ -1,4 +1,4 @@
--- Format 1. Times are microseconds since 1970, UTC. Any change here needs a new format number.
+-- Format 2. Times are microseconds since 1970, UTC. Any change here needs a new format number.
 
 CREATE TABLE stores (
     id INTEGER PRIMARY KEY,
@@ -21,11 +21,17 @@ CREATE TABLE scopes (
     UNIQUE (store, app, tenant, agent, run)
 );
 
--- Kept once, for as long as an item or a version refers to it.
+-- Kept once, for as long as an item or a version refers to it. With no base, `data` is the content.
+-- Otherwise that is the base's first `head` bytes, then `data`, then the base's last `tail` bytes.
 CREATE TABLE contents (
     sha256 TEXT NOT NULL PRIMARY KEY,
-    body BLOB NOT NULL
+    data BLOB NOT NULL,
+    base TEXT REFERENCES contents,  -- NULL for the content of a live file
+    head INTEGER NOT NULL DEFAULT 0,
+    tail INTEGER NOT NULL DEFAULT 0,
+    height INTEGER NOT NULL DEFAULT 0  -- no chain of bases that leads here is longer
 );
+CREATE INDEX contents_by_base ON contents (base) WHERE base IS NOT NULL;
 
 -- The live files. They stand without their versions, since even the newest can be redacted.
 CREATE TABLE items (

@@ -67,11 +67,10 @@ class Service:
             raise ApiError(Code.BAD_REQUEST, f"the local service has only {', '.join(_ACTIONS)}")
         shape = action.legacy_shape if self.dialect is Dialect.LEGACY else None
         request = _decode(body, shape or action.shape)
-        with self.database.transaction(write=name in WRITES) as sql:
+        erases = action.run is versions.redact_version
+        with self.database.transaction(write=name in WRITES, scrub=erases) as sql:
             now = int(self.clock() * 1e6)
             reply = action.run(Call(sql, self.dialect, self.limits, now), request)
-        if action.run is versions.redact_version:
-            self.database.scrub()
         return msgspec.json.encode(reply)
 
     def ensure_store(self, name: str) -> None:
