@@ -3,6 +3,7 @@
 import base64
 import sqlite3
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, TypeVar
@@ -55,7 +56,11 @@ class WireScope(Body):
     run_id: Text
 
     def __post_init__(self) -> None:
-        for field in msgspec.structs.astuple(self):
+        self.check_fields(msgspec.structs.astuple(self))
+
+    @staticmethod
+    def check_fields(fields: Iterable[str]) -> None:
+        for field in fields:
             require(
                 len(field.encode()) <= MAX_FIELD_BYTES and {"/", "\0", "*"}.isdisjoint(field),
                 f"a scope field has at most {MAX_FIELD_BYTES} bytes, and no slash, NUL or wildcard",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agent_memory_fuse.local import conversations, items, stores, versions
+from agent_memory_fuse.local import conversations, items, scopes, stores, versions
 from agent_memory_fuse.local import item_requests as wire
 from agent_memory_fuse.local.call import Body, Call, Limits, Reply
 from agent_memory_fuse.local.database import Database
@@ -30,6 +30,7 @@ _READS = {
     "GetItemVersion": _Action(versions.get_version, wire.GetVersion, wire.LegacyGetVersion),
     "GetMemoryStore": _Action(stores.get_store, stores.ToStore),
     "ListMemoryStores": _Action(stores.list_stores, stores.ListStores),
+    "ListMemoryStoreScopes": _Action(scopes.list_scopes, scopes.ListScopes),
     "GetMemoryTask": _Action(conversations.get_task, conversations.GetTask),
 }
 WRITES = {
