@@ -6,10 +6,10 @@ from datetime import datetime
 
 import pytest
 
+from agent_memory_fuse.app.logs import LineFormatter
 from agent_memory_fuse.cli import output
-from agent_memory_fuse.daemon.logs import LineFormatter
-from agent_memory_fuse.daemon.text import printable
 from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.text import printable
 
 UNRULY = "a\x1b[2J\r\n\x9b\u2028\u202e\udcffb"
 TAMED = r"a\x1b[2J\r\n\x9b\u2028\u202e\udcffb"

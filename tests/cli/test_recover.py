@@ -2,18 +2,18 @@ import json
 
 import pytest
 
-from agent_memory_fuse.core.recovery import Unsaved
 from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.model.scope import Scope
 from tests.support import faults
+from tests.support.copies import unsaved
 from tests.support.mounts import both_dialects
 
 
 @pytest.fixture
 def keep(service, mount):
     def keep(content, *, base=None, store=service.store, path="/a.md", **kind):
-        unsaved = Unsaved(path, content, "a cause", base and sha256(base), **kind)
-        return mount.recovery.keep(store, str(Scope()), unsaved).id
+        failed = unsaved(path, content, "a cause", base and sha256(base), **kind)
+        return mount.recovery.keep(store, str(Scope()), *failed).id
 
     return keep
 
@@ -106,7 +106,7 @@ def test_an_apply_whose_outcome_is_open_warns_the_next(service, mounts):
     service.files.put("/a.md", "one\n")
     mount = mounts.start(service, "--mutation-timeout", "500ms")
     copy = mount.recovery.keep(
-        service.store, str(Scope()), Unsaved("/a.md", b"two\n", "", None, True)
+        service.store, str(Scope()), *unsaved("/a.md", b"two\n", "", None, True)
     )
     outage = faults.after(
         lambda: service.inject(faults.throttle(), times=None), faults.drop(applied=True)

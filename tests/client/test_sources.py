@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 import trio
 
+from agent_memory_fuse.app.failures import classify
 from agent_memory_fuse.client import keyring as keyring_module
 from agent_memory_fuse.client.credentials import CredentialUnavailable
 from agent_memory_fuse.client.keyring import Keyring
 from agent_memory_fuse.client.sources import CredentialCommand, CredentialFile
-from agent_memory_fuse.daemon.failures import classify
 from agent_memory_fuse.model.errors import ConfigError
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import agent_memory_fuse
-from agent_memory_fuse.daemon.mount_table import FILESYSTEM_TYPE
+from agent_memory_fuse.control.mount_table import FILESYSTEM_TYPE
 from agent_memory_fuse.daemon.requests import ROTATION_XATTR
 from tests.support.mounts import PROGRAM, environment, run
 
@@ -131,7 +131,7 @@ def test_the_socket_itself_refuses_another_user(machine, mounts, service):
     machine.launch(mounts, service, OWNER).wait_until_mounted()
     without_the_clients_own_check = (
         "from agent_memory_fuse.cli.main import main\n"
-        "from agent_memory_fuse.daemon import control_client\n"
+        "from agent_memory_fuse.control import client as control_client\n"
         "control_client.require_control_of = lambda mount: None\n"
         "main()"
     )

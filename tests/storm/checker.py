@@ -4,8 +4,8 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from agent_memory_fuse.core.clock import READ_BOUND
-from agent_memory_fuse.core.settings import Settings
+from agent_memory_fuse.memory.clock import READ_BOUND
+from agent_memory_fuse.memory.settings import Settings
 from tests.storm.agents import CUT, RACES, digest
 
 WRITES = {"append", "overwrite", "save", "create"}

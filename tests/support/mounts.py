@@ -17,8 +17,9 @@ from pathlib import Path
 
 import pytest
 
-from agent_memory_fuse.core.recovery import RecoveryFolder
-from agent_memory_fuse.daemon import mount_table, mountpoint
+from agent_memory_fuse.control import mount_table
+from agent_memory_fuse.daemon import mountpoint
+from agent_memory_fuse.memory.recovery import RecoveryFolder
 from agent_memory_fuse.model.items import Dialect
 
 PROGRAM = str(Path(sys.executable).with_name("agent-memory-fuse"))

@@ -9,6 +9,12 @@ from pathlib import Path
 
 import click
 
+from agent_memory_fuse.app.options import (
+    ConnectionOptions,
+    CredentialOptions,
+    LocalService,
+    RemoteService,
+)
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.command import PROGRAM
 from agent_memory_fuse.cli.options import (
@@ -23,13 +29,7 @@ from agent_memory_fuse.cli.options import (
     option_group,
     typed,
 )
-from agent_memory_fuse.daemon.mount_table import MountEntry, require_mount_at
-from agent_memory_fuse.daemon.options import (
-    ConnectionOptions,
-    CredentialOptions,
-    LocalService,
-    RemoteService,
-)
+from agent_memory_fuse.control.mount_table import MountEntry, require_mount_at
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope

@@ -2,12 +2,12 @@
 
 import click
 
+from agent_memory_fuse.app import logs
+from agent_memory_fuse.app.options import MountOptions
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.mount_options import mount_options
 from agent_memory_fuse.cli.options import MOUNTPOINT, log_options
 from agent_memory_fuse.cli.output import print_table
-from agent_memory_fuse.daemon import logs
-from agent_memory_fuse.daemon.options import MountOptions
 
 
 @command(

@@ -7,22 +7,22 @@ from datetime import datetime
 
 import click
 
+from agent_memory_fuse.app.history import Compare, Point, ReadLog, ReadVersion
 from agent_memory_fuse.cli import values
-from agent_memory_fuse.cli.command import command
-from agent_memory_fuse.cli.history_calls import (
+from agent_memory_fuse.cli.calls import (
     call_with_progress,
     path_argument,
     point_options,
     print_notes,
     required,
 )
+from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.options import json_option
 from agent_memory_fuse.cli.output import print_content, print_json, print_table, say
-from agent_memory_fuse.daemon.history_requests import Compare, Point, ReadLog, ReadVersion
-from agent_memory_fuse.daemon.mount_table import locate
-from agent_memory_fuse.daemon.text import printable
+from agent_memory_fuse.control.mount_table import locate
 from agent_memory_fuse.history.results import Entry, Text
 from agent_memory_fuse.history.timeline import format_time
+from agent_memory_fuse.model.text import printable
 
 
 @command("history ~/memory/notes.md", "history ~/memory --session run-42 --since 2h")

@@ -4,15 +4,17 @@ from itertools import count
 
 import click
 
+from agent_memory_fuse.app import history as requests
+from agent_memory_fuse.app.failures import classify
 from agent_memory_fuse.cli import values
-from agent_memory_fuse.cli.command import command
-from agent_memory_fuse.cli.history_calls import (
+from agent_memory_fuse.cli.calls import (
     call_with_progress,
     path_argument,
     point_options,
     print_notes,
     required,
 )
+from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.options import json_option, mountpoint_option
 from agent_memory_fuse.cli.output import (
     complain,
@@ -22,11 +24,9 @@ from agent_memory_fuse.cli.output import (
     say,
     showing_progress,
 )
-from agent_memory_fuse.daemon import control_client
-from agent_memory_fuse.daemon import history_requests as requests
-from agent_memory_fuse.daemon.control import Progress
-from agent_memory_fuse.daemon.failures import classify
-from agent_memory_fuse.daemon.mount_table import MountEntry, locate
+from agent_memory_fuse.control import client as control_client
+from agent_memory_fuse.control.mount_table import MountEntry, locate
+from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.history.applying import Outcome, Status, carry_out
 from agent_memory_fuse.history.plans import Action, Plan
 from agent_memory_fuse.model.errors import ConfigError, StoreError

@@ -8,10 +8,10 @@ from typing import NoReturn
 import click
 
 from agent_memory_fuse import __version__
+from agent_memory_fuse.app.failures import classify, describe
 from agent_memory_fuse.cli.command import PROGRAM, Group
 from agent_memory_fuse.cli.output import complain
-from agent_memory_fuse.daemon.failures import classify, describe, first_error
-from agent_memory_fuse.model.errors import FailureClass
+from agent_memory_fuse.model.errors import FailureClass, first_error
 
 # Each command's module in this package. Its function has the command's name.
 _MODULES = {

@@ -7,11 +7,11 @@ from functools import partial
 
 import click
 
+from agent_memory_fuse.app import logs
+from agent_memory_fuse.app.options import LocalService, MountOptions
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.mount_options import mount_options
 from agent_memory_fuse.cli.options import MOUNTPOINT, log_options
-from agent_memory_fuse.daemon import logs
-from agent_memory_fuse.daemon.options import LocalService, MountOptions
 
 
 @command(
@@ -54,12 +54,12 @@ def _run_daemon(
     gc.disable()  # What imports create lasts for good, so collecting only delays the mount.
     import trio
 
+    from agent_memory_fuse.app.lifetime import UntilSignal, WhileCommandRuns
     from agent_memory_fuse.daemon.lifecycle import Daemon
-    from agent_memory_fuse.daemon.workloads import Child, UntilStopped
 
     gc.freeze()
     gc.enable()
     logs.configure(log)
-    daemon = Daemon(options, path, Child(program) if program else UntilStopped())
+    daemon = Daemon(options, path, WhileCommandRuns(program) if program else UntilSignal())
     create = bool(program) or isinstance(options.connection.service, LocalService)
     click.get_current_context().exit(trio.run(partial(daemon.run, create_mountpoint=create)))

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
+from agent_memory_fuse.app.options import ConnectionOptions, MountOptions
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.connection_options import connection_options
 from agent_memory_fuse.cli.options import Decorator, flag, option_group, state_dir_option
-from agent_memory_fuse.core.settings import Settings
-from agent_memory_fuse.daemon.options import ConnectionOptions, MountOptions
+from agent_memory_fuse.memory.settings import Settings
 
 _DEFAULTS = Settings()
 

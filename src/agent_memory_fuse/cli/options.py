@@ -9,9 +9,10 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from agent_memory_fuse.app import logs
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.command import PROGRAM
-from agent_memory_fuse.daemon import logs, mount_table
+from agent_memory_fuse.control import mount_table
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

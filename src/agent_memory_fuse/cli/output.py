@@ -12,9 +12,9 @@ import click
 import msgspec
 
 from agent_memory_fuse.cli.command import PROGRAM
-from agent_memory_fuse.daemon.control import Progress
-from agent_memory_fuse.daemon.text import printable
+from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.text import printable
 
 _CLEAR_LINE = "\r\x1b[K"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from agent_memory_fuse.app.recovery import ApplyCopy
 from agent_memory_fuse.cli.command import PROGRAM, group
 from agent_memory_fuse.cli.options import (
     PATH_IN_MOUNT,
@@ -14,10 +15,10 @@ from agent_memory_fuse.cli.options import (
     state_dir_option,
 )
 from agent_memory_fuse.cli.output import print_content, print_json, print_table, say
-from agent_memory_fuse.core.recovery import Copy, RecoveryFolder, Unsaved
-from agent_memory_fuse.daemon import control_client, mount_table
-from agent_memory_fuse.daemon.mount_table import MountEntry
-from agent_memory_fuse.daemon.requests import ApplyCopy
+from agent_memory_fuse.control import client as control_client
+from agent_memory_fuse.control import mount_table
+from agent_memory_fuse.control.mount_table import MountEntry
+from agent_memory_fuse.memory.recovery import Copy, RecoveryFolder
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 from agent_memory_fuse.model.items import sha256
@@ -75,10 +76,9 @@ def apply(mount: MountEntry, to: str | None, force: bool, state_dir: Path, copy_
         changed = control_client.call(mount, ApplyCopy(copy, content, target, force))
     except StoreError as error:
         if error.outcome_open and sha256(content) == copy.sha256:  # warn the next try
-            unsaved = Unsaved(copy.path, content, copy.cause, copy.base_sha256, copy.append, True)
-            folder.keep(copy.store, copy.scope, unsaved)
+            folder.write_record(msgspec.structs.replace(copy, may_be_stored=True))
         raise
-    folder.drop(copy)
+    folder.drop(copy.id)
     verb = "appended to" if copy.append else "saved as" if changed else "already in"
     say(f"{verb} {target or copy.path}")
 
@@ -90,7 +90,7 @@ def drop(state_dir: Path, copy_id: str) -> None:
     """Delete a copy for good."""
     folder = RecoveryFolder(state_dir)
     copy = folder.find(copy_id)
-    folder.drop(copy)
+    folder.drop(copy.id)
     say(f"dropped {copy.id}, a copy of {copy.path}")
 
 

@@ -7,18 +7,19 @@ from datetime import datetime
 import click
 import msgspec
 
+from agent_memory_fuse.app.messages import check_metadata, parse_messages
+from agent_memory_fuse.app.options import ConnectionOptions, RemoteService
+from agent_memory_fuse.app.splitting import Part, split_messages, split_text
+from agent_memory_fuse.app.stores import AddMemories, GetTask
 from agent_memory_fuse.cli import values
+from agent_memory_fuse.cli.calls import Sender, print_notes, sender_to
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.connection_options import mount_or_connection
-from agent_memory_fuse.cli.history_calls import Line, line_to, print_notes
 from agent_memory_fuse.cli.options import json_option
 from agent_memory_fuse.cli.output import complain, print_json, print_table, showing_progress
-from agent_memory_fuse.daemon.control import Progress
-from agent_memory_fuse.daemon.history_requests import AddMemories, GetTask, Relist
-from agent_memory_fuse.daemon.mount_table import MountEntry
-from agent_memory_fuse.daemon.options import ConnectionOptions, RemoteService
-from agent_memory_fuse.history.messages import check_metadata, parse_messages
-from agent_memory_fuse.history.splitting import Part, split_messages, split_text
+from agent_memory_fuse.control.mount_table import MountEntry
+from agent_memory_fuse.control.protocol import Progress
+from agent_memory_fuse.daemon.requests import Relist
 from agent_memory_fuse.model.conversations import TaskStatus
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 
@@ -79,13 +80,13 @@ def remember(
     requests = [AddMemories(part, pairs, sync, reference_time) for part in parts]
     deliveries = [_Delivery(part.first, part.last) for part in parts]
     unit = "characters" if messages is None else "messages"
-    line = line_to(target)
+    send = sender_to(target)
     try:
-        _send(line, requests, deliveries)
+        _send(send, requests, deliveries)
         if wait:
-            _wait(line, deliveries, timeout)
+            _wait(send, deliveries, timeout)
         if isinstance(target, MountEntry) and not sync:  # a store that takes --sync has no files
-            _show_generated(line, deliveries)
+            _show_generated(send, deliveries)
     except StoreError as error:
         if error.retryable and any(d.status not in (_NOT_SENT, _REFUSED) for d in deliveries):
             # The exit code must not tell a supervisor to send it all again.
@@ -103,7 +104,7 @@ def remember(
 @mount_or_connection(needs_store=True)
 def task(target: MountEntry | ConnectionOptions, request_id: str, as_json: bool) -> None:
     """Show how far the service is with a request that `remember` sent."""
-    found = line_to(target)(GetTask(request_id))
+    found = sender_to(target)(GetTask(request_id))
     if found is None:
         raise ConfigError(f"this store has no task {request_id}; a new one may take a moment")
     if as_json:
@@ -157,13 +158,13 @@ def _read(file: str) -> bytes:
     return data
 
 
-def _send(line: Line, requests: list[AddMemories], deliveries: list[_Delivery]) -> None:
+def _send(send: Sender, requests: list[AddMemories], deliveries: list[_Delivery]) -> None:
     with showing_progress() as on_progress:
         for done, (request, delivery) in enumerate(zip(requests, deliveries, strict=True)):
             on_progress(Progress("sending", done, len(requests)))
             delivery.status = _UNKNOWN
             try:
-                receipt = line(request)
+                receipt = send(request)
             except (StoreError, ConfigError) as error:
                 is_open = isinstance(error, StoreError) and error.outcome_open
                 delivery.status, delivery.error = _UNKNOWN if is_open else _REFUSED, str(error)
@@ -174,7 +175,7 @@ def _send(line: Line, requests: list[AddMemories], deliveries: list[_Delivery]) 
                 delivery.error = f"the service took only {receipt.accepted_messages} of these"
 
 
-def _wait(line: Line, deliveries: list[_Delivery], timeout: float) -> None:
+def _wait(send: Sender, deliveries: list[_Delivery], timeout: float) -> None:
     """A task that can't be seen yet, and a failure that may pass, only mean waiting on."""
     end = time.monotonic() + timeout
     with showing_progress() as on_progress:
@@ -190,7 +191,7 @@ def _wait(line: Line, deliveries: list[_Delivery], timeout: float) -> None:
                         "follow them with `task ID`, and don't send them again"
                     )
                 try:
-                    found = line(GetTask(delivery.request_id, min(left, 30)))
+                    found = send(GetTask(delivery.request_id, min(left, 30)))
                 except StoreError as error:
                     if not error.retryable:
                         raise
@@ -200,9 +201,9 @@ def _wait(line: Line, deliveries: list[_Delivery], timeout: float) -> None:
                     delivery.error = found.last_error or delivery.error
 
 
-def _show_generated(line: Line, deliveries: list[_Delivery]) -> None:
+def _show_generated(send: Sender, deliveries: list[_Delivery]) -> None:
     if any(delivery.status == TaskStatus.COMPLETED for delivery in deliveries):
-        line(Relist())
+        send(Relist())
 
 
 def _report(deliveries: list[_Delivery], unit: str, *, as_json: bool, sync: bool) -> None:

@@ -3,14 +3,15 @@
 import errno
 import os
 
+from agent_memory_fuse.app.blocking import read_credential_from_stdin, within
 from agent_memory_fuse.cli.command import PROGRAM, command
 from agent_memory_fuse.cli.connection_options import stdin_timeout_option
 from agent_memory_fuse.cli.options import mountpoint_option
 from agent_memory_fuse.cli.output import complain, say
 from agent_memory_fuse.client.credentials import parse_credential
-from agent_memory_fuse.daemon import control, control_client
-from agent_memory_fuse.daemon.blocking import read_credential_from_stdin, within
-from agent_memory_fuse.daemon.mount_table import MountEntry
+from agent_memory_fuse.control import client as control_client
+from agent_memory_fuse.control import protocol
+from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.daemon.requests import ROTATION_XATTR, RotateCredential
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 
@@ -38,7 +39,7 @@ def rotate_credential(mount: MountEntry, credential_stdin_timeout: float) -> Non
 def _rotate_by_xattr(mount: MountEntry, credential: bytes) -> None:
     path = mount.mountpoint
     try:
-        within(control.SILENCE_LIMIT, lambda: os.setxattr(path, ROTATION_XATTR, credential))
+        within(protocol.SILENCE_LIMIT, lambda: os.setxattr(path, ROTATION_XATTR, credential))
     except PermissionError:
         raise StoreError(
             Reason.AUTH_REJECTED,

@@ -4,14 +4,14 @@ from typing import Any
 
 import click
 
+from agent_memory_fuse.app import logs
+from agent_memory_fuse.app.options import CredentialOptions
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.connection_options import credential_options
 from agent_memory_fuse.cli.options import FILE, Decorator, database_option, log_options
-from agent_memory_fuse.daemon import logs
-from agent_memory_fuse.daemon.options import CredentialOptions
 from agent_memory_fuse.model.errors import ConfigError
-from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.model.items import MAX_FILE_SIZE, MAX_FILES, Dialect
 
 
 def _option(name: str, help: str, **attributes: Any) -> Decorator:
@@ -36,8 +36,13 @@ def _option(name: str, help: str, **attributes: Any) -> Decorator:
 @_option("--tls-key", "Its private key, if that is in a file of its own.", type=FILE)
 @credential_options
 @_option("--region", "Take only V4 signatures, for this region.", type=values.NAME)
-@_option("--max-files", "The most files in a scope.", type=click.IntRange(min=1), default=2000)
-@_option("--max-file-size", "The largest file.", type=values.SIZE, default="100KiB")
+@_option("--max-files", "The most files in a scope.", type=click.IntRange(min=1), default=MAX_FILES)
+@_option(
+    "--max-file-size",
+    "The largest file.",
+    type=values.SIZE,
+    default=values.format_size(MAX_FILE_SIZE),
+)
 @_option("--delay", "Latency to add to each request.", type=values.DURATION, default="0s")
 @log_options
 def serve(credential: CredentialOptions, protocol: str, log: logs.LogOptions, **flags: Any) -> None:
@@ -47,8 +52,8 @@ def serve(credential: CredentialOptions, protocol: str, log: logs.LogOptions, **
     """
     import trio
 
+    from agent_memory_fuse.app.connection import open_keyring
     from agent_memory_fuse.client.credentials import CredentialKind
-    from agent_memory_fuse.daemon.credentials import open_keyring
     from agent_memory_fuse.local.auth import AccessKey, ApiKey
     from agent_memory_fuse.local.standalone import Settings, serve_until_signal
 

@@ -9,10 +9,10 @@ from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.options import json_option, mountpoint_option
 from agent_memory_fuse.cli.output import print_json, print_table
 from agent_memory_fuse.cli.values import format_size
-from agent_memory_fuse.daemon import control_client
-from agent_memory_fuse.daemon.mount_table import MountEntry
+from agent_memory_fuse.control import client as control_client
+from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.daemon.requests import GetStatus, MountStatus
-from agent_memory_fuse.daemon.text import printable
+from agent_memory_fuse.model.text import printable
 
 
 @command("status --mountpoint ~/memory")

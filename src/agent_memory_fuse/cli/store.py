@@ -5,15 +5,15 @@ import re
 import click
 import msgspec
 
+from agent_memory_fuse.app.options import ConnectionOptions
+from agent_memory_fuse.app.stores import CreateStore, GetStore, ListStores
 from agent_memory_fuse.cli import values
+from agent_memory_fuse.cli.calls import sender_to
 from agent_memory_fuse.cli.command import group
 from agent_memory_fuse.cli.connection_options import mount_or_connection
-from agent_memory_fuse.cli.history_calls import line_to
 from agent_memory_fuse.cli.options import json_option
 from agent_memory_fuse.cli.output import complain, print_json, print_table, say
-from agent_memory_fuse.daemon.history_requests import CreateStore, GetStore, ListStores
-from agent_memory_fuse.daemon.mount_table import MountEntry
-from agent_memory_fuse.daemon.options import ConnectionOptions
+from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.model.conversations import StoreInfo
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 
@@ -68,7 +68,7 @@ def create(
     else:
         info = StoreInfo(name, description, storage_mode=storage_mode)
     try:
-        line_to(target)(CreateStore(info))
+        sender_to(target)(CreateStore(info))
     except StoreError as error:
         if error.outcome_open:
             complain(f"the store may have been created; check with `store show {name}`")
@@ -81,7 +81,7 @@ def create(
 @_target_options
 def list_stores(target: MountEntry | ConnectionOptions, as_json: bool) -> None:
     """List the stores. Some deployments give only their names."""
-    stores = sorted(line_to(target)(ListStores()), key=lambda info: info.name)
+    stores = sorted(sender_to(target)(ListStores()), key=lambda info: info.name)
     if as_json:
         print_json([msgspec.structs.asdict(info) for info in stores])
     elif stores:
@@ -96,7 +96,7 @@ def list_stores(target: MountEntry | ConnectionOptions, as_json: bool) -> None:
 @_target_options
 def show(target: MountEntry | ConnectionOptions, name: str, as_json: bool) -> None:
     """Show one store."""
-    info = line_to(target)(GetStore(name))
+    info = sender_to(target)(GetStore(name))
     if as_json:
         print_json(msgspec.structs.asdict(info))
     else:

@@ -5,7 +5,8 @@ import click
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.options import MOUNTPOINT
 from agent_memory_fuse.cli.output import complain
-from agent_memory_fuse.daemon import control_client, mount_table
+from agent_memory_fuse.control import client as control_client
+from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.daemon.mountpoint import detach, is_dead, unmount
 from agent_memory_fuse.daemon.requests import AwaitShutdown
 

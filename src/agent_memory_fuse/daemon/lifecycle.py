@@ -7,39 +7,34 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import trio
 
-from agent_memory_fuse.core.filesystem import open_filesystem
-from agent_memory_fuse.core.recovery import RecoveryFolder, ScopeRecovery
-from agent_memory_fuse.daemon import (
-    control_server,
-    handlers,
-    history_handlers,
-    host,
-    mount_table,
-    mountpoint,
-    supervisor,
-)
-from agent_memory_fuse.daemon.connection import connect_with, keyring_for
+from agent_memory_fuse.app import history, recovery, stores  # noqa: F401 - their requests
+from agent_memory_fuse.app.connection import connect_with, keyring_for
+from agent_memory_fuse.app.failures import advice, classify, describe
+from agent_memory_fuse.app.lifetime import Lifetime
+from agent_memory_fuse.app.logs import announcements
+from agent_memory_fuse.app.options import MountOptions
+from agent_memory_fuse.control import mount_table
+from agent_memory_fuse.control import server as control_server
+from agent_memory_fuse.daemon import host, mountpoint, requests, supervisor  # noqa: F401
 from agent_memory_fuse.daemon.context import Mount
-from agent_memory_fuse.daemon.failures import advice, classify, describe, first_error
-from agent_memory_fuse.daemon.logs import announcements
-from agent_memory_fuse.daemon.options import MountOptions
-from agent_memory_fuse.daemon.workloads import Workload
+from agent_memory_fuse.fs.filesystem import Filesystem
 from agent_memory_fuse.fuse.session import Session, mounted
 from agent_memory_fuse.history.seen_ids import SeenIdsStore
-from agent_memory_fuse.model.errors import ConfigError, StoreError
+from agent_memory_fuse.history.snapshot import open_snapshot
+from agent_memory_fuse.memory.memory import open_memory
+from agent_memory_fuse.memory.recovery import RecoveryFolder, ScopeRecovery
+from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
 from agent_memory_fuse.model.log_events import FailureEvent, Nameless
 from agent_memory_fuse.model.store import Store
 
 log = logging.getLogger(__name__)
 
-_HANDLERS = control_server.Handlers(handlers.HANDLERS, history_handlers.HANDLERS)
-
 
 class Daemon:
-    def __init__(self, options: MountOptions, path: str, workload: Workload) -> None:
+    def __init__(self, options: MountOptions, path: str, lifetime: Lifetime) -> None:
         self._options = options
         self._path = path
-        self._workload = workload
+        self._lifetime = lifetime
         self._starting = True
         self._startup = trio.CancelScope()
         self._interrupted_by: int | None = None
@@ -47,7 +42,7 @@ class Daemon:
     async def run(self, *, create_mountpoint: bool) -> int:
         """Returns the exit code, having logged the reason for a bad one."""
         try:
-            with trio.open_signal_receiver(*self._workload.signals) as signals:
+            with trio.open_signal_receiver(*self._lifetime.signals) as signals:
                 mountpoint.prepare(self._path, self._options, create=create_mountpoint)
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._relay, signals)
@@ -63,7 +58,7 @@ class Daemon:
                 self._interrupted_by = number
                 self._startup.cancel()
             else:
-                self._workload.receive(number)
+                self._lifetime.receive(number)
 
     async def _start_and_serve(self) -> int:
         with self._startup:
@@ -73,26 +68,26 @@ class Daemon:
                 await self._serve(mount)
                 unsaved = mount.shutdown.unsaved_files
                 failed = max(unsaved, mount.fs.status().failed_saves)
-                return self._workload.exit_code(failed_saves=failed) or int(unsaved > 0)
+                return self._lifetime.exit_code(failed_saves=failed) or int(unsaved > 0)
         log.info("stopped before mounting")
-        return self._workload.exit_code(interrupted_by=self._interrupted_by)
+        return self._lifetime.exit_code(interrupted_by=self._interrupted_by)
 
     async def _serve(self, mount: Mount) -> None:
         with control_server.listening() as control:
             async with trio.open_nursery() as helpers:
                 helpers.start_soon(mount.keyring.keep_fresh)
-                helpers.start_soon(control.serve, _HANDLERS, mount)
+                helpers.start_soon(control.serve, mount)
                 async with trio.open_nursery() as work:
                     with self._attached(mount, control.source) as session:
                         done = trio.Event()
-                        work.start_soon(self._run_workload, done)
+                        work.start_soon(self._run_lifetime, done)
                         await self._serve_kernel(mount, session, done)
                     self._conclude(mount)
                 await control.let_calls_finish()
                 helpers.cancel_scope.cancel()
 
-    async def _run_workload(self, done: trio.Event) -> None:
-        await self._workload.run()
+    async def _run_lifetime(self, done: trio.Event) -> None:
+        await self._lifetime.run()
         done.set()
 
     @contextmanager
@@ -147,7 +142,7 @@ class Daemon:
             await session.serve()
             unmounted = True
             ending.cancel()
-            self._workload.unmounted()
+            self._lifetime.unmounted()
 
         try:
             async with trio.open_nursery() as nursery:
@@ -194,13 +189,21 @@ async def _loaded(options: MountOptions) -> AsyncIterator[Mount]:
     target = options.connection
     keyring = await keyring_for(target)
     folder = RecoveryFolder(options.state_dir)
-    recovery = ScopeRecovery(folder, target.store, str(target.scope))
+    copies = ScopeRecovery(folder, target.store, str(target.scope))
+    flag = "--at" if options.at else "--read-only" if options.settings.read_only else None
     async with connect_with(target, keyring, options.settings) as connection:
         store: Store = SeenIdsStore(connection.store)
-        if options.at:
-            from agent_memory_fuse.history.snapshot import open_snapshot
-
-            store = await open_snapshot(store, options.at)
-        async with open_filesystem(store, options.settings, recovery) as fs:
-            await fs.load()
-            yield Mount(options, keyring, connection, store, fs, folder)
+        shown = await open_snapshot(store, options.at) if options.at else store
+        async with open_memory(shown, options.settings, copies) as memory:
+            await memory.load()
+            yield Mount(
+                target=target,
+                connection=connection,
+                read_only_flag=flag,
+                store=store,
+                memory=memory,
+                recovery=folder,
+                options=options,
+                keyring=keyring,
+                fs=Filesystem(memory),
+            )

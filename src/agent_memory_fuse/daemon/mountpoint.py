@@ -8,10 +8,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from agent_memory_fuse.daemon import mount_table
-from agent_memory_fuse.daemon.blocking import within
-from agent_memory_fuse.daemon.mount_table import MountEntry
-from agent_memory_fuse.daemon.options import LocalService, MountOptions
+from agent_memory_fuse.app.blocking import within
+from agent_memory_fuse.app.options import LocalService, MountOptions
+from agent_memory_fuse.control import mount_table
+from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
 

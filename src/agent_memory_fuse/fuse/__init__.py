@@ -1,1 +1,1 @@
-"""Translation between the kernel and the core."""
+"""Translation between the kernel and `fs`."""

@@ -12,10 +12,10 @@ from unicodedata import is_normalized
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
-from agent_memory_fuse.core.attributes import Attributes
-from agent_memory_fuse.core.files import HandleId, Inode
-from agent_memory_fuse.core.filesystem import Filesystem, Opened
-from agent_memory_fuse.core.refusal import Refusal
+from agent_memory_fuse.fs.attributes import Attributes
+from agent_memory_fuse.fs.files import HandleId, Inode
+from agent_memory_fuse.fs.filesystem import Filesystem, Opened
+from agent_memory_fuse.memory.errors import PosixError
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def answers_with_errno(
     async def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return await handler(*args, **kwargs)
-        except Refusal as refusal:
+        except PosixError as refusal:
             number = refusal.errno
         except StoreError as error:
             number = error.reason.errno
@@ -93,7 +93,7 @@ class Operations(pyfuse3.Operations):
     async def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:
         is_folder = self._fs.getattr(Inode(inode)).is_folder
         if mode & os.W_OK and self._fs.read_only:
-            raise Refusal(errno.EROFS)
+            raise PosixError(errno.EROFS)
         return is_folder or not mode & os.X_OK
 
     @answers_with_errno
@@ -133,7 +133,7 @@ class Operations(pyfuse3.Operations):
         ctx: RequestContext,
     ) -> None:
         if flags & ~pyfuse3.RENAME_NOREPLACE:
-            raise Refusal(errno.EINVAL)
+            raise PosixError(errno.EINVAL)
         await self._fs.rename(
             Inode(parent_inode_old), name_old, Inode(parent_inode_new), name_new, replace=not flags
         )
@@ -149,14 +149,14 @@ class Operations(pyfuse3.Operations):
     async def symlink(
         self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
     ) -> EntryAttributes:
-        raise Refusal(errno.EROFS if self._fs.read_only else errno.EPERM)
+        raise PosixError(errno.EROFS if self._fs.read_only else errno.EPERM)
 
     @answers_with_errno
     async def mknod(
         self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
     ) -> EntryAttributes:
         if not stat.S_ISREG(mode):
-            raise Refusal(errno.EROFS if self._fs.read_only else errno.EPERM)
+            raise PosixError(errno.EROFS if self._fs.read_only else errno.EPERM)
         opened, created = await self._fs.create(Inode(parent_inode), name, os.O_WRONLY | os.O_EXCL)
         await self._fs.release(opened.handle)
         return self._entry(created, name)
@@ -217,14 +217,14 @@ class Operations(pyfuse3.Operations):
     @answers_with_errno
     async def setxattr(self, inode: int, name: bytes, value: bytes, ctx: RequestContext) -> None:
         if inode != pyfuse3.ROOT_INODE or name != ROTATE_XATTR:
-            raise Refusal(errno.ENOTSUP)
+            raise PosixError(errno.ENOTSUP)
         if ctx.uid not in (0, self._uid):
-            raise Refusal(errno.EPERM)
+            raise PosixError(errno.EPERM)
         try:
             self._rotate(value)
         except ConfigError as error:
             log.warning("kept the credential: %s", error)
-            raise Refusal(errno.EINVAL) from None
+            raise PosixError(errno.EINVAL) from None
 
     async def getxattr(self, inode: int, name: bytes, ctx: RequestContext) -> bytes:
         raise FUSEError(errno.ENOTSUP)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyfuse3
 
-from agent_memory_fuse.core.files import Inode
-from agent_memory_fuse.core.filesystem import Filesystem
+from agent_memory_fuse.fs.files import Inode
+from agent_memory_fuse.fs.filesystem import Filesystem
 from agent_memory_fuse.fuse.operations import Operations
 from agent_memory_fuse.model.errors import ConfigError
 

@@ -1,20 +1,17 @@
 """Reading history from the service, as far as its dialect allows."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
-from typing import TypeVar
-
-import trio
 
 from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.history.timeline import Ledger, Step, Timeline
+from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, VersionPage
 from agent_memory_fuse.model.store import Store
 
-T = TypeVar("T")
 Progress = Callable[[str, int, int | None], Awaitable[None]]
 
 LEGACY_LIMIT = (
@@ -23,31 +20,9 @@ LEGACY_LIMIT = (
 )
 NO_HISTORY = "the service keeps no history of these generated files"
 
-_CONCURRENCY = 8
-
 
 async def _unwatched(label: str, done: int, total: int | None) -> None:
     pass
-
-
-async def for_each(things: Sequence[T], work: Callable[[T], Awaitable[None]]) -> None:
-    """Work on several at a time. The first StoreError ends it all, and is raised as it is."""
-    waiting = iter(things)
-    failures: list[StoreError] = []
-
-    async def worker() -> None:
-        try:
-            for thing in waiting:
-                await work(thing)
-        except StoreError as error:
-            failures.append(error)
-            nursery.cancel_scope.cancel()
-
-    async with trio.open_nursery() as nursery:
-        for _ in things[:_CONCURRENCY]:
-            nursery.start_soon(worker)
-    if failures:
-        raise failures[0]
 
 
 class Archive:

@@ -8,8 +8,9 @@ from typing import NoReturn
 import msgspec
 import trio
 
-from agent_memory_fuse.history.archive import Archive, for_each
+from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.timeline import Step
+from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import FULL_PAGE_SIZE, Dialect, Item, Page

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from agent_memory_fuse.local.refusals import ApiError, Code, require
-from agent_memory_fuse.model.items import FULL_PAGE_SIZE, Dialect
+from agent_memory_fuse.model.items import FULL_PAGE_SIZE, MAX_FILE_SIZE, MAX_FILES, Dialect
 from agent_memory_fuse.model.scope import DEFAULT_FIELD, MAX_FIELD_BYTES
 
 T = TypeVar("T")
@@ -26,8 +26,8 @@ _MICROSECOND = timedelta(microseconds=1)
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    max_files: int = 2000
-    max_file_size: int = 102_400
+    max_files: int = MAX_FILES
+    max_file_size: int = MAX_FILE_SIZE
 
     @property
     def max_request_size(self) -> int:

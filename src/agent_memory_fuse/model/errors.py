@@ -98,3 +98,8 @@ class StoreError(Exception):
 
 class ConfigError(Exception):
     """Input or surroundings that the user must fix. The message says how."""
+
+
+def first_error(error: BaseException) -> BaseException:
+    """What went wrong inside any number of nurseries."""
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -8,6 +8,9 @@ import msgspec
 
 # How many items one page of a listing can bring with their content.
 FULL_PAGE_SIZE = 20
+# The service's usual limits. A deployment may set others.
+MAX_FILES = 2000
+MAX_FILE_SIZE = 100 * 1024
 
 
 class Dialect(StrEnum):

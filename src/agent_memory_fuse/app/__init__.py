@@ -1,0 +1,1 @@
+"""What any front end needs: options, connecting, and each operation beside its handler."""

@@ -1,0 +1,126 @@
+"""The operations on history. Paths are shown paths.
+
+A plan is applied one call at a time, so that the command knows what was done however it ends.
+"""
+
+from datetime import datetime
+from typing import Self
+
+import msgspec
+
+from agent_memory_fuse.app.context import OpenScope
+from agent_memory_fuse.control.protocol import Caller, Request
+from agent_memory_fuse.history import applying, reading, reverting
+from agent_memory_fuse.history.archive import Archive
+from agent_memory_fuse.history.plans import Action, Plan
+from agent_memory_fuse.history.results import Comparison, Exposure, Log, Text
+from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.items import Item, Version
+
+
+class Point(msgspec.Struct, frozen=True):
+    """A point in a file's past: a version's id or a time."""
+
+    version: str | None
+    at: datetime | None
+
+    @classmethod
+    def of(cls, version: str | None, at: datetime | None) -> Self | None:
+        if version and at:
+            raise ConfigError("give --version or --at, not both")
+        return cls(version, at) if version or at else None
+
+    @property
+    def which(self) -> str | datetime:
+        return self.at or self.version or ""
+
+
+class ReadLog(Request[Log], frozen=True):
+    path: str
+    session: str | None
+    since: datetime | None
+    limit: int | None
+
+    async def answer(self, scope: OpenScope, caller: Caller) -> Log:
+        archive = Archive(scope.store, caller.progress)
+        return await reading.log(
+            archive, self.path, session=self.session, since=self.since, limit=self.limit
+        )
+
+
+class ReadVersion(Request[Text], frozen=True):
+    path: str
+    point: Point
+
+    async def answer(self, scope: OpenScope, caller: Caller) -> Text:
+        archive = Archive(scope.store, caller.progress)
+        return await reading.show(archive, self.path, self.point.which)
+
+
+class Compare(Request[Comparison], frozen=True):
+    path: str
+    point: Point | None
+
+    async def answer(self, scope: OpenScope, caller: Caller) -> Comparison:
+        which = self.point.which if self.point else None
+        return await reading.compare(Archive(scope.store, caller.progress), self.path, which)
+
+
+class PlanRestore(Request[tuple[Plan, bool]], frozen=True):
+    """The reply also says whether `path` is a folder."""
+
+    path: str
+    point: Point
+    dry_run: bool
+
+    async def answer(self, scope: OpenScope, caller: Caller) -> tuple[Plan, bool]:
+        if not self.dry_run:
+            scope.require_writable_files()
+        archive = Archive(scope.store, caller.progress)
+        return await reverting.plan_restore(archive, self.path, self.point.which)
+
+
+class PlanUndo(Request[Plan], frozen=True):
+    session: str
+    dry_run: bool
+
+    async def answer(self, scope: OpenScope, caller: Caller) -> Plan:
+        if not self.dry_run:
+            scope.require_writable_files()
+        return await reverting.plan_undo(Archive(scope.store, caller.progress), self.session)
+
+
+class Perform(Request[Item | None], frozen=True):
+    action: Action
+
+    async def answer(self, scope: OpenScope, caller: Caller) -> Item | None:
+        from agent_memory_fuse.memory.clock import deadline
+
+        with deadline(scope.memory.settings.mutation_timeout):
+            return await applying.perform(self.action, scope.store, scope.memory.exact)
+
+
+class PlanRedaction(Request[Exposure], frozen=True):
+    path: str
+    version: str
+
+    async def answer(self, scope: OpenScope, caller: Caller) -> Exposure:
+        import trio
+
+        scope.require_writable_files()
+        archive = Archive(scope.store, caller.progress)
+        exposure = await reading.exposure(archive, self.path, self.version)
+        exposure.warnings.extend(
+            f"the recovery copy {copy.id} of {copy.path} still holds these bytes"
+            for copy in await trio.to_thread.run_sync(scope.recovery.copies)
+            if copy.sha256 == exposure.version.sha256
+        )
+        return exposure
+
+
+class Redact(Request[None], frozen=True):
+    version: Version
+
+    async def answer(self, scope: OpenScope, caller: Caller) -> None:
+        scope.require_writable_files()
+        await scope.store.redact(self.version)

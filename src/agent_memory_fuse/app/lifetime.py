@@ -1,0 +1,127 @@
+"""What a mount stays up for: a signal, or the command given to `run`."""
+
+import logging
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Protocol
+
+import trio
+
+log = logging.getLogger(__name__)
+
+_KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
+_NOT_FOUND, _NOT_EXECUTABLE, _SIGNALLED = 127, 126, 128  # as in a shell
+
+
+class Lifetime(Protocol):
+    signals: Sequence[int]
+
+    def receive(self, number: int) -> None:
+        """Act on one of `signals`, which came once the mount was up."""
+
+    def unmounted(self) -> None:
+        """Someone has unmounted."""
+
+    async def run(self) -> None:
+        """Return when the mount should end."""
+
+    def exit_code(self, *, interrupted_by: int | None = None, failed_saves: int = 0) -> int:
+        """`interrupted_by` is a signal that came before the mount was up."""
+
+
+def _ending_signals() -> list[int]:
+    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    return [signal.SIGTERM, signal.SIGINT, *([] if under_nohup else [signal.SIGHUP])]
+
+
+class UntilSignal:
+    def __init__(self) -> None:
+        self.signals: Sequence[int] = _ending_signals()
+        self._stop = trio.Event()
+
+    def receive(self, number: int) -> None:
+        log.info("received %s", signal.Signals(number).name)
+        self._stop.set()
+
+    def unmounted(self) -> None:
+        self._stop.set()
+
+    async def run(self) -> None:
+        await self._stop.wait()
+
+    def exit_code(self, *, interrupted_by: int | None = None, failed_saves: int = 0) -> int:
+        return 0  # a save that failed earlier was reported to its writer
+
+
+class WhileCommandRuns:
+    def __init__(self, command: Sequence[str]) -> None:
+        self.signals: Sequence[int] = [
+            *_ending_signals(),
+            signal.SIGQUIT,
+            signal.SIGUSR1,
+            signal.SIGUSR2,
+        ]
+        self._command = command
+        self._process: trio.Process | None = None
+        self._early_signals: list[int] = []
+        self._code = 0
+
+    def receive(self, number: int) -> None:
+        if self._process is None:
+            self._early_signals.append(number)
+        elif not (number in _KEYBOARD_SIGNALS and _in_foreground()):  # else it has its own copy
+            self._process.send_signal(number)
+
+    def unmounted(self) -> None:
+        log.warning("unmounted while the command still runs")
+
+    async def run(self) -> None:
+        try:
+            self._process = await trio.lowlevel.open_process(
+                self._command, env=_child_environment(), preexec_fn=_enter_working_directory
+            )
+        except OSError as error:
+            log.error("can't run %s: %s", self._command[0], error.strerror)
+            self._code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
+            return
+        for number in self._early_signals:
+            self._process.send_signal(number)
+        try:
+            code = await self._process.wait()
+        finally:
+            self._process.terminate()  # if the mount failed, writes would land in the bare folder
+        self._code = code if code >= 0 else _SIGNALLED - code
+
+    def exit_code(self, *, interrupted_by: int | None = None, failed_saves: int = 0) -> int:
+        if interrupted_by:
+            return _SIGNALLED + interrupted_by
+        if failed_saves:  # shells ignore an error from close, so the command may not know
+            log.error("%d save(s) failed; see `agent-memory-fuse recover list`", failed_saves)
+        return self._code or int(failed_saves > 0)
+
+
+def _child_environment() -> dict[str, str]:
+    """Ours, less the credential, the ways to it, and the supervisor's socket."""
+    private = ("AGENT_MEMORY_CREDENTIAL", "NOTIFY_SOCKET")
+    return {name: value for name, value in os.environ.items() if not name.startswith(private)}
+
+
+def _enter_working_directory() -> None:
+    """Enter it anew, since the mount may have covered it.
+
+    Having a preexec_fn also rules out vfork, which can stop this process until the child's exec
+    has looked at the mount, which waits for this process.
+    """
+    with suppress(OSError):
+        os.chdir(os.getcwd())
+
+
+def _in_foreground() -> bool:
+    """Whether the terminal sends its keyboard signals to our process group."""
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

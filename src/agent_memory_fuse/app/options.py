@@ -1,0 +1,57 @@
+"""What the command line tells the program. Times are seconds."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from agent_memory_fuse.memory.settings import Settings
+from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.model.scope import Scope
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CredentialOptions:
+    """Where the credential comes from. At most one source is set."""
+
+    value: bytes | None = field(default=None, repr=False)
+    file: Path | None = None
+    command: str | None = field(default=None, repr=False)
+    stdin: bool = False
+    stdin_timeout: float = 30
+
+    @property
+    def given(self) -> bool:
+        return self.stdin or (self.value, self.file, self.command) != (None, None, None)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RemoteService:
+    endpoint: str
+    instance: str
+    region: str | None
+    allow_insecure_http: bool
+    credential: CredentialOptions
+
+
+@dataclass(frozen=True, slots=True)
+class LocalService:
+    database: Path
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ConnectionOptions:
+    service: RemoteService | LocalService
+    store: str  # empty for a command that needs none
+    scope: Scope
+    session: str
+    dialect: Dialect | None  # None: tell from the first reply
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MountOptions:
+    connection: ConnectionOptions
+    settings: Settings  # `read_only` is set by --read-only and --at, never by the service
+    at: datetime | None
+    allow_other: bool
+    state_dir: Path
+    shutdown_timeout: float

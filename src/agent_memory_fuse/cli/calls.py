@@ -1,0 +1,58 @@
+"""What the commands about history, conversations and stores have in common."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Protocol, TypeVar
+
+import click
+
+from agent_memory_fuse.app.history import Point
+from agent_memory_fuse.app.options import ConnectionOptions
+from agent_memory_fuse.cli import values
+from agent_memory_fuse.cli.options import PATH_IN_MOUNT, option_group
+from agent_memory_fuse.cli.output import complain, showing_progress
+from agent_memory_fuse.control import client as control_client
+from agent_memory_fuse.control.mount_table import MountEntry
+from agent_memory_fuse.control.protocol import Request
+from agent_memory_fuse.model.errors import ConfigError
+
+ReplyT = TypeVar("ReplyT")
+
+path_argument = click.argument("path", type=PATH_IN_MOUNT)
+
+# Passes `point: Point | None`.
+point_options = option_group(
+    "point",
+    Point.of,
+    click.option("--version", type=values.NAME, metavar="ID", help="As `history` lists it."),
+    click.option("--at", type=values.TIME, help="RFC 3339, a date, or an age such as 2h."),
+)
+
+
+def required(point: Point | None) -> Point:
+    if point is None:
+        raise ConfigError("give --version ID or --at TIME; `history` lists both")
+    return point
+
+
+def call_with_progress(mount: MountEntry, request: Request[ReplyT]) -> ReplyT:
+    with showing_progress() as on_progress:
+        return control_client.call(mount, request, on_progress)
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        complain(f"note: {note}")
+
+
+class Sender(Protocol):
+    def __call__(self, request: Request[ReplyT], /) -> ReplyT: ...
+
+
+def sender_to(target: MountEntry | ConnectionOptions) -> Sender:
+    """A way to the service: through a mount, or straight from this process."""
+    if isinstance(target, MountEntry):
+        return partial(control_client.call, target)
+    from agent_memory_fuse.app.direct import DirectSender
+
+    return DirectSender(target)

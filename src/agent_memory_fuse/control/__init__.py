@@ -1,0 +1,1 @@
+"""How a command finds a running mount, and talks to it."""

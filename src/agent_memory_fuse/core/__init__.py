@@ -1,1 +1,0 @@
-"""The filesystem, with no kernel in it."""

@@ -1,0 +1,1 @@
+"""POSIX over `memory`: inodes, handles, drafts and side files, with no kernel in it."""

@@ -1,0 +1,74 @@
+"""The end of a mount: store what can be stored, and keep the rest in recovery."""
+
+import logging
+from contextlib import suppress
+
+import trio
+
+from agent_memory_fuse.fs.files import File, FileState, Handle, Stake
+from agent_memory_fuse.fs.temporary import Temporaries
+from agent_memory_fuse.fs.tree import HeldRename, Tree
+from agent_memory_fuse.fs.writing import Writer
+from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.model.errors import StoreError
+
+log = logging.getLogger(__name__)
+
+# close returns before the kernel has sent its release, which may have a truncation to commit.
+_RELEASES_ARRIVE_WITHIN = 0.05
+
+
+class Drain:
+    def __init__(self, memory: Memory, tree: Tree, temporaries: Temporaries, writer: Writer):
+        self._memory = memory
+        self._tree = tree
+        self._temporaries = temporaries
+        self._writer = writer
+        self._failed_before = 0
+
+    async def settle(self, *, unmounted: bool) -> None:
+        """Refuse new changes, and finish those under way. The caller bounds the time.
+
+        After an unmount no file is open any more, though the kernel may have dropped its release.
+        A writer that never flushed was cut off by a forced one, and is left to `rescue`.
+        """
+        self._memory.limits.closing = True
+        # Failures that callers have already been told of aren't the shutdown's.
+        still_failing = sum(bool(f.draft and f.draft.save.copies) for f in self._tree.active)
+        self._failed_before = self._memory.failures.failed_saves - still_failing
+        handles = [handle for file in self._tree.active for handle in file.handles]
+        if handles and not unmounted:
+            await trio.sleep(_RELEASES_ARRIVE_WITHIN)
+        async with trio.open_nursery() as nursery:
+            for handle in handles if unmounted else ():
+                if handle.stake is not Stake.WROTE or handle.file.state is not FileState.PENDING:
+                    nursery.start_soon(self._finish, handle)
+            for held in self._tree.held_renames.values():
+                nursery.start_soon(self._store, held)
+            for file in self._tree.active:
+                if file.state is FileState.TEMPORARY:
+                    nursery.start_soon(self._store, file)
+        await self._memory.locks.wait_until_idle()
+
+    def rescue(self) -> int:
+        """Keep what is still unsaved. Returns how many changes since `settle` weren't stored."""
+        for file in self._tree.active:
+            if file.state.is_unsaved or file.state is FileState.TEMPORARY:
+                write = file.as_write(incomplete=bool(file.stakeholders) and not file.is_unsettled)
+                self._memory.failures.keep(write, "the mount ended before it was stored")
+        for path in self._tree.held_renames:
+            log.error("%r keeps its name: the mount ended before it was renamed", path)
+        return (
+            self._memory.failures.failed_saves - self._failed_before + len(self._tree.held_renames)
+        )
+
+    async def _finish(self, handle: Handle) -> None:
+        with suppress(StoreError), self._memory.failures.watch("release", handle.file.path):
+            await self._writer.release(handle)
+
+    async def _store(self, subject: File | HeldRename) -> None:
+        with suppress(StoreError), self._memory.failures.watch("store", subject.path):
+            if isinstance(subject, HeldRename):
+                await self._temporaries.carry_out(subject)
+            else:
+                await self._temporaries.store(subject)

@@ -1,0 +1,26 @@
+"""The kinds of "no" that this program says by itself, and the record of a failure."""
+
+import os
+
+import msgspec
+
+from agent_memory_fuse.model.errors import StoreError
+
+
+class PosixError(Exception):
+    """An ordinary answer, such as ENOENT, and no failure to log."""
+
+    def __init__(self, errno: int) -> None:
+        super().__init__(os.strerror(errno))
+        self.errno = errno
+
+
+class FinalConflict(StoreError):
+    """A conflict with another writer that trying again on the newest version must not get past."""
+
+
+class LastError(msgspec.Struct, frozen=True):
+    time: str  # RFC 3339
+    operation: str
+    reason: str
+    message: str

@@ -1,0 +1,77 @@
+"""The layer's front door."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from agent_memory_fuse.memory.clock import Clock
+from agent_memory_fuse.memory.exact import ExactWriter
+from agent_memory_fuse.memory.failures import Failures
+from agent_memory_fuse.memory.freshness import Freshness
+from agent_memory_fuse.memory.guard import ReadGuard
+from agent_memory_fuse.memory.limits import Limits
+from agent_memory_fuse.memory.locks import Locks
+from agent_memory_fuse.memory.parallel import for_each
+from agent_memory_fuse.memory.recovery import ScopeRecovery
+from agent_memory_fuse.memory.remote import Listing, Remote
+from agent_memory_fuse.memory.saving import Saver
+from agent_memory_fuse.memory.settings import Settings
+from agent_memory_fuse.memory.tasks import Tasks
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.model.store import Store
+
+# Listing by folder costs up to one extra request for each, which is worth it only for a few.
+_MOST_FOLDERS = 64
+_IN_PARALLEL = 12
+
+
+class Memory:
+    """Read through `fresh` and `index`. Change through `save`, `move` and `delete`."""
+
+    def __init__(
+        self, store: Store, settings: Settings, recovery: ScopeRecovery, nursery: trio.Nursery
+    ) -> None:
+        self.settings = settings
+        self.clock = Clock()
+        self.tasks = Tasks(nursery)
+        self.locks = Locks(settings.mutation_timeout)
+        self.failures = Failures(recovery)
+        self.guard = ReadGuard(settings.read_guard, self.clock)
+        self.remote = Remote(store, settings.cache_size, self.clock, self.tasks)
+        self.index = self.remote.index
+        self.fresh = Freshness(self.remote, settings, self.tasks)
+        self.limits = Limits(settings, self.remote, self.fresh)
+        saver = Saver(self.remote, self.fresh, self.guard, self.limits, self.locks, self.failures)
+        self.save, self.move, self.delete = saver.save, saver.move, saver.delete
+        self.expected_at = saver.expected_at
+        self.exact = ExactWriter(saver)
+
+    async def load(self) -> None:
+        """List the whole scope. There is no deadline but each page's, since it can be large."""
+        whole, top = Listing(paths.ROOT, shallow=False), Listing(paths.ROOT)
+        await self.remote.next_page(whole)
+        if not whole.complete and self.remote.dialect is Dialect.CURRENT:
+            # One listing's pages come one after another, but those of separate folders needn't.
+            page = await self.remote.next_page(top)
+            if top.complete and page.shallow and len(page.folders) <= _MOST_FOLDERS:
+                listings = [Listing(folder, shallow=False) for folder in page.folders]
+                return await for_each(listings, self.remote.finish, _IN_PARALLEL)
+        return await self.remote.finish(whole)
+
+
+@asynccontextmanager
+async def open_memory(
+    store: Store, settings: Settings, recovery: ScopeRecovery
+) -> AsyncIterator[Memory]:
+    """Own the background work. An error from the block comes out as it is."""
+    failure: Exception | None = None
+    async with trio.open_nursery() as nursery:
+        try:
+            yield Memory(store, settings, recovery, nursery)
+        except Exception as error:
+            failure = error
+        nursery.cancel_scope.cancel()
+    if failure is not None:
+        raise failure

@@ -1,0 +1,183 @@
+"""Every request for files, with what it reveals recorded in the index and the cache."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+from cachetools import LRUCache
+
+from agent_memory_fuse.memory.clock import NEVER, Clock
+from agent_memory_fuse.memory.index import Index
+from agent_memory_fuse.memory.tasks import Flight, Flights, Tasks
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
+from agent_memory_fuse.model.items import Dialect, Item, Page
+from agent_memory_fuse.model.store import Store
+
+T = TypeVar("T")
+
+# What a cached file costs beyond its bytes, so that tiny files can't outgrow the limit.
+_ENTRY_OVERHEAD = 300
+_VERDICTS = (Reason.VALIDATION_FAILED, Reason.READ_ONLY_STORE)
+
+
+class ContentCache(LRUCache[str, bytes]):
+    """File contents by hash, bounded in bytes. An entry never goes stale."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit, getsizeof=lambda content: len(content) + _ENTRY_OVERHEAD)
+
+    def offer(self, sha256: str, content: bytes) -> None:
+        if len(content) + _ENTRY_OVERHEAD <= self.maxsize and self.get(sha256) is None:
+            self[sha256] = content
+
+
+@dataclass(slots=True, eq=False)
+class Listing:
+    """A listing in progress, which `Remote.next_page` advances."""
+
+    folder: str
+    shallow: bool = True
+    with_content: bool = False
+    limit: int | None = None
+    started_at: float | None = None
+    token: str | None = None
+    complete: bool = False
+
+
+class Remote:
+    def __init__(self, store: Store, cache_size: int, clock: Clock, tasks: Tasks) -> None:
+        self.store = store
+        self.clock = clock
+        self.index = Index(clock)
+        self.cache = ContentCache(cache_size)
+        self.generated = False  # the service says that the files are read-only
+        self.failing = False  # the latest request failed, and not for what it asked
+        self.outage_at = NEVER  # when it failed, if the failure was retryable
+        self.credential_refused = False
+        self.wants_markdown = False
+        self._gets = Flights[Item | None](tasks, clock)
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.store.dialect or Dialect.CURRENT
+
+    def get(self, stored: str, since: float, *, with_content: bool) -> Flight[Item | None]:
+        """Ask for one item, or share a request that began at or after `since`."""
+        return self._gets.join(
+            (stored, with_content), since, lambda: self._get(stored, with_content)
+        )
+
+    async def next_page(self, listing: Listing) -> Page:
+        asked_at = self.clock.now()
+        if listing.started_at is None:
+            listing.started_at = asked_at
+        page = await self._request(
+            self.store.list_page(
+                listing.folder,
+                token=listing.token,
+                shallow=listing.shallow,
+                with_content=listing.with_content,
+                limit=listing.limit,
+            )
+        )
+        self.generated |= page.read_only
+        for item in page.items:
+            self._note(item, asked_at)
+        for subfolder in page.folders:
+            self.index.note_folder(subfolder, asked_at)
+        is_first_plain_page = not (listing.token or listing.with_content or listing.limit)
+        if (
+            is_first_plain_page
+            and listing.shallow
+            and (folder := self.index.folder(listing.folder))
+        ):
+            folder.spans_pages = page.next_token is not None
+        listing.token = page.next_token
+        if page.next_token is None:
+            listing.complete = True
+            self.index.note_listed(listing.folder, listing.started_at, shallow=page.shallow)
+        return page
+
+    async def finish(self, listing: Listing) -> None:
+        while not listing.complete:
+            await self.next_page(listing)
+
+    async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
+        return await self._under_accepted_name(
+            path, lambda name: self._write(self.store.create(name, content, again=again), content)
+        )
+
+    async def update(self, base: Item, content: bytes, *, again: bool = False) -> Item:
+        return await self._write(self.store.update(base, content, again=again), content, base)
+
+    async def rename(self, base: Item, path: str) -> Item:
+        moved = await self._under_accepted_name(
+            path, lambda name: self._write(self.store.rename(base, name), None, base)
+        )
+        self.index.note_deleted(base.path)
+        return moved
+
+    async def delete(self, base: Item) -> None:
+        await self._request(self.store.delete(base), changing=base)
+        self.index.note_deleted(base.path)
+
+    async def _get(self, stored: str, with_content: bool) -> Item | None:
+        asked_at = self.clock.now()
+        item = await self._request(self.store.get(stored, with_content=with_content))
+        if item is None:
+            self.index.note_no_item(stored, asked_at)
+        else:
+            self._note(item, asked_at)
+        return item
+
+    def _note(self, item: Item, asked_at: float) -> None:
+        if item.content is not None:
+            self.cache.offer(item.sha256, item.content)
+            item = msgspec.structs.replace(item, content=None)
+        self.index.note_item(item, asked_at)
+
+    async def _write(
+        self, request: Awaitable[Item], content: bytes | None, base: Item | None = None
+    ) -> Item:
+        asked_at = self.clock.now()
+        item = await self._request(request, changing=base)
+        self.index.note_written(item, asked_at)
+        if content is not None:
+            # A file that is appended to all day would fill the cache with its own past.
+            if base is not None and base.sha256 != item.sha256:
+                self.cache.pop(base.sha256, None)
+            self.cache.offer(item.sha256, content)
+        return item
+
+    async def _under_accepted_name(
+        self, path: str, write: Callable[[str], Awaitable[Item]]
+    ) -> Item:
+        """Write under the true name or, where the service refuses that, under NAME.amf.md."""
+        if paths.is_markdown(path):
+            return await write(path)
+        if not self.wants_markdown:
+            try:
+                return await write(path)
+            except StoreError as error:
+                if error.reason is not Reason.VALIDATION_FAILED:
+                    raise
+        item = await write(path + paths.SUFFIX)
+        self.wants_markdown = True
+        return item
+
+    async def _request(self, request: Awaitable[T], changing: Item | None = None) -> T:
+        try:
+            answer = await request
+        except StoreError as error:
+            kind = error.reason.failure_class
+            self.failing = kind is not FailureClass.REJECTED and error.reason not in _VERDICTS
+            self.outage_at = self.clock.now() if error.retryable else NEVER
+            self.credential_refused |= kind is FailureClass.AUTH
+            if changing is not None and error.outcome_open:
+                self.index.doubt(changing.path)
+            raise
+        self.failing = self.credential_refused = False
+        self.outage_at = NEVER
+        return answer

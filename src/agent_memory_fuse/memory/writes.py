@@ -1,0 +1,54 @@
+"""The one value that describes an intended write. No I/O."""
+
+from enum import Enum, auto
+from typing import NamedTuple, Self
+
+import msgspec
+
+from agent_memory_fuse.model.items import Item, sha256
+
+
+class Kind(Enum):
+    CREATE = auto()  # the name must be free
+    REPLACE = auto()
+    APPEND = auto()  # goes on the end of the newest version, whichever that is
+
+
+class Base(msgspec.Struct, frozen=True):
+    """The version that a write builds on."""
+
+    sha256: str | None  # None if there was no file
+    content: bytes | None = None  # where it is known
+    item: Item | None = None  # the precondition of an exact write
+
+    @classmethod
+    def of(cls, content: bytes) -> Self:
+        return cls(sha256(content), content)
+
+
+class Attempt(NamedTuple):
+    """A write as it was sent, so that an open outcome can be settled later."""
+
+    base: Item | None
+    content: bytes
+    own_text: bytes  # as the writer sees the file, without what others had added
+
+
+class Write(msgspec.Struct):
+    """Save it again after a failure, and it still lands at most once."""
+
+    path: str
+    content: bytes  # of an append, only the bytes to add
+    kind: Kind = Kind.REPLACE
+    base: Base | None = None  # None: whatever is there, if the read guard allows
+    exact: bool = False  # a command's: one try on `base.item`, and someone else's to the guard
+    kept_elsewhere: bool = False  # a failure loses nothing, so it needs no recovery copy
+    expected: str | None = None  # with no base: the hash of what it was to replace, for its copy
+    incomplete: bool = False  # the writer was cut off, so this may be only the start of its text
+    unsettled: Attempt | None = None
+    copies: dict[str, str | None] = {}  # its ids in recovery, by hash; None for one that didn't fit
+
+    @property
+    def own_text(self) -> bytes:
+        before = self.base.content if self.base and self.kind is Kind.APPEND else None
+        return (before or b"") + self.content

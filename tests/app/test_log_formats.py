@@ -1,0 +1,152 @@
+"""`--log-format`."""
+
+import errno
+import hashlib
+import json
+import logging
+import os
+import re
+import warnings
+
+import pytest
+
+from agent_memory_fuse.app import logs, vendor_log
+from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
+from agent_memory_fuse.model.log_events import FailureEvent, Nameless
+from tests.client.scripted import keyring_of
+
+PATH = "/plans/layoffs.md"
+GO_TIME = r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d "
+
+log = logging.getLogger("agent_memory_fuse.example")
+
+
+@pytest.fixture
+def start(capsys, monkeypatch):
+    """Configures the log, and returns a function that gives its new lines."""
+
+    def new_lines():
+        return capsys.readouterr().err.splitlines()
+
+    def configure(log_format, level="info"):
+        monkeypatch.setattr(logging.root, "handlers", [])
+        logs.configure(logs.LogOptions(level, log_format))
+        return new_lines
+
+    loggers = [logging.getLogger(n) for n in ("", "agent_memory_fuse", vendor_log.KEYRING_LOGGER)]
+    levels = [logger.level for logger in loggers]
+    monkeypatch.setattr(loggers[-1], "filters", [])
+    monkeypatch.setattr(logging, "raiseExceptions", True)
+    yield configure
+    logging.captureWarnings(False)
+    for logger, level in zip(loggers, levels, strict=True):
+        logger.setLevel(level)
+
+
+def fail(reason=Reason.STALE_VERSION, status=409):
+    error = StoreError(reason, f"{PATH} has changed", http_status=status)
+    details = {"errno": reason.errno, "path_sha256": "ours", "message": error.message}
+    FailureEvent("mutation_error", "write", error, details, PATH).log(log, f"write {PATH} failed")
+
+
+def test_text_has_a_line_for_people_and_one_for_programs(start):
+    lines = start("text")
+    fail()
+    assert [line.split(" ", 1)[1] for line in lines()] == [
+        f"ERROR write {PATH} failed",
+        'ERROR mutation_error json: {"event":"mutation_error","operation":"write",'
+        '"class":"rejected","reason":"stale_version","http_status":409,'
+        f'"errno":{errno.ESTALE},"path_sha256":"ours","message":"{PATH} has changed"}}',
+    ]
+
+
+def test_json_is_one_object_a_line(start):
+    lines = start("json")
+    fail()
+    log.info("a %s", "b\n\x1b\u2028\udcff")
+    try:
+        raise ValueError("hunter2")
+    except ValueError:
+        log.exception("internal error")
+    failure, note, crash = map(json.loads, lines())
+    assert (failure["event"], failure["http_status"]) == ("mutation_error", 409)
+    assert failure["message"] == f"write {PATH} failed"
+    assert note == {"time": note["time"], "level": "INFO", "message": "a b\n\x1b\u2028\udcff"}
+    assert (crash["exception"], len(crash["traceback"])) == ("ValueError", 1)
+    assert "hunter2" not in str(crash)
+
+
+@pytest.mark.parametrize(
+    ("reason", "status", "category"),
+    [
+        (Reason.STALE_VERSION, 409, "service"),
+        (Reason.TIMEOUT, None, "context"),
+        (Reason.CONTENT_TOO_LARGE, None, "client"),
+    ],
+)
+def test_a_failure_has_the_vendors_two_lines(start, reason, status, category):
+    lines = start("vendor")
+    fail(reason, status)
+    headline, structured = lines()
+    assert re.fullmatch(GO_TIME + "file memory mutation error", headline)
+    event = json.loads(structured.removeprefix("mutation_error json: "))
+    salted = hashlib.sha256(b"agent-memory-fuse/mutation-path/v1\0/plans/layoffs.md").hexdigest()
+    assert (event["category"], event["path_sha256"], event["reason"]) == (category, salted, reason)
+    assert "layoffs" not in structured
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: log.error("%s and %r", PATH, PATH),
+        lambda: log.error("%r", [PATH]),
+        lambda: log.error("%s", PATH.encode()),
+        lambda: log.error("%(path)s", {"path": PATH}),
+        lambda: log.error("%d is no number", PATH),
+        lambda: log.error(f"an f-string with {PATH}"),
+        lambda: log.error("joined to " + PATH + " %d", 1),
+        lambda: log.error(ValueError(PATH)),
+        lambda: log.error("%s", StoreError(Reason.UNKNOWN, PATH)),
+        lambda: log.error("%s", ConfigError(PATH)),
+        lambda: log.error("%s", OSError(errno.EIO, PATH, PATH)),
+        lambda: log.error("crashed", exc_info=KeyError(PATH)),
+        lambda: logging.getLogger("a.library").warning("%s", PATH),
+        lambda: warnings.showwarning(PATH, UserWarning, "module.py", 1),
+    ],
+)
+def test_no_call_can_name_a_file_in_the_vendors_format(start, call):
+    lines = start("vendor")
+    call()
+    [line] = lines()
+    assert re.match(GO_TIME, line)
+    assert "layoffs" not in line
+
+
+def test_the_vendors_format_keeps_what_is_no_name(start):
+    lines = start("vendor")
+    values = (3, PATH, Nameless("/memory"), OSError(errno.ENOSPC, "", PATH))
+    log.warning("%d bytes of %r in %s: %s", *values)
+    assert lines()[0].endswith(" 3 bytes of '***' in /memory: No space left on device")
+
+
+@pytest.mark.parametrize("level", ["info", "error"])
+async def test_each_refused_credential_is_logged_once(start, level):
+    lines, keyring = start("vendor", level), keyring_of("aksk:id:secret")
+    for _ in range(2):
+        fail(Reason.AUTH_REJECTED, 403)
+        fail(Reason.AUTH_REJECTED, 403)
+        keyring.rotate(b"aksk:id:other")
+        text = "\n".join(lines())
+        assert text.count("file memory auth failed") == 1
+        assert ("credential rotated: kind=" in text) == (level == "info")
+
+
+def test_a_mount_started_as_the_vendors_tool_is(mounts, service):
+    mount = mounts.start(service, "-log-format", "vendor", "-log-level=debug", "-max-file-size=8")
+    with pytest.raises(OSError, match=os.strerror(errno.EINVAL)):
+        (mount.path / "layoffs.amf.md").touch()
+    with pytest.raises(OSError, match=os.strerror(errno.EILSEQ)):
+        (mount.path / "layoffs.md").write_bytes(b"\xff")
+    assert f" mounted {mount.path}: store=" in mount.log
+    assert "file memory mutation error\nmutation_error json: {" in mount.log
+    assert "layoffs" not in mount.log

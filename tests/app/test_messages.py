@@ -1,0 +1,110 @@
+"""Reading, checking and splitting conversations."""
+
+import json
+import random
+from datetime import UTC, datetime
+
+import pytest
+
+from agent_memory_fuse.app.messages import parse_messages
+from agent_memory_fuse.app.splitting import split_messages, split_text
+from agent_memory_fuse.model.conversations import Message
+from agent_memory_fuse.model.errors import ConfigError
+
+SAID = [{"role": "user", "content": " 茶\r\n\u2028tea "}, {"role": "assistant", "content": ""}]
+LINES = [json.dumps(message, ensure_ascii=False) for message in SAID]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(SAID),
+        json.dumps({"messages": SAID}, indent=2).replace("\n", "\r\n"),
+        "\n".join(LINES),
+        "\r\n" + "\r\n \r\n".join(LINES) + "\r\n\r\n",
+        "\n\ufeff".join(LINES),
+        "\n".join(json.dumps({"Messages": [message]}) for message in SAID),
+    ],
+)
+def test_every_form_gives_the_same_messages(text, encoding):
+    assert parse_messages(text.encode(encoding)) == ([Message(**said) for said in SAID], [])
+
+
+def test_optional_fields_and_other_spellings():
+    data = b"""{"model": "m", "messages": [
+        {"Role": " User", "content": "a", "message_id": 7, "name": "n", "tool_calls": null,
+         "timestamp": "2026-01-02 08:00:00+08:00", "metadata": {"price": 1.50}},
+        {"role": "Mei", "content": "b", "messageId": "", "timestamp": null, "metadata": {}}]}"""
+    first = Message("user", "a", "7", datetime(2026, 1, 2, tzinfo=UTC), {"price": "1.50"})
+    assert parse_messages(data) == ([first, Message("Mei", "b")], ["model", "name"])
+
+
+@pytest.mark.parametrize("role", ["USER", "user.", "User:", "\uff55\uff53\uff45\uff52"])
+def test_a_usual_role_is_recognised_however_it_is_typed(role):
+    assert parse_messages(second(role=role))[0][1].role == "user"
+
+
+def second(**fields):
+    return json.dumps([SAID[0], SAID[0] | fields]).encode()
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b" \n", "no messages"),
+        (b'{"messages": []}', "no messages"),
+        (b'{"messages": "hi"}', "`messages` must be an array"),
+        (b'["hi"]', "message 1: it must be an object"),
+        (LINES[0].encode() + b'\n\n{"role": "user"}', r"message 2 \(line 3\): `content` is miss"),
+        (LINES[0].encode() + b"\n{oops", "line 2, column 2 is not valid JSON"),
+        (b'{"role": "user", "content": "caf\xe9"}', "byte 32 is not UTF-8"),
+        (b'{"role": "user", "content": "a", "content": "b"}', "'content' twice"),
+        (b"```json\n[]\n```", "remove the Markdown code fence"),
+        (b"// exported\n[]", "remove the comment"),
+        (b'[{"role": "user", "content": "a"},\n]', "remove the comma"),
+        (b"[" * 100_000, "nested too deeply"),
+        (second(role=" "), "message 2: `role` is empty"),
+        (second(content=[{"type": "text"}]), "`content` must be a string"),
+        (second(content="\ud800"), "not valid Unicode"),
+        (second(content="é" * 16_001), "32002 bytes, over the limit of 32000"),
+        (second(timestamp=1701011200), "not a time such as"),
+        (second(timestamp="01/02/2026"), "not a time such as"),
+        (second(metadata={"a": True}), "must be a string"),
+        (second(metadata=dict.fromkeys("abcdefghijklmnopq", "")), "17 keys"),
+        (second(metadata={"k" * 65: ""}), "not 65"),
+        (second(metadata={"k": "v" * 65_536}), "65536 bytes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_names_its_cause(data, cause):
+    with pytest.raises(ConfigError, match=cause):
+        parse_messages(data)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "ranges"),
+    [
+        ([1] * 41, [(1, 20), (21, 40), (41, 41)]),
+        ([16_000, 16_000, 0, 1, 32_000], [(1, 3), (4, 4), (5, 5)]),
+    ],
+)
+def test_requests_are_filled_to_either_limit(sizes, ranges):
+    messages = [Message(str(number), "x" * size) for number, size in enumerate(sizes)]
+    parts = split_messages(messages)
+    assert [(part.first, part.last) for part in parts] == ranges
+    assert [message for part in parts for message in part.messages] == messages
+
+
+@pytest.mark.parametrize("alphabet", ["a", "茶😀é", "ab 茶\n"])
+def test_text_is_split_within_the_limit_and_loses_nothing(alphabet):
+    text = "".join(random.Random(0).choices(alphabet, k=70_000))
+    parts = split_text(text)
+    assert "".join(part.text for part in parts) == text
+    assert all(16_000 <= len(part.text.encode()) <= 32_000 for part in parts[:-1])
+    assert all(part.text == text[part.first - 1 : part.last] for part in parts)
+
+
+def test_text_is_split_between_paragraphs():
+    first = "word " * 4000 + "\n\n"
+    assert [part.text for part in split_text(first * 2)] == [first, first]

@@ -1,0 +1,59 @@
+"""Filesystems over an in-process service: no kernel, no socket, and virtual time."""
+
+import errno
+from contextlib import contextmanager
+
+import pytest
+import trio
+
+from agent_memory_fuse.memory.memory import open_memory
+from agent_memory_fuse.memory.recovery import RecoveryFolder, ScopeRecovery
+from agent_memory_fuse.memory.settings import Settings
+from tests.fs.kernel import Kernel
+
+ROUND_TRIP = 0.02
+LONGER_THAN_ANY_TTL = 11
+
+
+class World:
+    def __init__(self, service, nursery, state_dir):
+        self.service = service
+        self.files = service.files
+        self.recovery = RecoveryFolder(state_dir)
+        self._nursery = nursery
+        self._mounts = 0
+
+    async def mount(self, **settings):
+        """A loaded filesystem. The service's log starts afresh."""
+        self._mounts += 1
+        kernel = await self._nursery.start(self._serve, f"mount-{self._mounts}", settings)
+        self.service.log.clear()
+        return kernel
+
+    def recovered(self):
+        copies = self.recovery.copies()
+        return [(copy.path, self.recovery.data_path(copy).read_bytes()) for copy in copies]
+
+    async def _serve(self, session, settings, task_status):
+        recovery = ScopeRecovery(self.recovery, "store", "scope")
+        async with (
+            self.service.connect(session=session) as connection,
+            open_memory(connection.store, Settings(**settings), recovery) as memory,
+        ):
+            await memory.load()
+            task_status.started(Kernel(memory))
+            await trio.sleep_forever()
+
+
+@contextmanager
+def fails_with(number):
+    with pytest.raises(OSError) as caught:
+        yield
+    assert errno.errorcode[caught.value.errno] == errno.errorcode[number]
+
+
+async def round_trips(work):
+    """How many round trips of virtual time `work` takes."""
+    start = trio.current_time()
+    await work
+    return round((trio.current_time() - start) / ROUND_TRIP, 1)
