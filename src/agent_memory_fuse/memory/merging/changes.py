@@ -1,0 +1,88 @@
+"""What one side did to the base."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from agent_memory_fuse.memory.merging.outline import Line
+from agent_memory_fuse.model.line_diff import Pair, common_lines, stretches_between
+
+
+class Change(NamedTuple):
+    """`lines` take the place of the base's lines from `start` up to `stop`."""
+
+    start: int
+    stop: int
+    lines: list[Line]
+
+
+class Edit:
+    def __init__(self, base: list[Line], side: list[Line], pairs: Sequence[Pair]) -> None:
+        self.kept = {base[i]: side[j] for i, j in pairs}
+        self.changes = [
+            Change(old.start, old.stop, side[new])
+            for old, new in stretches_between(pairs, len(base), len(side))
+        ]
+        self.removed = [line for line in base if line not in self.kept]
+        self.added = [line for change in self.changes for line in change.lines]
+        self.reworded = self._reworded_parents(base)
+
+    def _reworded_parents(self, base: list[Line]) -> dict[Line, Line]:
+        """The new wording of headings and items, told from a replacement by what is below them."""
+        children = defaultdict[Line, list[Line]](list)
+        for line in base:
+            if line.parent and line.parent not in self.kept:
+                children[line.parent].append(line)
+        if not children:
+            return {}
+        counts = Counter(line.text for line in base)
+        change_of = {line: change for change in self.changes for line in change.lines}
+        reworded = {}
+        for old, below in children.items():
+            stayed = [line for line in below if line in self.kept]
+            if len(stayed) < len(below):  # then a commonplace line such as "- done" proves nothing
+                stayed = [line for line in stayed if counts[line.text] == 1]
+            new = self.kept[stayed[0]].parent if stayed else None
+            if (
+                new in change_of
+                and change_of[new].start <= old.index < change_of[new].stop
+                and (new.kind, new.level, new.indent) == (old.kind, old.level, old.indent)
+                and new.text not in counts
+            ):
+                reworded[old] = new
+        return reworded
+
+
+def readings(base: list[Line], side: list[Line]) -> list[Edit]:
+    """The edit with repeated lines matched as early as can be, and, if that differs, as late."""
+    ways = []
+    for placed in _extremes([line.key for line in base], [line.key for line in side]):
+        ways.append([list(placed), list(placed)])
+        # A line whose parent has changed is still that line.
+        for old, new in stretches_between(placed, len(base), len(side)):
+            if old.start < old.stop and new.start < new.stop:
+                found = _extremes([a.text for a in base[old]], [b.text for b in side[new]])
+                for pairs, more in zip(ways[-1], (found[0], found[-1]), strict=True):
+                    pairs.extend((old.start + i, new.start + j) for i, j in more)
+    earliest, latest = sorted(ways[0][0]), sorted(ways[-1][-1])
+    return [Edit(base, side, pairs) for pairs in _distinct(earliest, latest)]
+
+
+def _extremes(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[list[Pair]]:
+    common = [old[i] for i, _ in common_lines(old, new)]
+    earliest = zip(_earliest(common, old), _earliest(common, new), strict=True)
+    latest = zip(_latest(common, old), _latest(common, new), strict=True)
+    return _distinct(list(earliest), list(latest))
+
+
+def _distinct(earliest: list[Pair], latest: list[Pair]) -> list[list[Pair]]:
+    return [earliest] if earliest == latest else [earliest, latest]
+
+
+def _earliest(wanted: Sequence[Hashable], lines: Sequence[Hashable]) -> list[int]:
+    position = -1
+    return [position := lines.index(line, position + 1) for line in wanted]
+
+
+def _latest(wanted: Sequence[Hashable], lines: Sequence[Hashable]) -> list[int]:
+    return [len(lines) - 1 - position for position in _earliest(wanted[::-1], lines[::-1])][::-1]

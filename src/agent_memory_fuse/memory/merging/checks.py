@@ -1,0 +1,91 @@
+"""Refusing a result in which every change was applied, but not as its writer meant it."""
+
+from collections.abc import Hashable
+
+from agent_memory_fuse.memory.merging.changes import Edit
+from agent_memory_fuse.memory.merging.merged import Conflict, Merged, changed_one
+from agent_memory_fuse.memory.merging.outline import Kind, Line
+
+
+def check_lines(merged: list[Merged], ours: Edit, theirs: Edit) -> None:
+    """No removed line comes back, and none is there twice because both sides added it."""
+    both_removed = {line.text.strip() for line in ours.removed if line not in theirs.kept}
+    for line in merged:
+        if not (line.ours and line.theirs) and line.line.text.strip() in both_removed:
+            raise Conflict("one side moves a line that the other removes")
+
+
+def check_places(merged: list[Merged], result: list[Line], ours: Edit, theirs: Edit) -> None:
+    """Each line of `result`, the merged text parsed anew, stands under what its writer chose."""
+    if len(result) != len(merged):
+        raise Conflict("the lines don't survive being joined")
+    places = _Places(merged, result, ours, theirs)
+    for line, actual in zip(merged, result, strict=True):
+        if line.base and line.ours and line.theirs:
+            base, our, their = map(places.role, (line.base, line.ours, line.theirs))
+            if len({base, our, their}) == 3 or changed_one(base, our, their) != _role(actual):
+                raise Conflict("a line would stand under something that neither side chose")
+    for edit in ours, theirs:
+        places.check_added(edit)
+    _check_doubles(merged, result)
+
+
+def _role(line: Line) -> tuple[Kind, Line | None]:
+    return line.kind, line.parent
+
+
+class _Places:
+    """Where the lines of the three texts are in the result."""
+
+    def __init__(self, merged: list[Merged], result: list[Line], ours: Edit, theirs: Edit) -> None:
+        self._place: dict[Line | None, Line | None] = {None: None}
+        for versions, actual in zip(merged, result, strict=True):
+            for version in filter(None, versions):
+                self._place[version] = actual
+        for edit, other in (ours, theirs), (theirs, ours):
+            for line in edit.removed:
+                # A line that is gone stands for itself, which nothing in the result equals.
+                place = self._place[edit.reworded[line]] if line in edit.reworded else line
+                self._place[line] = self._place[other.kept.get(line, line)] = place
+
+    def role(self, line: Line) -> tuple[Kind, Line | None]:
+        return line.kind, self._place[line.parent]
+
+    def check_added(self, edit: Edit) -> None:
+        checked = set[Line]()
+        for added in edit.added:
+            actual = self._place[added]
+            if added.continues and actual and not _runs_on(actual, self._place[added.continues]):
+                raise Conflict("a line would be parted from the item that it continues")
+            line: Line | None = added
+            while line and line not in checked:
+                actual = self._place[line]
+                if actual is None or _role(actual) != self.role(line):
+                    raise Conflict("a new line would stand under something else")
+                checked.add(line)
+                line = line.parent
+
+
+def _runs_on(line: Line, item: Line | None) -> bool:
+    return line.continues in (item, None)
+
+
+def _check_doubles(merged: list[Merged], result: list[Line]) -> None:
+    """Both may add one line in two places, or give one field of the front matter two values."""
+    first: dict[Hashable, tuple[bool, int]] = {}
+    kept_above = 0
+    for line, actual in zip(merged, result, strict=True):
+        if line.base:
+            kept_above += 1
+        elif not (line.ours and line.theirs) and (name := _name(actual)):
+            is_ours = line.ours is not None
+            was_ours, kept_then = first.setdefault((actual.parent, name), (is_ours, kept_above))
+            two_records = actual.kind is Kind.HEADING and kept_then == kept_above
+            if was_ours != is_ours and not two_records:
+                raise Conflict("both add the same line")
+
+
+def _name(line: Line) -> bytes | None:
+    if line.kind is Kind.FIELD and not line.text.lstrip().startswith(b"-"):
+        return line.text.partition(b":")[0]
+    return line.text if line.kind in (Kind.ITEM, Kind.TEXT, Kind.HEADING) else None
