@@ -31,6 +31,7 @@ MERGES = {
     "after a replaced range": ("a/b/", "a/o/b/", "A/b/", "A/o/b/"),
     "before a deleted range": ("a/b/c/", "a/o/b/c/", "a/c/", "a/o/c/"),
     "after a deleted range": ("a/b/c/", "a/b/o/c/", "a/c/", "a/o/c/"),
+    "after a deleted last line": ("a/b/c/", "a/", "a/b/c/t/", "a/t/"),
     "after a deleted first item": ("h//- a/- b/", "h//- o/- a/- b/", "h//- b/", "h//- o/- b/"),
     "paragraphs at one place": ("a//z/", "a//o//z/", "a//t//z/", "a//t//o//z/"),
     "paragraphs at the end": ("a/", "a//o/", "a//t/", "a//t//o/"),

@@ -55,13 +55,11 @@ class _Spacing:
         return self._gap_where_sides_meet(previous, merged)
 
     def _gap_where_sides_meet(self, previous: Merged, merged: Merged) -> bytes:
-        """No text has these two lines as neighbours, but each has the neighbour of one of them."""
-        first, second = (
-            (self._theirs, self._ours) if previous.theirs else (self._ours, self._theirs)
-        )
-        upper = previous.line
-        lower = (merged.ours if previous.theirs else merged.theirs) or merged.line
-        after_upper, before_lower = first[upper.index + 1], second[lower.index - 1]
+        """No text has these two lines as neighbours, so go by the neighbours that they had."""
+        lower = (merged.ours if previous.theirs else None) or merged.line
+        upper = (previous.ours if previous.base and not merged.theirs else None) or previous.line
+        after_upper = (self._ours if upper is previous.ours else self._theirs)[upper.index + 1]
+        before_lower = (self._ours if lower is merged.ours else self._theirs)[lower.index - 1]
         if lower.kind is Kind.END:
             return lower.gap
         if merged.base:  # the lines above it were deleted
