@@ -13,8 +13,13 @@ def run_on_virtual_time(test, clock, instruments):
     return trio.run(test, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
+async def run_here(function, *args, **options):
+    return function(*args)
+
+
 @pytest.fixture(autouse=True)
-def virtual_time(request):
+def virtual_time(request, monkeypatch):
+    monkeypatch.setattr(trio.to_thread, "run_sync", run_here)  # the clock wouldn't wait for it
     if inspect.iscoroutinefunction(request.function):
         request.node.add_marker(pytest.mark.trio(run=run_on_virtual_time), append=False)
 

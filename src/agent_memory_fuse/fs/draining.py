@@ -55,7 +55,7 @@ class Drain:
         for file in self._tree.active:
             if file.state.is_unsaved or file.state is FileState.TEMPORARY:
                 write = file.as_write(incomplete=bool(file.stakeholders) and not file.is_unsettled)
-                self._memory.failures.keep(write, "the mount ended before it was stored")
+                self._memory.failures.keep_now(write, "the mount ended before it was stored")
         for path in self._tree.held_renames:
             log.error("%r keeps its name: the mount ended before it was renamed", path)
         return (

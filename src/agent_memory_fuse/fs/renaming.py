@@ -80,7 +80,7 @@ class Renamer:
             return
         if held is None or held.content != content:  # else it only moves back
             await self._save_as(file, write, replace=replace)
-        self._memory.failures.withdraw_copies(file.as_write())
+        await self._memory.failures.withdraw_copies(file.as_write())
         self._tree.move(file, target)
         self._tree.note_stored(file, content)
 
@@ -148,7 +148,7 @@ class Renamer:
         except StoreError as error:
             if file.is_local and file.draft:
                 write.content = bytes(file.content)
-                self._memory.failures.keep(write, error.message)
+                await self._memory.failures.keep(write, error.message)
             raise
 
     def _check_target(self, target: str, *, replace: bool) -> None:

@@ -1,8 +1,8 @@
 """What a handle does after open: write, truncate, flush, fsync and release."""
 
 import errno
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from agent_memory_fuse.fs import limits
 from agent_memory_fuse.fs.committing import commit
@@ -26,7 +26,7 @@ class Writer:
         appends = handle.mode.appends
         if appends:
             offset = file.size  # the kernel's idea of the end may predate a revert
-        with self._ending_save_if_refused(handle):
+        async with self._ending_save_if_refused(handle):
             size = max(file.size, offset + len(chunk))
             limits.check_growth(self._memory, self._tree, file, size, appending=appends)
             limits.check_text(file, offset, chunk)
@@ -39,7 +39,7 @@ class Writer:
     async def truncate(self, handle: Handle, size: int) -> None:
         file = handle.file
         await self._memory.locks.wait_for(file)
-        with self._ending_save_if_refused(handle):
+        async with self._ending_save_if_refused(handle):
             if size > file.size:
                 limits.check_growth(self._memory, self._tree, file, size, appending=False)
             check_truncation(self._memory, file)
@@ -93,12 +93,12 @@ class Writer:
             except StoreError as error:
                 file.time_out()  # perhaps while it still waited for the lock
                 if file.draft:
-                    self._memory.failures.keep(file.as_write(), error.message)
+                    await self._memory.failures.keep(file.as_write(), error.message)
                 raise
         self._temporaries.store_later(file)
 
-    @contextmanager
-    def _ending_save_if_refused(self, handle: Handle) -> Iterator[None]:
+    @asynccontextmanager
+    async def _ending_save_if_refused(self, handle: Handle) -> AsyncIterator[None]:
         """A refused write kills its save, or the close that follows would store a prefix."""
         _repeat_error(handle)
         try:
@@ -106,8 +106,9 @@ class Writer:
         except StoreError as error:
             file = handle.file
             if file.state.is_unsaved and handle.stake is not Stake.NONE:
-                self._memory.failures.keep(file.as_write(incomplete=True), error.message)
+                write = file.as_write(incomplete=True)
                 self._tree.revert(file, error.reason.errno)
+                await self._memory.failures.keep(write, error.message)
             if not file.state.is_never_sent_as_is:
                 handle.dead_save = error.reason.errno
             raise

@@ -37,8 +37,12 @@ class Failures:
         event = FailureEvent("mutation_error", operation, error, details, path)
         event.log(log, f"{operation} {path!r} failed ({error.reason.value}): {message}")
 
-    def keep(self, write: Write, cause: str) -> None:
+    async def keep(self, write: Write, cause: str) -> None:
         """Put the bytes of `write` in recovery."""
+        self.keep_now(write, cause)
+
+    def keep_now(self, write: Write, cause: str) -> None:
+        """As `keep`, for the end of a mount, when there are no other calls to hold up."""
         digest = sha256(write.content)
         if digest in write.copies or (write.base and not write.content):
             return
@@ -48,7 +52,7 @@ class Failures:
             self._drop_copies(write)  # it begins with their bytes, which must be applied only once
         write.copies[digest] = copy.id if copy else None
 
-    def withdraw_copies(self, write: Write) -> None:
+    async def withdraw_copies(self, write: Write) -> None:
         """A later try stored the write, so applying its copies would repeat or undo it."""
         self.failed_saves -= bool(write.copies)
         self._drop_copies(write)

@@ -59,7 +59,7 @@ class RecoveryFolder:
             cause=cause,
             size=len(write.content),
             sha256=digest,
-            base_sha256=write.base.sha256 if write.base else write.expected,
+            base_sha256=base.sha256 if (base := write.base or write.expected) else None,
             append=append,
             may_be_stored=write.unsettled is not None,
             incomplete=write.incomplete,

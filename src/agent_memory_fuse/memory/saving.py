@@ -43,21 +43,22 @@ class Saver:
         try:
             async with self.locks.paths(write.path):
                 if write.exact:
-                    base = write.base.item if write.base else None
-                    return await self._send(write, base, write.content)
+                    base, again = write.base.item if write.base else None, bool(write.unsettled)
+                    return await self._send(write, base, write.content, again=again)
                 await self._settle_earlier_attempt(write)
                 saved = await self._against_newest(write.path, lambda it: self._try(write, it))
         except StoreError as error:
             if not (write.exact or write.kept_elsewhere):
-                self.failures.keep(write, error.message)
+                await self.failures.keep(write, error.message)
             raise
-        self.failures.withdraw_copies(write)
+        await self.failures.withdraw_copies(write)
         return saved
 
-    def expected_at(self, path: str) -> str | None:
-        """The hash of the version that someone here who replaces `path` means to replace."""
+    def expected_at(self, path: str) -> Base:
+        """The version that someone here who replaces `path` means to replace."""
         newest = self._newest(path)
-        return self.guard.last_seen(path) or (newest.sha256 if newest else None)
+        digest = self.guard.last_seen(path) or (newest.sha256 if newest else None)
+        return Base(digest, self.remote.cache.get(digest or ""))
 
     async def move(self, source: str, target: str) -> bool:
         """The service's rename, which keeps a file's history. False if `target` is taken."""
@@ -120,12 +121,14 @@ class Saver:
             return replace(newest, content=content)
         return await self._send(write, newest, content)
 
-    async def _send(self, write: Write, base: Item | None, content: bytes) -> Item:
+    async def _send(
+        self, write: Write, base: Item | None, content: bytes, *, again: bool = False
+    ) -> Item:
         self.limits.check_content(content)
         # Recorded first, so that it is there if the write is cancelled in flight.
         write.unsettled = attempt = Attempt(base, content, write.own_text)
         try:
-            item = await self._request(write, attempt)
+            item = await self._request(write, attempt, again=again)
         except StoreError as error:
             if not error.outcome_open:
                 write.unsettled = None

@@ -43,7 +43,7 @@ class Write(msgspec.Struct):
     base: Base | None = None  # None: whatever is there, if the read guard allows
     exact: bool = False  # a command's: one try on `base.item`, and someone else's to the guard
     kept_elsewhere: bool = False  # a failure loses nothing, so it needs no recovery copy
-    expected: str | None = None  # with no base: the hash of what it was to replace, for its copy
+    expected: Base | None = None  # with no base: what it was to replace, for its recovery copy
     incomplete: bool = False  # the writer was cut off, so this may be only the start of its text
     unsettled: Attempt | None = None
     copies: dict[str, str | None] = {}  # its ids in recovery, by hash; None for one that didn't fit
