@@ -61,6 +61,7 @@ class Filesystem:
         self._open_folders: dict[HandleId, _OpenFolder] = {}
         self._folder_handle_ids = itertools.count(1)
         memory.exact.on_change = tree.note_changed
+        memory.new_files.mount = tree
 
     # The mount's life
 

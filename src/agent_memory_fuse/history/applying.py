@@ -3,13 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 import msgspec
 
+from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.plans import Action, Kind
+from agent_memory_fuse.memory.errors import NameRefused
+from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.items import Item
-from agent_memory_fuse.model.store import ItemWriter, Store
+from agent_memory_fuse.model.store import Store
+
+if TYPE_CHECKING:
+    from agent_memory_fuse.memory.exact import ExactWriter
 
 # These say nothing about the next file.
 _ABOUT_ONE_FILE = (Reason.STALE_VERSION, Reason.ALREADY_EXISTS, Reason.CONTENT_TOO_LARGE)
@@ -29,7 +36,7 @@ class Outcome:
     error: StoreError | ConfigError | None = None
 
 
-async def perform(action: Action, store: Store, writer: ItemWriter) -> Item | None:
+async def perform(action: Action, store: Store, writer: "ExactWriter") -> Item | None:
     """One guarded write. Returns the version that it made, or None for a deletion."""
     if action.source:
         content = await store.version_content(action.source)
@@ -37,12 +44,36 @@ async def perform(action: Action, store: Store, writer: ItemWriter) -> Item | No
             raise ConfigError(f"version {action.source.id} has been redacted or purged")
         if action.base:
             return await writer.update(action.base, content)
-        return await writer.create(action.path, content)
+        try:
+            return await writer.create(action.path, content)
+        except NameRefused as refusal:
+            if refusal.hides_files and not await _held_together(store, action.path):
+                raise
+            return await writer.create(action.path, content, held_before=True)
     assert action.base
     if action.kind is Kind.RENAME and action.to:
         return await writer.rename(action.base, action.to)
     await writer.delete(action.base)
     return None
+
+
+async def _held_together(store: Store, path: str) -> bool:
+    """Whether the scope once had a file at `path` beside one that is in its way."""
+    ledger = await Archive(store).ledger()
+
+    def clashes(other: str | None) -> bool:
+        if other is None or other == path:
+            return False
+        return paths.is_within(other, path) or paths.is_within(path, other)
+
+    return any(
+        ours.at(step.version.created_at).path == path
+        and clashes(theirs.at(step.version.created_at).path)
+        for theirs in ledger.timelines
+        if any(clashes(step.path) for step in theirs.steps)
+        for ours in ledger.once_at(path)
+        for step in (*ours.steps, *theirs.steps)
+    )
 
 
 def carry_out(outcomes: Sequence[Outcome], write: Callable[[Action], Item | None]) -> None:

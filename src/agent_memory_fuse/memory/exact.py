@@ -17,8 +17,9 @@ class ExactWriter:
         self._saver = saver
         self.on_change: Callable[[str], None] = lambda path: None  # tells a mount
 
-    async def create(self, path: str, content: bytes) -> Item:
-        return await self._save(Write(path, content, Kind.CREATE, exact=True))
+    async def create(self, path: str, content: bytes, *, held_before: bool = False) -> Item:
+        write = Write(path, content, Kind.CREATE, exact=True, held_before=held_before)
+        return await self._save(write)
 
     async def update(self, base: Item, content: bytes) -> Item:
         on = Base(base.sha256, item=base)

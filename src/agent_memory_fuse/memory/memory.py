@@ -12,6 +12,7 @@ from agent_memory_fuse.memory.freshness import Freshness
 from agent_memory_fuse.memory.guard import ReadGuard
 from agent_memory_fuse.memory.limits import Limits
 from agent_memory_fuse.memory.locks import Locks
+from agent_memory_fuse.memory.new_files import NewFiles
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.memory.recovery import ScopeRecovery
 from agent_memory_fuse.memory.remote import Listing, Remote
@@ -43,7 +44,16 @@ class Memory:
         self.index = self.remote.index
         self.fresh = Freshness(self.remote, settings, self.tasks)
         self.limits = Limits(settings, self.remote, self.fresh)
-        saver = Saver(self.remote, self.fresh, self.guard, self.limits, self.locks, self.failures)
+        self.new_files = NewFiles(self.remote, self.fresh, self.limits)
+        saver = Saver(
+            self.remote,
+            self.fresh,
+            self.guard,
+            self.limits,
+            self.locks,
+            self.failures,
+            self.new_files,
+        )
         self.save, self.move, self.delete = saver.save, saver.move, saver.delete
         self.expected_at = saver.expected_at
         self.exact = ExactWriter(saver)

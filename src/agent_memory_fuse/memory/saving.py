@@ -16,6 +16,7 @@ from agent_memory_fuse.memory.freshness import Freshness
 from agent_memory_fuse.memory.guard import ReadGuard
 from agent_memory_fuse.memory.limits import Limits
 from agent_memory_fuse.memory.locks import Locks
+from agent_memory_fuse.memory.new_files import NewFiles
 from agent_memory_fuse.memory.remote import Remote
 from agent_memory_fuse.memory.writes import Attempt, Base, Kind, Write
 from agent_memory_fuse.model.errors import Reason, StoreError
@@ -36,6 +37,7 @@ class Saver:
     limits: Limits
     locks: Locks
     failures: Failures
+    new_files: NewFiles
 
     async def save(self, write: Write) -> Item:
         """Returns the version, with its content. A failure puts the bytes in recovery first."""
@@ -44,6 +46,8 @@ class Saver:
             async with self.locks.paths(write.path):
                 if write.exact:
                     base, again = write.base.item if write.base else None, bool(write.unsettled)
+                    if not (base or again or write.held_before):
+                        await self.new_files.check(write.path)
                     return await self._send(write, base, write.content, again=again)
                 await self._settle_earlier_attempt(write)
                 saved = await self._against_newest(write.path, lambda it: self._try(write, it))

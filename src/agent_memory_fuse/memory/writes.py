@@ -42,6 +42,7 @@ class Write(msgspec.Struct):
     kind: Kind = Kind.REPLACE
     base: Base | None = None  # None: whatever is there, if the read guard allows
     exact: bool = False  # a command's: one try on `base.item`, and someone else's to the guard
+    held_before: bool = False  # an exact create of a path that the scope once had: any name goes
     kept_elsewhere: bool = False  # a failure loses nothing, so it needs no recovery copy
     expected: Base | None = None  # with no base: what it was to replace, for its recovery copy
     incomplete: bool = False  # the writer was cut off, so this may be only the start of its text
