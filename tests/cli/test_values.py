@@ -45,7 +45,7 @@ def test_a_date_is_its_local_midnight():
 
 def test_an_age_counts_back_from_now():
     before = datetime.now(UTC)
-    moment = values.parse_time("2h")
+    moment = values.parse_time("2h").on_our_clock
     assert before <= moment + timedelta(hours=2) <= datetime.now(UTC)
 
 

@@ -12,9 +12,14 @@ def _seeded_jitter(monkeypatch):
     monkeypatch.setattr(retry, "random", random.Random(0))
 
 
+@pytest.fixture
+def traits():
+    return frozenset()
+
+
 @pytest.fixture(params=Dialect)
-def service(request):
-    with in_process_service(request.param) as service:
+def service(request, traits):
+    with in_process_service(request.param, traits=traits) as service:
         yield service
 
 

@@ -16,6 +16,7 @@ from tests.client.scripted import (
     error,
     fails,
     item,
+    listing,
     scripted_store,
     silence,
 )
@@ -29,6 +30,7 @@ THROTTLES = [
     "OTSPartitionUnavailable",
     "OTSTableNotReady",
     "OTSQuotaExhausted",
+    "OTSCapacityUnitExhausted",
 ]
 TABLE = [
     (409, "READ_ONLY_STORE", errno.EROFS, "config"),
@@ -53,6 +55,9 @@ TABLE = [
     (401, None, errno.EACCES, "auth"),
     (403, "OTSAuthFailed", errno.EACCES, "auth"),
     (403, "SOMETHING_NEW", errno.EACCES, "auth"),
+    (408, "OTSRequestTimeout", errno.EAGAIN, "retryable"),
+    (408, None, errno.EAGAIN, "retryable"),
+    (409, "CONFLICT", errno.EAGAIN, "retryable"),
     (429, None, errno.EAGAIN, "retryable"),
     *[(status, code, errno.EAGAIN, "retryable") for code in THROTTLES for status in (403, 503)],
     (500, "OTSInternalServerError", errno.EAGAIN, "retryable"),
@@ -113,10 +118,10 @@ async def test_content_that_is_not_utf8_is_never_sent(autojump_clock):
         (httpx.ConnectTimeout("silent"), Reason.TIMEOUT, False, 5, 5),
         (error(429), Reason.THROTTLED, False, 5, 5),
         (error(503, "OTSServerBusy"), Reason.THROTTLED, False, 5, 5),
-        (error(409, "LOCK_CONFLICT"), Reason.LOCK_CONFLICT, False, 5, 5),
+        (error(409, "LOCK_CONFLICT"), Reason.LOCK_CONFLICT, False, 31, 31),
         (httpx.ReadError("reset"), Reason.NETWORK, True, 5, 10),
         (httpx.Response(502, html="<h1>Bad Gateway</h1>"), Reason.SERVER_ERROR, True, 5, 10),
-        (silence, Reason.TIMEOUT, True, 12.1, 18.1),
+        (silence, Reason.TIMEOUT, True, 31.1, 62.1),
     ],
 )
 async def test_an_outage_ends_within_its_bound(
@@ -180,12 +185,12 @@ async def test_a_tenth_of_requests_failing_fails_under_one_call_in_a_hundred(aut
 
 
 async def test_tries_and_their_errors_are_counted(autojump_clock):
-    script = Script(error(429), error(500), error(404, "NOT_FOUND"), item())
+    script = Script(error(429), error(500), error(404, "NOT_FOUND"), listing(), item())
     await trio.sleep(7)
     async with connected(script) as connection:
         assert connection.store.throttled_at == float("-inf")
         assert await connection.store.get("/a.md", with_content=False) is None
         await connection.store.create("/a.md", b"text")
-    assert connection.counters.requests == {"GetItem": 3, "AddItem": 1}
+    assert connection.counters.requests == {"GetItem": 3, "ListItems": 1, "AddItem": 1}
     assert connection.counters.errors == {Reason.THROTTLED: 1, Reason.SERVER_ERROR: 1}
     assert connection.store.throttled_at == 7

@@ -1,14 +1,19 @@
 """A write whose reply is lost applies exactly once, or says truthfully that nobody knows."""
 
 import itertools
+from functools import partial
 
 import pytest
 import trio
 
-from agent_memory_fuse.model.errors import Reason
+from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Operation, sha256
 from tests.client.scripted import fails
+from tests.contract.listing import list_all
 from tests.support import faults
+from tests.support.traits import Trait, trait_fixture
+
+traits = trait_fixture(each_in_turn=True)
 
 WRITES = ("AddItem", "UpdateItem", "DeleteItem")
 LOST, NEVER_APPLIED = faults.drop(applied=True), faults.drop(applied=False)
@@ -34,6 +39,8 @@ FAULTS = {
     "silent before": faults.stall(applied=False),
     "truncated": faults.truncate(),
     "bad signature": faults.bad_signature(),
+    "408 after": faults.refuse(408, "OTSRequestTimeout", applied=True),
+    "408 before": faults.refuse(408, "OTSRequestTimeout"),
     "throttled": faults.throttle(),
     "locked": faults.refuse(409, "LOCK_CONFLICT"),
 }
@@ -42,9 +49,11 @@ content_writes = pytest.mark.parametrize("write", ["create", "update"])
 
 
 @pytest.fixture
-async def base(service, store):
+async def base(service, store, autojump_clock):
+    """As a listing gives it, which may be with less than a guard needs."""
     service.files.put("/a.md", "old")
-    return await store.get("/a.md", with_content=False)
+    [listed] = await list_all(store, "/")
+    return listed
 
 
 def ours(service):
@@ -70,6 +79,11 @@ def same_as(write, service):
     }[write]
 
 
+def counts_by_one(service):
+    has_none = Trait.NO_NUMBERS in service.traits and service.dialect is Dialect.CURRENT
+    return not (has_none or Trait.CLOCK_NUMBERS in service.traits)
+
+
 def edit_history(service, change, times=None):
     rewrite = faults.rewrite(lambda reply: reply | {"versions": change(reply["versions"])})
     service.inject(rewrite, "ListItemVersions", times=times)
@@ -79,9 +93,12 @@ def assert_made_once(service, made):
     [version] = ours(service)
     if version.operation != Operation.DELETED:
         version_id = version.id if service.dialect is Dialect.CURRENT else None
-        assert (made.id, made.seq, made.version_id) == (version.item_id, version.seq, version_id)
+        assert (made.id, made.version_id) == (version.item_id, version_id)
+        # In `current`, only a live item has a number.
+        assert made.seq == service.service.number(version) or (version_id and made.seq is None)
         assert (made.path, made.sha256, made.size) == (version.path, version.sha256, version.size)
-        assert (made.updated_ns, made.content) == (version.created_at * 1000, None)
+        unit = 10**6 if Trait.WHOLE_SECONDS in service.traits else 1
+        assert (made.updated_ns, made.content) == (version.created_at // unit * unit * 1000, None)
 
 
 @every_write
@@ -134,6 +151,7 @@ async def test_content_that_went_and_came_back_before_ours(
     service, store, base, detour, fault, autojump_clock
 ):
     """A hash takes the file for unchanged, and a version id does not."""
+    base = await store.get("/a.md", with_content=False)
     if detour == "edit":
         service.files.put("/a.md", "other")
     else:
@@ -209,7 +227,8 @@ async def test_without_proof_the_outcome_stays_open(
     service, store, base, write, flaw, autojump_clock
 ):
     def build_on_it():
-        service.files.put(target(write), "theirs")
+        # Where numbers say nothing, only an append shows what it was built on.
+        service.files.put(target(write), "new and theirs" if service.traits else "theirs")
         if flaw == "redacted":
             service.files.redact(*ours(service))
 
@@ -218,8 +237,11 @@ async def test_without_proof_the_outcome_stays_open(
         service.inject(faults.refuse(400, "INVALID_PARAMETER"), "ListItemVersions", times=None)
     edits = {"purged": lambda _: [], "has a gap": without_ours, "has no authors": without_authors}
     edit_history(service, edits.get(flaw, list))
-    with trio.fail_after(25), fails(Reason.NETWORK, outcome_open=True, match="may have been"):
+    bound = 600 if Trait.SLOW in service.traits else 25
+    with trio.fail_after(bound), pytest.raises(StoreError, match="may have been") as caught:
         await CALLS[write](store, base)
+    assert caught.value.outcome_open
+    assert caught.value.reason is Reason.NETWORK or (service.traits and caught.value.retryable)
     assert service.count(*WRITES) == 1
 
 
@@ -248,11 +270,16 @@ async def test_history_need_not_be_perfect(service, store, flaw, landed, autojum
     edit_history(service, edits[flaw])
     if landed:
         service.inject(faults.after(lambda: service.files.put("/a.md", "theirs"), LOST), *WRITES)
-        assert (await store.update(base, b"new")).seq == 4
+        made = await store.update(base, b"new")
+        version = ours(service)[3]
+        assert version.id == made.version_id or service.service.number(version) == made.seq
     else:
         service.inject(faults.before(same_as("update", service), NEVER_APPLIED), *WRITES)
-        with fails(Reason.STALE_VERSION):
+        with pytest.raises(StoreError) as caught:
             await store.update(base, b"new")
+        # With no numbers to count by, ours may have been purged along with the base.
+        is_open = flaw == "base purged" and not counts_by_one(service)
+        assert (caught.value.outcome_open, caught.value.is_conflict) == (is_open, not is_open)
 
 
 @content_writes
@@ -261,9 +288,11 @@ async def test_a_write_left_open_is_settled_when_tried_again(
     service, store, base, write, applied, autojump_clock
 ):
     call, subject = (store.create, "/new.md") if write == "create" else (store.update, base)
-    service.inject(faults.server_error(applied=applied), times=None)
-    with fails(Reason.SERVER_ERROR, outcome_open=True):
+    outage = partial(service.inject, faults.server_error(applied=False), times=None)
+    service.inject(faults.before(outage, faults.server_error(applied=applied)), *WRITES)
+    with pytest.raises(StoreError) as caught:
         await call(subject, b"new")
+    assert (caught.value.retryable, caught.value.outcome_open) == (True, True)
     service.heal()
     assert_made_once(service, await call(subject, b"new", again=True))
 
@@ -282,11 +311,12 @@ async def test_a_refusal_that_every_copy_would_get_settles_the_write(
 
 
 @every_write
+@pytest.mark.parametrize("code", ["LOCK_CONFLICT", "CONFLICT"])
 async def test_a_lock_conflict_that_hides_a_failed_guard_is_not_retried(
-    service, store, base, write, autojump_clock
+    service, store, base, write, code, autojump_clock
 ):
-    service.files.put_all({"/a.md": "theirs", "/new.md": "theirs"})
-    service.inject(faults.refuse(409, "LOCK_CONFLICT"), *WRITES, times=None)
+    change = partial(service.files.put_all, {"/a.md": "theirs", "/new.md": "theirs"})
+    service.inject(faults.before(change, faults.refuse(409, code)), *WRITES, times=None)
     with fails(conflict(write)):
         await CALLS[write](store, base)
     assert service.count(*WRITES) == 1

@@ -158,15 +158,15 @@ async def test_a_service_that_is_upgraded_gets_no_legacy_guard(autojump_clock):
         old = await store.get("/a.md", with_content=False)
         assert store.dialect is Dialect.LEGACY
         await store.get("/a.md", with_content=False)
-        with fails(Reason.STALE_VERSION):
-            await store.update(old, b"new")
-    assert script.actions == ["GetItem", "GetItem"]
+        await store.update(old, b"text")
+    assert script.bodies[-1]["precondition"] == {"expectedVersionId": "version-1"}
+    assert "expectedSha256" not in script.bodies[-1]
 
 
 @pytest.mark.parametrize(
     ("path", "reply", "reason"),
     [
-        ("/a.md", error(404, "NOT_FOUND"), None),
+        ("/a.md", error(404, "NOT_FOUND"), Reason.STORE_NOT_FOUND),
         ("/a.json", error(400, "VALIDATION_ERROR"), None),
         ("/" + "a" * 800 + ".md", error(403, "OTSValidationFail"), None),
         ("/a.md", error(400, "VALIDATION_ERROR"), Reason.VALIDATION_FAILED),

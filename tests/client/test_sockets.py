@@ -70,6 +70,7 @@ async def listener(nursery, authority, tmp_path, monkeypatch):
 @pytest.fixture
 def no_retries(monkeypatch):
     monkeypatch.setattr(retry, "RETRY_WINDOW", 0)
+    monkeypatch.setattr(retry, "_FEWEST_TRIES", 0)
 
 
 async def say_nothing(_stream):

@@ -1,6 +1,7 @@
-"""What the client expects of a service. By default the local one is asked, in both dialects.
+"""What the client expects of a service. By default the local one is asked, in both dialects, over
+sockets and then under each trait of tests/support/traits.py.
 
-To ask a real deployment instead, set these and run `pytest tests/contract`:
+To ask a real deployment instead, set these and run `pytest tests/contract --timeout 0`:
 
     AGENT_MEMORY_CONTRACT_ENDPOINT    https://INSTANCE.REGION.ots.aliyuncs.com
     AGENT_MEMORY_CONTRACT_INSTANCE
@@ -24,7 +25,9 @@ from agent_memory_fuse.client.keyring import Keyring
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
 from tests.contract.listing import list_all
-from tests.support.service import ACCESS_KEY, API_KEY, STS, loopback_service
+from tests.support.clocks import use_virtual_time
+from tests.support.service import ACCESS_KEY, API_KEY, STS, in_process_service, loopback_service
+from tests.support.traits import ALL, Trait
 
 PREFIX = "AGENT_MEMORY_CONTRACT_"
 LOCAL_SERVICES = {
@@ -32,17 +35,34 @@ LOCAL_SERVICES = {
     "current-apikey": {"dialect": Dialect.CURRENT, "credential": API_KEY},
     "legacy-aksk-v2": {"dialect": Dialect.LEGACY, "credential": ACCESS_KEY},
 }
+WITH_TRAITS = {
+    f"{dialect}-{name}": {"dialect": dialect, "traits": traits}
+    for dialect in Dialect
+    for name, traits in [*((trait, {trait}) for trait in Trait), ("all", ALL)]
+}
+SERVICES = (
+    ["deployment"] if os.environ.get(PREFIX + "ENDPOINT") else [*LOCAL_SERVICES, *WITH_TRAITS]
+)
 
 
 def setting(name):
     return os.environ.get(PREFIX + name) or pytest.exit(f"{PREFIX}{name} is not set")
 
 
-@pytest.fixture(
-    scope="module", params=["deployment"] if os.environ.get(PREFIX + "ENDPOINT") else LOCAL_SERVICES
-)
-def connect_to_service(request):
-    if request.param == "deployment":
+@pytest.fixture(scope="module", params=SERVICES)
+def service_name(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def virtual_time(request, service_name):
+    if service_name in WITH_TRAITS:
+        use_virtual_time(request)
+
+
+@pytest.fixture(scope="module")
+def connect_to_service(service_name):
+    if service_name == "deployment":
         yield partial(
             connect,
             endpoint=setting("ENDPOINT"),
@@ -52,8 +72,12 @@ def connect_to_service(request):
             region=os.environ.get(PREFIX + "REGION"),
         )
         return
+    if service_name in WITH_TRAITS:
+        with in_process_service(**WITH_TRAITS[service_name]) as service:
+            yield service.connect
+        return
     with (
-        loopback_service(**LOCAL_SERVICES[request.param]) as service,
+        loopback_service(**LOCAL_SERVICES[service_name]) as service,
         pytest.MonkeyPatch.context() as patch,
     ):
         for name, value in service.env.items():

@@ -5,7 +5,7 @@ import pytest
 from agent_memory_fuse.model.errors import Reason
 from agent_memory_fuse.model.items import Dialect, Operation, sha256
 from tests.client.scripted import fails
-from tests.contract.listing import history, list_all, pages_of
+from tests.contract.listing import files_in, history, identities, list_all, pages_of
 
 
 @pytest.mark.parametrize(
@@ -40,12 +40,15 @@ async def test_paths_are_normalised_and_case_sensitive(store):
     assert await store.get("/É.md", with_content=False) is None
 
 
-async def test_a_file_keeps_its_id_and_counts_its_versions(store):
+async def test_a_file_keeps_its_id_and_its_number_grows(store):
     first = await store.create("/a.md", b"one")
     second = await store.update(first, b"two")
     third = await store.rename(second, "/b/c.md")
-    assert [(i.id, i.seq) for i in (first, second, third)] == [(first.id, n) for n in (1, 2, 3)]
-    assert await list_all(store, "/") == [third]
+    assert first.id == second.id == third.id
+    numbers = [item.seq for item in (first, second, third) if item.seq is not None]
+    assert numbers == sorted(set(numbers))
+    assert len(numbers) == 3 or store.dialect is Dialect.CURRENT
+    assert await files_in(store, "/") == identities([third])
     await store.delete(third)
     assert await list_all(store, "/") == []
 
@@ -56,18 +59,20 @@ async def test_nothing_overwrites_a_name_that_is_taken(store):
         await store.create("/a.md", b"new")
     with fails(Reason.ALREADY_EXISTS):
         await store.rename(files[0], "/b.md")
-    assert await list_all(store, "/") == files
+    assert await files_in(store, "/") == identities(files)
 
 
 @pytest.mark.parametrize("change", ["update", "rename", "delete"])
 async def test_every_write_is_guarded(store, change):
-    base = await store.create("/a.md", b"old")
+    made = await store.create("/a.md", b"old")
+    [listed] = await list_all(store, "/")
     arguments = {"update": [b"theirs"], "rename": ["/theirs.md"], "delete": []}[change]
-    await getattr(store, change)(base, *arguments)
+    await getattr(store, change)(listed, *arguments)
     before = await list_all(store, "/")
-    for write in (store.update(base, b"new"), store.rename(base, "/new.md"), store.delete(base)):
-        with fails(Reason.STALE_VERSION):
-            await write
+    for base in (made, listed):
+        for write in (store.update(base, b"n"), store.rename(base, "/n.md"), store.delete(base)):
+            with fails(Reason.STALE_VERSION):
+                await write
     assert await list_all(store, "/") == before
 
 
@@ -92,7 +97,7 @@ async def test_a_folder_that_cannot_be_a_prefix_is_listed_all_the_same(store):
     folder = "/team/👩\u200d💻"
     inside = await store.create(f"{folder}/deep/a.md", b"")
     await store.create("/team/b.md", b"")
-    assert await list_all(store, folder, shallow=True) == [inside]
+    assert await files_in(store, folder, shallow=True) == identities([inside])
     assert await list_all(store, "/" + "a" * 1100) == []
 
 

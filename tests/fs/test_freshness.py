@@ -152,7 +152,8 @@ async def test_reads_end_in_time_when_the_service_never_answers(world):
     k = await world.mount(metadata_ttl=600)
     await trio.sleep(LONGER_THAN_ANY_TTL)
     world.service.inject(faults.stall(applied=False), times=None)
-    for call, bound in ((k.cat("/a.md"), 30), (k.ls(), 30), (k.stat("/other.md"), 15)):
+    # The first must allow for the slowest reply. The others know of the outage.
+    for call, bound in ((k.cat("/a.md"), 32), (k.ls(), 1), (k.stat("/other.md"), 1)):
         with fails_with(errno.EAGAIN), trio.fail_after(bound):
             await call
 

@@ -1,5 +1,6 @@
 import itertools
-from datetime import UTC, datetime, timedelta
+import time
+from datetime import UTC, datetime
 from functools import partial
 
 import pytest
@@ -9,32 +10,51 @@ from agent_memory_fuse.history.applying import Outcome, carry_out, perform
 from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.model.items import Dialect
+from tests.contract.listing import list_all
 from tests.support import faults
+from tests.support.clocks import use_virtual_time
 from tests.support.mounts import Mounts
 from tests.support.service import in_process_service, loopback_service
+from tests.support.traits import LAG, trait_fixture
+
+traits = trait_fixture(each_in_turn=True)
 
 
 class World:
-    """A service in this process, whose clock moves a second at each reading, and our client."""
+    """A service in this process, whose clock moves on at each reading, and our client."""
 
     def __init__(self, service, store):
+        self._tick = 0.001
         self.service = service
         self.files = service.files
         self.store = SeenIdsStore(store)
-        service.service.clock = itertools.count(1_700_000_000).__next__
+        self._start_second(int(time.time()))
 
     @property
     def archive(self):
         return Archive(self.store)
 
     def now(self):
-        return datetime.fromtimestamp(self.service.service.clock(), UTC) + timedelta(seconds=0.5)
+        """The end of a second, since a service may not tell the versions within one apart."""
+        self._start_second(second := int(self.service.service.clock()) + 2)
+        return datetime.fromtimestamp(second - 0.5, UTC)
+
+    def avoid_ties(self):
+        self._tick = 1
+        self.now()
+
+    def _start_second(self, second):
+        self.service.service.clock = itertools.count(second, self._tick).__next__
 
     async def look(self):
         """List the files, as a mount does."""
-        await self.store.list_page("/")
+        await list_all(self.store, "/")
 
-    async def play(self, script, session="agent"):
+    async def let_history_show(self):
+        self.service.service.note_new_versions()
+        await trio.sleep(LAG)
+
+    async def play(self, script, session="agent", *, wait=True):
         """Steps such as `put a 1; mv a b; rm b`. One that starts with `!` is another session's."""
         for step in filter(str.strip, script.split(";")):
             verb, name, *rest = step.split()
@@ -48,6 +68,8 @@ class World:
                     self.files.delete(f"/{name}.md", author)
             if self.service.dialect is Dialect.LEGACY:
                 await self.look()
+        if wait:
+            await self.let_history_show()
 
     def state(self):
         return {path[1:-3]: content.decode() for path, content in self.files.all().items()}
@@ -64,9 +86,14 @@ class World:
         self.service.inject(rewrite, "ListItemVersions", times=None)
 
 
+@pytest.fixture(autouse=True)
+def virtual_time(request):
+    use_virtual_time(request)
+
+
 @pytest.fixture
-async def world(dialect):
-    with in_process_service(dialect) as service:
+async def world(dialect, traits):
+    with in_process_service(dialect, traits=traits) as service:
         async with service.connect() as connection:
             yield World(service, connection.store)
 

@@ -11,6 +11,7 @@ from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
 from tests.support import faults
 from tests.support.mounts import both_dialects
+from tests.support.traits import Trait
 
 START = {"a": "A", "b": "B", "c": "C"}
 SWAP = "mv a t; mv b a; mv t b"
@@ -19,6 +20,7 @@ SWAP = "mv a t; mv b a; mv t b"
 @pytest.fixture
 async def world(world):
     await world.play("put a A; put b B; put c C", session="earlier")
+    world.now()  # begins another second
     return world
 
 
@@ -158,7 +160,9 @@ async def test_a_replacement_stays_if_what_it_replaced_is_redacted(world):
     assert plan.actions == []
     assert {skip.reason for skip in plan.left_alone} == {
         f"version {first.id} is redacted",
-        "the file that it replaced can't come back",
+        "it may have replaced a redacted file"
+        if Trait.BARE_DELETIONS in world.service.traits
+        else "the file that it replaced can't come back",
     }
 
 

@@ -44,7 +44,7 @@ async def test_rules_select_by_action_path_and_count(service):
     async with service.connect() as connection:
         for path in ("/a.md", "/b.md", "/b.md"):
             await connection.store.get(path, with_content=False)
-    assert [entry.status for entry in service.log] == [404, 404, 429, 429, 404]
+    assert [entry.status for entry in service.requests("GetItem")] == [404, 404, 429, 429, 404]
 
 
 async def test_another_writer_runs_between_apply_and_reply(service):

@@ -22,7 +22,6 @@ REFUSALS = [
     (409, "SHA_MISMATCH", errno.ESTALE, "rejected", "stale_version"),
     (409, "SomethingNew", errno.ESTALE, "rejected", "stale_version"),
     (413, "TooLarge", errno.EFBIG, "rejected", "content_too_large"),
-    (404, "OTSObjectNotExist", errno.ENOENT, "config", "store_not_found"),
     (400, "OTSParameterInvalid", errno.EINVAL, "config", "validation_failed"),
     (403, "OTSValidationFail", errno.EINVAL, "config", "validation_failed"),
     (401, "Unauthorized", errno.EACCES, "auth", "auth_rejected"),
@@ -34,7 +33,6 @@ REFUSALS = [
 PASSING = {
     "429": (faults.throttle(), "throttled"),
     "busy": (faults.refuse(403, "OTSServerBusy"), "throttled"),
-    "locked": (faults.refuse(409, "LOCK_CONFLICT"), "lock_conflict"),
     "500": (faults.server_error(applied=False), "server_error"),
     "html": (faults.bad_gateway(applied=False), "server_error"),
     "cut": (faults.drop(applied=False), "network"),

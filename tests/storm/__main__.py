@@ -12,6 +12,7 @@ from agent_memory_fuse.model.items import Dialect
 from tests.storm import agents, checker
 from tests.storm.storm import Plan, Storm
 from tests.support.service import loopback_service
+from tests.support.traits import ALL_IN_REAL_TIME
 
 MAX_FAILED_SHARE = 0.01
 MAX_RSS_RANGE = 2048  # KiB
@@ -55,6 +56,7 @@ def main():
     parser.add_argument("--operations", type=int, default=Plan.operations)
     parser.add_argument("--seed", type=int, default=Plan.seed)
     parser.add_argument("--dialect", choices=list(map(str, Dialect)), default=Dialect.CURRENT)
+    parser.add_argument("--traits", action="store_true", help="all but slowness, together")
     options = parser.parse_args()
     if options.operations < 1:
         parser.error("--operations must be at least 1")
@@ -62,7 +64,8 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="storm-"))
     print(f"logs and the journal are in {folder}, and stay there after a miss", flush=True)
     # Closing a mount prints its whole log.
-    with loopback_service(options.dialect) as service, redirect_stdout(None):
+    traits = ALL_IN_REAL_TIME if options.traits else ()
+    with loopback_service(options.dialect, traits=traits) as service, redirect_stdout(None):
         outcome = Storm(service, folder, Plan(options.operations, options.seed)).run()
     if not report(outcome):
         return 1

@@ -4,12 +4,12 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from agent_memory_fuse.memory.clock import READ_BOUND
 from agent_memory_fuse.memory.settings import Settings
 from tests.storm.agents import CUT, RACES, digest
 
 WRITES = {"append", "overwrite", "save", "create"}
 CHANGES = WRITES | {"rename", "unlink"}
+READ_BOUND = 30  # seconds, since no request of the storm goes unanswered for long
 PASSING_FAULTS = {"EAGAIN", "EIO"}
 
 LOST = "acknowledged writes lost"

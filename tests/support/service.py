@@ -12,6 +12,7 @@ import math
 import os
 import tempfile
 import threading
+import time
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
@@ -31,11 +32,11 @@ from agent_memory_fuse.local.embedded import InProcessTransport
 from agent_memory_fuse.local.gateway import Gateway, succeed
 from agent_memory_fuse.local.refusals import ApiError
 from agent_memory_fuse.local.server import load_certificate, serve_http
-from agent_memory_fuse.local.service import Service
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
 from tests.support import faults
 from tests.support.other_writer import OtherWriter
+from tests.support.traits import Manners, ServiceWithTraits
 
 STORE = "agent_files"
 API_KEY = "apikey:test-api-key"
@@ -112,10 +113,13 @@ class Harness:
     endpoint = "https://local.invalid"
     transport = None
     ca_file = None
+    timer = staticmethod(time.monotonic)
 
-    def __init__(self, database, dialect, credential, region=None, limits=None, delay=0):
+    def __init__(self, database, dialect, credential, region=None, limits=None, delay=0, traits=()):
         self.dialect = Dialect(dialect)
-        self.service = Service(database, self.dialect, limits)
+        self.traits = frozenset(traits)
+        self.service = ServiceWithTraits(database, self.dialect, limits, self.traits, self.timer)
+        self._manners = Manners(self.traits)
         self.service.ensure_store(STORE)
         self.region = region
         self.guard = Guard([], region)
@@ -164,7 +168,9 @@ class Harness:
         self._choosers = []
 
     async def handle(self, request):
-        exchange = Exchange(self, request)
+        return await self._manners.around(Exchange(self, request), self._serve_exchange)
+
+    async def _serve_exchange(self, exchange):
         self.log.append(exchange)
         chosen = (chooser(exchange) for chooser in self._choosers)
         fault = next(filter(None, chosen), faults.behave)
@@ -203,6 +209,7 @@ class InProcessHarness(Harness):
     """No socket and no thread, so it runs on a virtual clock."""
 
     _up = True
+    timer = staticmethod(trio.current_time)
 
     @cached_property
     def transport(self):
@@ -285,7 +292,7 @@ def _scratch_database():
 
 @contextmanager
 def in_process_service(dialect=Dialect.CURRENT, credential=ACCESS_KEY, **settings):
-    """`settings` are `region`, `limits` and `delay`."""
+    """`settings` are `region`, `limits`, `delay` and `traits`."""
     with _scratch_database() as (_, database):
         yield InProcessHarness(database, dialect, credential, **settings)
 

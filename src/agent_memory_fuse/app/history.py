@@ -14,37 +14,39 @@ from agent_memory_fuse.history import applying, reading, reverting
 from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.plans import Action, Plan
 from agent_memory_fuse.history.results import Comparison, Exposure, Log, Text
+from agent_memory_fuse.model.ages import When, service_time
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Item, Version
+from agent_memory_fuse.model.store import Store
 
 
 class Point(msgspec.Struct, frozen=True):
     """A point in a file's past: a version's id or a time."""
 
     version: str | None
-    at: datetime | None
+    at: When | None
 
     @classmethod
-    def of(cls, version: str | None, at: datetime | None) -> Self | None:
+    def of(cls, version: str | None, at: When | None) -> Self | None:
         if version and at:
             raise ConfigError("give --version or --at, not both")
         return cls(version, at) if version or at else None
 
-    @property
-    def which(self) -> str | datetime:
-        return self.at or self.version or ""
+    async def which(self, store: Store) -> str | datetime:
+        return await service_time(self.at, store) or self.version or ""
 
 
 class ReadLog(Request[Log], frozen=True):
     path: str
     session: str | None
-    since: datetime | None
+    since: When | None
     limit: int | None
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Log:
         archive = Archive(scope.store, caller.progress)
+        since = await service_time(self.since, scope.store)
         return await reading.log(
-            archive, self.path, session=self.session, since=self.since, limit=self.limit
+            archive, self.path, session=self.session, since=since, limit=self.limit
         )
 
 
@@ -54,7 +56,7 @@ class ReadVersion(Request[Text], frozen=True):
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Text:
         archive = Archive(scope.store, caller.progress)
-        return await reading.show(archive, self.path, self.point.which)
+        return await reading.show(archive, self.path, await self.point.which(scope.store))
 
 
 class Compare(Request[Comparison], frozen=True):
@@ -62,7 +64,7 @@ class Compare(Request[Comparison], frozen=True):
     point: Point | None
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Comparison:
-        which = self.point.which if self.point else None
+        which = await self.point.which(scope.store) if self.point else None
         return await reading.compare(Archive(scope.store, caller.progress), self.path, which)
 
 
@@ -77,7 +79,8 @@ class PlanRestore(Request[tuple[Plan, bool]], frozen=True):
         if not self.dry_run:
             scope.require_writable_files()
         archive = Archive(scope.store, caller.progress)
-        return await reverting.plan_restore(archive, self.path, self.point.which)
+        which = await self.point.which(scope.store)
+        return await reverting.plan_restore(archive, self.path, which)
 
 
 class PlanUndo(Request[Plan], frozen=True):

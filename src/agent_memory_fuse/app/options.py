@@ -1,10 +1,10 @@
 """What the command line tells the program. Times are seconds."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 
 from agent_memory_fuse.memory.settings import Settings
+from agent_memory_fuse.model.ages import When
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
 
@@ -51,7 +51,7 @@ class ConnectionOptions:
 class MountOptions:
     connection: ConnectionOptions
     settings: Settings  # `read_only` is set by --read-only and --at, never by the service
-    at: datetime | None
+    at: When | None
     allow_other: bool
     state_dir: Path
     shutdown_timeout: float

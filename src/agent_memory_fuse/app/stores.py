@@ -3,19 +3,19 @@
 A conversation is sent one call at a time, so that the command knows what was done however it ends.
 """
 
-from datetime import datetime
-
 from agent_memory_fuse.app.context import Connected
 from agent_memory_fuse.app.splitting import Part
 from agent_memory_fuse.control.protocol import Caller, Request
+from agent_memory_fuse.model.ages import When, service_time
 from agent_memory_fuse.model.conversations import Receipt, StoreInfo, Task
+from agent_memory_fuse.model.store import LONGEST_READ
 
 
 class AddMemories(Request[Receipt], frozen=True):
     part: Part
     metadata: dict[str, str]
     sync: bool
-    reference_time: datetime | None
+    reference_time: When | None
 
     async def answer(self, to: Connected, caller: Caller) -> Receipt:
         to.require_writable()
@@ -24,13 +24,13 @@ class AddMemories(Request[Receipt], frozen=True):
             text=self.part.text,
             metadata=self.metadata,
             sync=self.sync,
-            reference_time=self.reference_time,
+            reference_time=await service_time(self.reference_time, to.connection.store),
         )
 
 
 class GetTask(Request[Task | None], frozen=True):
     request_id: str
-    timeout: float = 30
+    timeout: float = LONGEST_READ
 
     async def answer(self, to: Connected, caller: Caller) -> Task | None:
         from agent_memory_fuse.memory.clock import deadline

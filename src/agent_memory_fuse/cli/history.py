@@ -3,7 +3,6 @@
 import difflib
 import io
 from collections.abc import Iterator
-from datetime import datetime
 
 import click
 
@@ -22,6 +21,7 @@ from agent_memory_fuse.cli.output import print_content, print_json, print_table,
 from agent_memory_fuse.control.mount_table import locate
 from agent_memory_fuse.history.results import Entry, Text
 from agent_memory_fuse.history.timeline import format_time
+from agent_memory_fuse.model.ages import When
 from agent_memory_fuse.model.text import printable
 
 
@@ -32,7 +32,7 @@ from agent_memory_fuse.model.text import printable
 @click.option("--limit", type=click.IntRange(1, 2**31), metavar="N", help="Only the newest N.")
 @json_option
 def history(
-    path: str, session: str | None, since: datetime | None, limit: int | None, as_json: bool
+    path: str, session: str | None, since: When | None, limit: int | None, as_json: bool
 ) -> None:
     """List a file's versions, or a folder's activity, newest first."""
     mount, shown = locate(path)

@@ -1,7 +1,6 @@
 """The flags of `mount`, which `run` and `doctor` take too."""
 
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.connection_options import connection_options
 from agent_memory_fuse.cli.options import Decorator, flag, option_group, state_dir_option
 from agent_memory_fuse.memory.settings import Settings
+from agent_memory_fuse.model.ages import When
 
 _DEFAULTS = Settings()
 
@@ -57,7 +57,7 @@ _settings_options = option_group(
 def _mount_options(
     connection: ConnectionOptions,
     settings: Settings,
-    at: datetime | None,
+    at: When | None,
     allow_other: bool,
     state_dir: Path,
     shutdown_timeout: float,

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, field
-from datetime import datetime
 
 import click
 import msgspec
@@ -20,6 +19,7 @@ from agent_memory_fuse.cli.output import complain, print_json, print_table, show
 from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.daemon.requests import Relist
+from agent_memory_fuse.model.ages import When
 from agent_memory_fuse.model.conversations import TaskStatus
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 
@@ -66,7 +66,7 @@ def remember(
     text: str | None,
     messages: str | None,
     metadata: tuple[str, ...],
-    reference_time: datetime | None,
+    reference_time: When | None,
     sync: bool,
     wait: bool,
     timeout: float,
@@ -191,7 +191,7 @@ def _wait(send: Sender, deliveries: list[_Delivery], timeout: float) -> None:
                         "follow them with `task ID`, and don't send them again"
                     )
                 try:
-                    found = send(GetTask(delivery.request_id, min(left, 30)))
+                    found = send(GetTask(delivery.request_id, left))
                 except StoreError as error:
                     if not error.retryable:
                         raise

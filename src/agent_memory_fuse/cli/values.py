@@ -8,6 +8,7 @@ from typing import Any
 import click
 import durationpy
 
+from agent_memory_fuse.model.ages import Age, When
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.scope import Scope
 
@@ -52,13 +53,13 @@ def format_size(size: int) -> str:
     return f"{size}B"
 
 
-def parse_time(text: str) -> datetime:
+def parse_time(text: str) -> When:
     """RFC 3339, a date, or an age such as `2h`. A time with no zone is local."""
     try:
         try:
             return datetime.fromisoformat(text.strip().upper()).astimezone(UTC)
         except ValueError:
-            return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+            return Age(datetime.now(UTC) - timedelta(seconds=parse_duration(text)))
     except (ConfigError, OverflowError):
         raise ConfigError(
             f"{text!r} is not a time such as 2026-01-02T15:04:05Z, a date, or an age such as 2h"

@@ -1,6 +1,7 @@
 """Calls to the service: signed, verified, counted and tried again."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,20 +10,28 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import trio
 
-from agent_memory_fuse.client.clock import skew_complaint, skew_of
+from agent_memory_fuse.client.clock import least_offset, skew_complaint, skew_of
 from agent_memory_fuse.client.counters import Counters
 from agent_memory_fuse.client.credentials import Credential
 from agent_memory_fuse.client.keyring import Keyring
 from agent_memory_fuse.client.refusals import is_missing, loggable, refusal, restate
 from agent_memory_fuse.client.retry import Retry
 from agent_memory_fuse.client.signing import Signer
-from agent_memory_fuse.client.transport import Reply, Transport, UnusableReply
+from agent_memory_fuse.client.transport import (
+    REPLY_TIMEOUT,
+    Reply,
+    Silence,
+    Transport,
+    UnusableReply,
+)
 from agent_memory_fuse.model.errors import Reason, StoreError
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Fields = dict[str, Any]
+
+SPARE_AFTER = 6.0  # seconds without a reply, after which a read is sent a second time
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +41,7 @@ class Request(Generic[T]):
     action: str
     fields: Fields
     read: Callable[[bytearray], T]
+    timeout: float = REPLY_TIMEOUT
 
     def encode(self) -> bytes:
         try:
@@ -48,6 +58,8 @@ class Channel:
         self.transport = transport
         self.counters = Counters()
         self.clock_skew: float | None = None
+        self.clock_offset: float | None = None  # what to add to our time to get the service's
+        self._is_slow = False  # judging by its latest reply
         self._keyring = keyring
         self._instance = instance
         self._region = region
@@ -60,18 +72,47 @@ class Channel:
 
     async def read(self, request: Request[T], retry: Retry | None = None) -> T:
         """Send a request that changes nothing, or nothing more when it is repeated."""
-        retry = retry or Retry()
-        retry.begin(request.action)
-        while True:
+        began, own = trio.current_time(), retry.for_request() if retry else Retry()
+        try:
+            while isinstance(outcome := await self._send_twice(request, own.deadline), StoreError):
+                outcome.outcome_open = False
+                if isinstance(outcome, Silence):
+                    raise outcome  # The spare was its second try.
+                await own.pause_after(outcome)
+            return outcome
+        finally:
+            if retry:
+                retry.excuse(trio.current_time() - began)
+
+    async def _send_twice(self, request: Request[T], deadline: float) -> T | StoreError:
+        """A request that is stuck can't be told from a slow one, so it races a second copy."""
+        outcomes: list[T | StoreError] = []
+
+        async def send_spare() -> None:
+            await trio.sleep(SPARE_AFTER)
+            await self.transport.hang_up()
+            await race(is_spare=True)
+
+        async def race(*, is_spare: bool) -> None:
             try:
-                return await self.send(request, retry.deadline)
+                outcomes.insert(0, await self.send(request, deadline))
             except StoreError as error:
-                error.outcome_open = False
-                await retry.pause_after(error)
+                if is_spare and (error.retryable or isinstance(error, UnusableReply)):
+                    outcomes.append(error)
+                    return  # The first may yet do better.
+                outcomes.insert(len(outcomes) if error.retryable else 0, error)
+                if isinstance(error, Silence) and self._is_slow:
+                    return  # The spare needs its full time too.
+            nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(send_spare)
+            await race(is_spare=False)
+        return outcomes[0]
 
     async def send_at_most_once(self, request: Request[T]) -> T:
         """Send a write that has no guard, again only while it is certain that it did nothing."""
-        retry = Retry()
+        retry = Retry(math.inf)
         # A connection that died while idle would leave the outcome open for no good reason.
         await self.transport.hang_up()
         while True:
@@ -115,21 +156,23 @@ class Channel:
         self.counters.requests[action] += 1
         try:
             headers = signer.headers(action, body, now)
-            reply = await self.transport.post(action, headers, body, deadline)
+            sent_at = trio.current_time()
+            reply = await self.transport.post(action, headers, body, deadline, request.timeout)
             self._proven = credential
-            return self._interpret(request, reply, signer)
+            return self._interpret(request, reply, signer, trio.current_time() - sent_at)
         except StoreError as error:
-            if not is_missing(error):
+            if not is_missing(error) or action == "ListItems":
                 self._proven = None
                 self.counters.count_error(error)
                 level = logging.WARNING if isinstance(error, UnusableReply) else logging.DEBUG
                 log.log(level, "%s", error.message)
             raise
 
-    def _interpret(self, request: Request[T], reply: Reply, signer: Signer) -> T:
+    def _interpret(self, request: Request[T], reply: Reply, signer: Signer, waited: float) -> T:
         action, credential = request.action, signer.credential
         if (skew := skew_of(reply.headers)) is not None:
-            self.clock_skew = skew
+            self.clock_skew, self.clock_offset = skew, least_offset(skew, waited)
+        self._is_slow = waited > SPARE_AFTER
         wrong_clock = skew_complaint(skew) if signer.signs else None
 
         if reply.status != 200:

@@ -20,6 +20,14 @@ def skew_of(headers: Mapping[str, str]) -> float | None:
         return None
 
 
+def least_offset(skew: float, waited: float) -> float:
+    """The smallest difference between the clocks that explains a reply's skew.
+
+    Its date is cut to whole seconds, and was set at some point in the `waited` seconds.
+    """
+    return max(skew, min(0, skew + waited + 1))
+
+
 def skew_complaint(skew: float | None) -> str | None:
     if skew is None or abs(skew) <= MAX_SKEW:
         return None

@@ -1,6 +1,7 @@
 """The actions on stores, and on conversations."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -15,6 +16,8 @@ from agent_memory_fuse.client.wire import decode
 from agent_memory_fuse.model.conversations import Message, Receipt, StoreInfo, Task
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.scope import Scope
+
+SYNC_TIMEOUT = 300.0  # The service does all its work before it answers.
 
 
 class _StorePage(msgspec.Struct, rename="camel"):
@@ -84,6 +87,8 @@ class Conversations:
             "referenceTime": reference_time and reference_time.astimezone(UTC),
         }
         request = Request("AddMemories", _without_empty(fields), partial(decode, Receipt))
+        if sync:
+            request = replace(request, timeout=SYNC_TIMEOUT)
         return await self._channel.send_at_most_once(request)
 
     async def task(self, request_id: str) -> Task | None:
@@ -93,9 +98,14 @@ class Conversations:
         try:
             return (await self._channel.read(request)).task
         except StoreError as error:
-            if is_missing(error):
-                return None
-            raise
+            if not is_missing(error):
+                raise
+        try:
+            await Stores(self._channel).get(self._store)
+        except StoreError as error:
+            if is_missing(error):  # A credential for conversations may not be allowed to ask.
+                raise
+        return None
 
 
 def _message_fields(message: Message) -> Fields:

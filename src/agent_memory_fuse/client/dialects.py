@@ -1,12 +1,11 @@
 """Which dialect the service speaks, and what a module for one provides."""
 
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Protocol
 
 from agent_memory_fuse.client import current, legacy
 from agent_memory_fuse.client.channel import Fields
-from agent_memory_fuse.client.wire import WireVersion
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Version
 
@@ -32,10 +31,6 @@ class Grammar(Protocol):
 
     def guard_holds(self, base: Item, live: Item) -> bool: ...
 
-    async def successors(
-        self, base: Item, live: Item | None, history: AsyncIterable[list[WireVersion]]
-    ) -> tuple[list[WireVersion], bool]: ...
-
 
 GRAMMARS: dict[Dialect, Grammar] = {Dialect.CURRENT: current, Dialect.LEGACY: legacy}
 
@@ -59,12 +54,22 @@ class Detector:
     def grammar(self) -> Grammar | None:
         return GRAMMARS[self.dialect] if self.dialect else None
 
-    def learn(self, items: Iterable[Item]) -> None:
-        """A version id proves `current` for good, even if it comes late: services get upgraded."""
-        for item in items:
-            if self._seen is Dialect.CURRENT:
-                return
+    @property
+    def has_seen(self) -> bool:
+        return self._seen is not None
+
+    def learn(self, item: Item) -> None:
+        """From the reply to a Get, Add or Update, which decides both ways.
+
+        A version id proves `current` for good, even if it comes late: services get upgraded.
+        """
+        if self._seen is not Dialect.CURRENT:
             self._seen = dialect_of(item)
+
+    def learn_from_listed(self, items: Iterable[Item]) -> None:
+        """An entry may lack its version id in either dialect, so only one that is there counts."""
+        if any(item.version_id for item in items):
+            self._seen = Dialect.CURRENT
 
     def check(self) -> None:
         if self._forced and self._seen and self._forced is not self._seen:
@@ -74,11 +79,8 @@ class Detector:
                 "use --protocol auto",
             )
 
-    def grammar_to_guard(self, base: Item) -> Grammar:
-        """Raises StoreError rather than risk a guard that the service would ignore."""
-        self.learn([base])
+    def can_guard(self, base: Item) -> bool:
+        """Whether `base` says enough to guard a write, and to find the write in history."""
+        self.learn_from_listed([base])
         self.check()
-        if dialect_of(base) is not self.dialect:
-            message = "the service gave this file no version id, so a write cannot be guarded"
-            raise StoreError(Reason.STALE_VERSION, message)
-        return GRAMMARS[dialect_of(base)]
+        return bool(base.version_id or (self._seen is Dialect.LEGACY and base.seq))

@@ -1,11 +1,9 @@
 """The `legacy` dialect: items are addressed by path and guarded by the hash of their content."""
 
-from collections.abc import AsyncIterable
 from datetime import datetime
 
 from agent_memory_fuse.client.channel import Fields
-from agent_memory_fuse.client.wire import WireVersion
-from agent_memory_fuse.model.items import Dialect, Item, Operation, Version
+from agent_memory_fuse.model.items import Dialect, Item, Version
 
 
 def list_items(*, shallow: bool, with_content: bool) -> Fields:
@@ -38,33 +36,3 @@ def rename_to(path: str) -> Fields:
 
 def guard_holds(base: Item, live: Item) -> bool:
     return live.sha256 == base.sha256
-
-
-async def successors(
-    base: Item, live: Item | None, history: AsyncIterable[list[WireVersion]]
-) -> tuple[list[WireVersion], bool]:
-    """The versions that a write guarded by `base` could have made, and whether that is all.
-
-    A hash holds again whenever the content comes back, so there can be several.
-    """
-    newest = live.seq if live and live.id == base.id else None
-    later: dict[int, WireVersion] = {}
-    async for page in history:
-        later |= {seq: r for r in page if (seq := r.version_seq or 0) > base.seq}
-        if newest is not None and all(seq in later for seq in range(base.seq + 1, newest + 1)):
-            break
-
-    def could_pass_guard(record: WireVersion | None) -> bool:
-        if record is None or record.redacted:
-            return True
-        return (record.path, record.sha256) == (base.path, base.sha256)
-
-    candidates = [record for seq, record in later.items() if could_pass_guard(later.get(seq - 1))]
-    last = max(later, default=base.seq)
-    if newest is None:
-        # The item has left its path, and its history is whole once it shows that.
-        end = later.get(last)
-        if not end or (end.operation is not Operation.DELETED and end.path in (None, base.path)):
-            return candidates, False
-        newest = last
-    return candidates, all(seq in later for seq in range(base.seq + 1, newest + 1))

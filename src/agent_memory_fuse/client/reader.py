@@ -1,10 +1,14 @@
 """Reading one scope's items and history."""
 
+import time
 import unicodedata
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import Self, TypeVar
+
+import trio
+from cachetools import LRUCache
 
 from agent_memory_fuse.client import wire
 from agent_memory_fuse.client.channel import Channel, Fields, Request
@@ -20,6 +24,8 @@ from agent_memory_fuse.model.scope import Scope
 T = TypeVar("T")
 
 _COMMON_PAGE_SIZE = 100  # what every listing of either dialect allows
+_WAIT_FOR_LISTING = 1.0  # for one that is under way, rather than send another
+_MOST_UNDATED = 20_000
 
 
 def scope_fields(scope: Scope) -> Fields:
@@ -42,6 +48,11 @@ class Reader:
             "memoryStoreName": store,
             "scope": scope_fields(scope),
         }
+        self.listings = 0  # how many have succeeded, each of which proved the store
+        self._listing_over = trio.Event()  # of the latest to begin
+        self._listing_over.set()
+        # By item id, for entries with no `createdAt`: when, on trio's clock, one was first listed.
+        self._first_listed = LRUCache[str, float](_MOST_UNDATED)
 
     @property
     def dialect(self) -> Dialect | None:
@@ -53,6 +64,15 @@ class Reader:
 
     def request(self, action: str, fields: Fields, read: Callable[[bytearray], T]) -> Request[T]:
         return Request(action, self._address | fields, read)
+
+    async def now(self) -> datetime:
+        if self.channel.clock_offset is None:
+            try:
+                await self.prove_store(self.listings, Retry())
+            except StoreError:
+                if self.channel.clock_offset is None:  # Even a refusal is dated.
+                    raise
+        return datetime.fromtimestamp(time.time() + (self.channel.clock_offset or 0), UTC)
 
     async def list_page(
         self,
@@ -68,11 +88,42 @@ class Reader:
             cursor = Cursor.parse(token)
         else:
             cursor = Cursor(self._listing_query(folder, shallow, with_content, limit))
-        read = partial(_read_page, folder, cursor)
-        page = await self.channel.read(self.request("ListItems", cursor.fields, read))
-        self.detector.learn(page.items)
-        self.detector.check()
+        retry = Retry()
+        page = await self._list(cursor, partial(_read_page, folder, cursor), retry)
+        await self._learn_dialect(page.items, retry)
         return page
+
+    async def _list(self, cursor: Cursor, read: Callable[[wire.ItemListing], T], retry: Retry) -> T:
+        def decode(body: bytearray) -> T:
+            listing = wire.decode(wire.ItemListing, body)
+            for entry in listing.items or ():
+                if entry.item_id and not entry.created_at:
+                    self._first_listed.setdefault(entry.item_id, trio.current_time())
+            return read(listing)
+
+        over = self._listing_over = trio.Event()
+        try:
+            result = await self.channel.read(
+                self.request("ListItems", cursor.fields, decode), retry
+            )
+            self.listings += 1
+            return result
+        finally:
+            over.set()
+
+    async def _learn_dialect(self, listed: list[Item], retry: Retry) -> None:
+        self.detector.learn_from_listed(listed)
+        if listed and not self.detector.has_seen:
+            await self._get(listed[0].path, retry, with_content=False)
+        self.detector.check()
+
+    async def prove_store(self, listings_before: int, retry: Retry) -> None:
+        """Raise StoreError unless a listing succeeds, or has since there were that many."""
+        if self.listings == listings_before:
+            with trio.move_on_at(min(retry.deadline, trio.current_time() + _WAIT_FOR_LISTING)):
+                await self._listing_over.wait()
+        if self.listings == listings_before:
+            await self._list(Cursor({"limit": 1}), lambda _: None, retry)
 
     def _listing_query(
         self, folder: str, shallow: bool, with_content: bool, limit: int | None
@@ -95,7 +146,10 @@ class Reader:
         return len(path.encode()) > (self.dialect or Dialect.LEGACY).max_path_bytes
 
     async def get(self, path: str, *, with_content: bool) -> Item | None:
-        path, retry, known = paths.normalise(path), Retry(), self.dialect
+        return await self._get(paths.normalise(path), Retry(), with_content=with_content)
+
+    async def _get(self, path: str, retry: Retry, *, with_content: bool) -> Item | None:
+        known = self.dialect
         try:
             item = await self.find({"path": path}, retry, with_content=with_content)
         except StoreError as error:
@@ -121,26 +175,32 @@ class Reader:
 
         fields = name | (grammar.get_item(with_content=with_content) if grammar else {})
         item = await self._unless_missing(self.request("GetItem", fields, read), retry)
-        self.detector.learn([item] if item else [])
+        if item:
+            self.detector.learn(item)
         self.detector.check()
         return item
 
-    async def created_since(self, time_ns: int, retry: Retry) -> list[Item]:
-        """The live items that are no older, found by listing the whole scope."""
+    async def created_since(self, began: float, began_ns: int, retry: Retry) -> list[Item]:
+        """The live items that may be no older than one moment, given on both clocks."""
 
-        def read(body: bytearray) -> tuple[list[Item], str | None]:
-            listing = wire.decode(wire.ItemListing, body)
-            entries = [e for e in listing.items or () if e.is_no_older_than(time_ns)]
+        def may_be_new(entry: wire.Entry) -> bool:
+            if entry.created_at:
+                return wire.nanoseconds(entry.created_at) >= began_ns
+            if entry.updated_at and wire.nanoseconds(entry.updated_at) < began_ns:
+                return False
+            return self._first_listed.get(entry.item_id or "", began) >= began
+
+        def read(listing: wire.ItemListing) -> tuple[list[Item], str | None]:
+            entries = filter(may_be_new, listing.items or ())
             return [entry.to_item(with_content=False) for entry in entries], listing.next_token
 
         found: list[Item] = []
         cursor: Cursor | None = Cursor(self._listing_query(paths.ROOT, False, False, None))
         while cursor:
-            request = self.request("ListItems", cursor.fields, read)
-            items, token = await self.channel.read(request, retry)
+            items, token = await self._list(cursor, read, retry)
             found += items
             cursor = cursor.advance(token)
-        self.detector.learn(found)
+        await self._learn_dialect(found, retry)
         return found
 
     async def list_versions(
@@ -176,7 +236,7 @@ class Reader:
             history = await self.channel.read(request, retry)
         return history.versions or [], cursor.advance(history.next_token)
 
-    async def version_content(self, version: Version) -> bytes | None:
+    async def version_content(self, version: Version, retry: Retry | None = None) -> bytes | None:
         def read(body: bytearray) -> bytes | None:
             record = wire.decode_record(body)
             if record.version_id != version.id:
@@ -184,7 +244,8 @@ class Reader:
             return None if record.redacted else record.checked_content()
 
         fields = self.name_version(version, with_content=True)
-        return await self._unless_missing(self.request("GetItemVersion", fields, read), Retry())
+        request = self.request("GetItemVersion", fields, read)
+        return await self._unless_missing(request, retry or Retry())
 
     def name_version(self, version: Version, *, with_content: bool) -> Fields:
         """A scope whose files are all deleted has history, but no item to tell the dialect by."""
@@ -192,12 +253,14 @@ class Reader:
         return GRAMMARS[dialect].name_version(version, with_content=with_content)
 
     async def _unless_missing(self, request: Request[T], retry: Retry) -> T | None:
+        listings_before = self.listings
         try:
             return await self.channel.read(request, retry)
         except StoreError as error:
-            if is_missing(error):
-                return None
-            raise
+            if not is_missing(error):
+                raise
+        await self.prove_store(listings_before, retry)
+        return None
 
 
 class HistoryPages:
@@ -237,8 +300,7 @@ def _matches(
     )
 
 
-def _read_page(folder: str, cursor: Cursor, body: bytearray) -> Page:
-    listing = wire.decode(wire.ItemListing, body)
+def _read_page(folder: str, cursor: Cursor, listing: wire.ItemListing) -> Page:
     listed = cursor.query["pathPrefix"] or paths.ROOT
     shallow, with_content = bool(cursor.query.get("depth")), bool(cursor.query.get("view"))
     wanted = paths.prefix(folder)

@@ -6,7 +6,6 @@ from agent_memory_fuse.client.credentials import Credential
 from agent_memory_fuse.client.transport import Reply
 from agent_memory_fuse.model.errors import Reason, StoreError
 
-_NOT_FOUND = "NOT_FOUND"
 _MAX_QUOTE = 300
 
 # A gateway may rewrite either code or status. A code that is known here decides.
@@ -18,7 +17,7 @@ _BY_CODE = {
     "PRECONDITION_FAILED": Reason.STALE_VERSION,
     "SHA_MISMATCH": Reason.STALE_VERSION,
     "LOCK_CONFLICT": Reason.LOCK_CONFLICT,
-    _NOT_FOUND: Reason.STORE_NOT_FOUND,
+    "NOT_FOUND": Reason.STORE_NOT_FOUND,
     "OTSObjectNotExist": Reason.STORE_NOT_FOUND,
     "OTSParameterInvalid": Reason.VALIDATION_FAILED,
     "INVALID_PARAMETER": Reason.VALIDATION_FAILED,
@@ -33,12 +32,15 @@ _BY_CODE = {
     "OTSPartitionUnavailable": Reason.THROTTLED,
     "OTSTableNotReady": Reason.THROTTLED,
     "OTSQuotaExhausted": Reason.THROTTLED,
+    "OTSCapacityUnitExhausted": Reason.THROTTLED,
+    "OTSRequestTimeout": Reason.TIMEOUT,
 }
 _BY_STATUS = {
     400: Reason.VALIDATION_FAILED,
     401: Reason.AUTH_REJECTED,
     403: Reason.AUTH_REJECTED,
     404: Reason.STORE_NOT_FOUND,
+    408: Reason.TIMEOUT,
     409: Reason.STALE_VERSION,
     413: Reason.CONTENT_TOO_LARGE,
     429: Reason.THROTTLED,
@@ -58,6 +60,10 @@ def refusal(action: str, reply: Reply, credential: Credential, *, quote: bool) -
     except (ValueError, RecursionError):
         body = _ErrorBody()  # A proxy's page.
     reason = _BY_CODE.get(body.code or "") or _BY_STATUS.get(reply.status, Reason.UNKNOWN)
+    if body.code == "CONFLICT" and action.startswith(("Get", "List")):
+        reason = Reason.THROTTLED  # an index is being built
+    elif body.code == "CONFLICT" and "Item" in action:
+        reason = Reason.LOCK_CONFLICT  # that or a failed guard, which the item will show
     code = body.code if body.code in _BY_CODE else loggable(body.code, credential)
     message = f"{action} got HTTP {reply.status}" + (f" {code}" if code else "")
     if quote and body.message:
@@ -68,13 +74,13 @@ def refusal(action: str, reply: Reply, credential: Credential, *, quote: bool) -
         http_status=reply.status,
         service_code=code,
         request_id=loggable(reply.headers.get("x-ots-requestid") or body.request_id, credential),
-        outcome_open=reason is Reason.SERVER_ERROR or reply.status < 300,
+        outcome_open=reason in (Reason.SERVER_ERROR, Reason.TIMEOUT) or reply.status < 300,
     )
 
 
 def is_missing(error: StoreError) -> bool:
-    """Whether the thing asked for does not exist. Any other 404 may be about the whole store."""
-    return error.service_code == _NOT_FOUND
+    """Whether something doesn't exist. No code says if that is the item or the whole store."""
+    return error.reason is Reason.STORE_NOT_FOUND
 
 
 def loggable(text: str | None, credential: Credential) -> str | None:

@@ -3,6 +3,9 @@
 A version is ours if it has our effect and our session as its author, and no earlier write of ours
 already accounts for it. A write is *absent* only if every version that it could have made is on
 show and is somebody else's. Anything in between is unknown.
+
+History may show a write late, and only numbers that rise by one prove that none is missing.
+Without that proof, what history lacks counts only once it has had HISTORY_LAG to show.
 """
 
 import time
@@ -16,11 +19,14 @@ import trio
 from agent_memory_fuse.client.dialects import GRAMMARS, dialect_of
 from agent_memory_fuse.client.reader import HistoryPages, Reader
 from agent_memory_fuse.client.retry import Retry
+from agent_memory_fuse.client.successors import Successors, read_successors
 from agent_memory_fuse.client.wire import WireVersion
-from agent_memory_fuse.model.items import Dialect, Item, Operation
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.items import Dialect, Item, Operation, sha256
 
+HISTORY_LAG = 2.0
 _REMEMBERED_WRITES = 1024
-_CLOCK_SLACK = 2.0  # seconds by which the service's machines may disagree
+_CLOCK_SLACK = 3.0  # seconds by which the service's machines may disagree, and round down
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +71,7 @@ class Author:
         if record.operation is Operation.CREATED:
             return record.item_id in self._created
         names = (record.version_id, record.version_seq)
-        return any((record.item_id, name) in self._made for name in names)
+        return any((record.item_id, name) in self._made for name in names if name)
 
 
 class Settling:
@@ -79,34 +85,66 @@ class Settling:
         self._change = change
         self._retry = retry
         self._began = began
+        self._trusted_from = began  # when history has had time to show every copy
+        self._newcomers: list[Item] | None = None  # items that may be our creation, moved
+
+    def note_copy_in_doubt(self) -> None:
+        self._trusted_from = trio.current_time() + HISTORY_LAG
 
     async def live_item(self) -> Item | None:
         """The item that the write would meet now."""
-        base = self._change.base
+        base, self._newcomers = self._change.base, None
         name = GRAMMARS[dialect_of(base)].name_item(base) if base else {"path": self._change.path}
         return await self._reader.find(name, self._retry)
 
     async def verdict(self, live: Item | None) -> Item | Verdict:
         """The version that the write had made by the time `live` was read, if it had made one."""
         base = self._change.base
+        trusted = trio.current_time() >= self._trusted_from
         if base is None:
-            return await self._judge_creation(live)
-        if live and (live.id, live.seq, live.version_id) == (base.id, base.seq, base.version_id):
+            return await self._judge_creation(live, trusted=trusted)
+        same = live if live and live.id == base.id else None
+        if same and (same.version_id or same.seq) == (base.version_id or base.seq):
             return Verdict.ABSENT
 
-        verdict = await self._judge_successors(base, live)
-        if verdict is Verdict.ABSENT and live and live.id != base.id:
+        verdict = await self._judge_successors(base, same, trusted=trusted)
+        if verdict is Verdict.ABSENT and live and not same and live.seq != 1:
             # A legacy write goes by path, so it can also have met the item that is there now.
             stand_in = msgspec.structs.replace(base, id=live.id, seq=1)
-            verdict = await self._judge_successors(stand_in, live)
-        if verdict is Verdict.UNKNOWN:
+            verdict = await self._judge_successors(stand_in, live, trusted=trusted)
+        if verdict is Verdict.UNKNOWN and trusted:
             return await self._judge_by_identity(base, live)
         return verdict
 
-    async def _judge_successors(self, base: Item, live: Item | None) -> Item | Verdict:
+    async def _judge_successors(
+        self, base: Item, live: Item | None, *, trusted: bool
+    ) -> Item | Verdict:
         history = HistoryPages(self._reader, {"itemId": base.id}, self._retry)
-        records, complete = await GRAMMARS[dialect_of(base)].successors(base, live, history)
-        return self._judge(records, live, whole=complete)
+        found = await read_successors(base, live, history)
+        is_unchanged = found.start is not None and live is not None and found.start.is_of(live)
+        verdict = self._judge(found.versions, live)
+        if verdict is not Verdict.ABSENT or found.gapless or is_unchanged:
+            return verdict
+        if trusted and found.start and found.end and not await self._suspects_gap(base, found):
+            return verdict
+        return Verdict.UNKNOWN
+
+    async def _suspects_gap(self, base: Item, found: Successors) -> bool:
+        """Whether anything hints at a version that doesn't show, although later ones do."""
+        if found.skips_first_number:
+            # One counter for the whole scope would have given every other file a higher number.
+            page = await self._reader.list_page(paths.ROOT)
+            others = [item.seq for item in page.items if item.id != base.id]
+            is_alone = not others and not page.next_token
+            if is_alone or any(seq and seq <= (base.seq or 0) for seq in others):
+                return True
+        size = self._change.size
+        may_be_append = self._change.sha256 != base.sha256 and size >= base.size
+        if not (may_be_append and found.next and size < (found.next.content_size_bytes or 0)):
+            return False
+        # An append that was built on ours begins with all that we wrote.
+        content = await self._reader.version_content(found.next.to_version(), self._retry)
+        return content is None or sha256(content[:size]) == self._change.sha256
 
     async def _judge_by_identity(self, base: Item, live: Item | None) -> Item | Verdict:
         """Without history, the item itself still shows that it was deleted or moved as wanted."""
@@ -114,50 +152,62 @@ class Settling:
             return base if live is None or live.id != base.id else Verdict.UNKNOWN
         if self._change.path != base.path:
             moved = await self._reader.find({"path": self._change.path}, self._retry)
-            if moved and (moved.id, moved.seq) == (base.id, base.seq + 1):
+            if moved and (moved.id, moved.sha256) == (base.id, base.sha256):
                 return moved
         return Verdict.UNKNOWN
 
-    async def _judge_creation(self, live: Item | None) -> Item | Verdict:
-        verdict = Verdict.ABSENT if live is None else await self._judge_birth(live)
-        if isinstance(verdict, Item):
-            return verdict
-        return await self._find_creation_elsewhere() or verdict
+    async def _judge_creation(self, live: Item | None, *, trusted: bool) -> Item | Verdict:
+        """Another writer may have moved or deleted what we created."""
+        verdicts = [await self._judge_birth(live)] if live else []
+        if verdicts and isinstance(verdicts[0], Item):
+            return verdicts[0]
+        if self._newcomers is None:
+            listed = await self._reader.created_since(self._began, self._began_ns(), self._retry)
+            # Numbers are positive and grow, so an item at 1 has never moved.
+            self._newcomers = [i for i in listed if i.seq != 1 and not (live and live.id == i.id)]
+        for item in list(self._newcomers):
+            verdicts.append(verdict := await self._judge_birth(item))
+            if isinstance(verdict, Item):
+                return verdict
+            if verdict is Verdict.ABSENT:
+                self._newcomers.remove(item)
+        # The legacy dialect lists history only by item, so there a deleted one leaves no trace.
+        if self._reader.dialect is not Dialect.LEGACY:
+            if isinstance(verdict := self._judge(await self._recent_births(), None), Item):
+                return verdict
+            verdicts.append(verdict if trusted else Verdict.UNKNOWN)
+        return Verdict.UNKNOWN if Verdict.UNKNOWN in verdicts else Verdict.ABSENT
 
-    async def _find_creation_elsewhere(self) -> Item | None:
-        """Another writer may have moved or deleted what we created.
-
-        The legacy dialect lists history only by item, so there a deleted one leaves no trace.
-        """
-        began_ns = self._began_ns()
-        if self._reader.dialect is not Dialect.CURRENT:
-            for item in await self._reader.created_since(began_ns, self._retry):
-                if item.seq > 1 and isinstance(found := await self._judge_birth(item), Item):
-                    return found
-        if self._reader.dialect is Dialect.LEGACY:
-            return None
-        by_session = {"sessionId": self._author.session} if self._reader.dialect else {}
-        query = by_session | {"operation": Operation.CREATED}
-        newest: list[WireVersion] = await anext(HistoryPages(self._reader, query, self._retry), [])
-        found = self._judge([r for r in newest if r.created_ns >= began_ns], None, whole=False)
-        return found if isinstance(found, Item) else None
+    async def _recent_births(self) -> list[WireVersion]:
+        began_ns, births = self._began_ns(), []
+        # Not filtered by session, since a version may have no author.
+        async for page in HistoryPages(self._reader, {"operation": Operation.CREATED}, self._retry):
+            births += [version for version in page if version.created_ns >= began_ns]
+            if page and page[-1].created_ns < began_ns:
+                break
+        # One that is redacted may be any file's, but then its author tells.
+        return [birth for birth in births if birth.session or not birth.redacted]
 
     async def _judge_birth(self, item: Item) -> Item | Verdict:
         query = {"itemId": item.id, "operation": Operation.CREATED}
         async for page in HistoryPages(self._reader, query, self._retry):
             if births := [record for record in page if record.operation is Operation.CREATED]:
-                return self._judge(births, item, whole=True)
-        not_built_on_ours = item.seq == 1 or item.updated_ns < self._began_ns()
-        if not_built_on_ours and item.sha256 != self._change.sha256:
+                return self._judge(births, item)
+        if item.updated_ns is None:
+            item = await self._reader.find({"path": item.path}, self._retry) or item
+        is_older = item.updated_ns is not None and item.updated_ns < self._began_ns()
+        is_ours_unchanged = (item.path, item.sha256) == (self._change.path, self._change.sha256)
+        if (item.seq == 1 or is_older) and not is_ours_unchanged:
             return Verdict.ABSENT
         return Verdict.UNKNOWN
 
-    def _judge(self, shown: list[WireVersion], live: Item | None, *, whole: bool) -> Item | Verdict:
+    def _judge(self, shown: list[WireVersion], live: Item | None) -> Item | Verdict:
+        """ABSENT here only says that the write is none of these."""
         suspects = [record for record in shown if self._could_be_ours(record)]
         for record in suspects:
             if record.session is not None and not record.redacted:
                 return self._item_at(record, live)
-        return Verdict.ABSENT if whole and not suspects else Verdict.UNKNOWN
+        return Verdict.UNKNOWN if suspects else Verdict.ABSENT
 
     def _could_be_ours(self, record: WireVersion) -> bool:
         change = self._change
@@ -170,20 +220,12 @@ class Settling:
         )
 
     def _item_at(self, record: WireVersion, live: Item | None) -> Item:
-        change = self._change
-        seq = record.version_seq or (change.base.seq + 1 if change.base else 1)
-        if live and (live.id, live.seq, live.sha256) == (record.item_id, seq, change.sha256):
+        if live and record.is_of(live):
             return live
+        change, seq = self._change, record.version_seq
         version_id = None if self._reader.dialect is Dialect.LEGACY else record.version_id
-        return Item(
-            record.item_id,
-            change.path,
-            change.sha256,
-            change.size,
-            seq,
-            version_id,
-            record.created_ns,
-        )
+        what = (change.path, change.sha256, change.size)
+        return Item(record.item_id, *what, seq, version_id, record.created_ns)
 
     def _began_ns(self) -> int:
         """A time on the service's clock before which the write cannot have landed."""

@@ -1,14 +1,34 @@
 """`model.store.Store` over HTTP."""
 
+import math
+from dataclasses import dataclass, replace
+
+import msgspec
+import trio
+from cachetools import LRUCache
+
 from agent_memory_fuse.client import wire
-from agent_memory_fuse.client.channel import Channel, Fields
+from agent_memory_fuse.client.channel import Channel, Fields, Request
+from agent_memory_fuse.client.dialects import GRAMMARS, dialect_of
 from agent_memory_fuse.client.reader import Reader
+from agent_memory_fuse.client.refusals import restate
+from agent_memory_fuse.client.retry import Retry
 from agent_memory_fuse.client.settling import Author, Change
 from agent_memory_fuse.client.writer import Turns, Write
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, sha256
 from agent_memory_fuse.model.scope import Scope
+
+_MOST_OPEN_WRITES = 4096
+
+
+@dataclass(slots=True)
+class _FirstTry:
+    """What is needed to settle a write in a later call."""
+
+    began: float
+    sent: Change | None = None  # with the base that guarded it
 
 
 class HttpStore(Reader):
@@ -20,6 +40,7 @@ class HttpStore(Reader):
         super().__init__(channel, store, scope, dialect)
         self._author = Author(session)
         self._turns = Turns()
+        self._open_writes = LRUCache[Change, _FirstTry](_MOST_OPEN_WRITES)
 
     async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
         path = paths.normalise(path)
@@ -34,8 +55,7 @@ class HttpStore(Reader):
     async def rename(self, base: Item, path: str) -> Item:
         path = paths.normalise(path)
         change = Change(Operation.MODIFIED, base, path, base.sha256, base.size)
-        fields = self.detector.grammar_to_guard(base).rename_to(path)
-        return await self._write("UpdateItem", change, fields)
+        return await self._write("UpdateItem", change, {})
 
     async def delete(self, base: Item) -> None:
         change = Change(Operation.DELETED, base, base.path, base.sha256, base.size)
@@ -50,16 +70,66 @@ class HttpStore(Reader):
     async def _write(
         self, action: str, change: Change, fields: Fields, *, again: bool = False
     ) -> Item:
+        base = change.base and msgspec.structs.replace(change.base, content=None)
+        key = change = replace(change, base=base)
+        first = self._open_writes.get(key) if again else None
+        if first:
+            change, again = first.sent or change, first.sent is not None
+        else:
+            first = _FirstTry(self._author.since if again else trio.current_time())
+            if not again:
+                self._open_writes[key] = first
+        retry = Retry(math.inf)
+        try:
+            if change.base and not self.detector.can_guard(change.base):
+                change = replace(change, base=await self._look_up(change.base, retry, again=again))
+            first.sent = change
+            request = self._write_request(action, change, fields)
+            write = Write(
+                self, self._author, self._turns, change, request, retry, first.began, again=again
+            )
+            item = await write.carry_out()
+        except StoreError as error:
+            if not error.outcome_open:
+                self._open_writes.pop(key, None)
+            raise
+        self._open_writes.pop(key, None)
+        self._author.remember(change.operation, item)
+        return item
+
+    async def _look_up(self, listed: Item, retry: Retry, *, again: bool) -> Item:
+        """The whole of an item whose listing left out what a guard needs."""
+        try:
+            live = await self.find({"path": listed.path}, retry)
+            is_same = live and (live.id, live.sha256) == (listed.id, listed.sha256)
+            if not (live and is_same and listed.seq in (None, live.seq)):
+                raise StoreError(Reason.STALE_VERSION, "another writer has changed the file")
+            if not self.detector.can_guard(live):
+                message = "the service gave this file no version, so a write cannot be guarded"
+                raise StoreError(Reason.STALE_VERSION, message)
+        except StoreError as error:
+            if not again:
+                raise
+            # The earlier try may be what changed it, and nothing says where to look for that.
+            reason = error.reason if error.retryable else Reason.SERVER_ERROR
+            message = f"{error.message}; the write may have been stored"
+            raise restate(error, reason, message, outcome_open=True) from None
+        return live
+
+    def _write_request(self, action: str, change: Change, fields: Fields) -> Request[Item]:
         fields = fields | {"sessionId": self._author.session}
         if base := change.base:
-            grammar = self.detector.grammar_to_guard(base)
+            grammar = GRAMMARS[dialect_of(base)]
             fields |= grammar.name_item(base) | grammar.guard(base)
-        request = self.request(action, fields, lambda body: _read_result(change, body))
-        write = Write(self, self._author, self._turns, change, request, again=again)
-        item = await write.carry_out()
-        self._author.remember(change.operation, item)
-        self.detector.learn([item])
-        return item
+            if action == "UpdateItem" and "content" not in fields:
+                fields |= grammar.rename_to(change.path)
+
+        def read(body: bytearray) -> Item:
+            item = _read_result(change, body)
+            self.detector.learn(item)
+            return item
+
+        return self.request(action, fields, read)
 
 
 def _text(content: bytes) -> str:

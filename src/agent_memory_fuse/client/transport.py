@@ -1,6 +1,7 @@
 """One HTTP exchange, bounded in time and size. A failure says whether the request left."""
 
 import functools
+import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, NamedTuple, Protocol
@@ -11,10 +12,18 @@ import trio
 from agent_memory_fuse.client.endpoint import Route
 from agent_memory_fuse.model.errors import Reason, StoreError
 
-SILENCE_TIMEOUT = 6.0
+REPLY_TIMEOUT = 31.0  # The service may take 30 s.
+CONNECT_TIMEOUT = 6.0
 MAX_REPLY_BYTES = 32 * 2**20  # A full page whose every byte is escaped has 12 MiB.
 _MAX_IDLE_CONNECTIONS = 64
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=50)
+# A slow service's host still acknowledges packets, so the kernel can tell it from a dead one.
+_NOTICE_DEATH = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 4),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1),
+    (socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 8000),
+]
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 _HUNG_UP = (ssl.SSLEOFError, ssl.SSLSyscallError, ssl.SSLZeroReturnError)
 
@@ -35,7 +44,10 @@ class UnusableReply(StoreError):
     def __init__(self, action: str, objection: str) -> None:
         message = f"the reply to {action} is unusable: {objection}"
         super().__init__(Reason.UNKNOWN, message, outcome_open=True)
-        self.action = action
+
+
+class Silence(StoreError):
+    """A request that left, and got no reply in all the time that it had."""
 
 
 class _Body(httpx.AsyncByteStream):
@@ -93,17 +105,26 @@ class Transport:
         }
 
     async def post(
-        self, action: str, headers: dict[str, str], data: bytes, deadline: float
+        self,
+        action: str,
+        headers: dict[str, str],
+        data: bytes,
+        deadline: float,
+        timeout: float = REPLY_TIMEOUT,
     ) -> Reply:
-        """Raises StoreError, with `outcome_open` if the service may have got the request."""
+        """Raises StoreError, with `outcome_open` if the service may have got the request.
+
+        `timeout` bounds each silence, and `deadline` the whole.
+        """
         body, dialled = _Body(data), _Dialled()
         headers = self._headers | headers | {"content-length": str(len(data))}
         request = httpx.Request("POST", self._url_of(action), headers=headers, stream=body)
         request.extensions["trace"] = dialled.trace
+        request.extensions["timeout"] = {"connect": CONNECT_TIMEOUT}
         connection = self._take_connection()
         reply, cause = None, None
         try:
-            reply = await _exchange(connection, request, deadline)
+            reply = await _exchange(connection, request, deadline, timeout)
         except httpx.TransportError as error:
             cause = error
         finally:
@@ -131,7 +152,10 @@ class Transport:
         if self._idle:
             return self._idle.pop()
         return httpx.AsyncHTTPTransport(
-            self._via.tls, proxy=self._via.proxy, limits=_ONE_CONNECTION
+            self._via.tls,
+            proxy=self._via.proxy,
+            limits=_ONE_CONNECTION,
+            socket_options=_NOTICE_DEATH,
         )
 
     async def _give_back(self, connection: httpx.AsyncBaseTransport, *, healthy: bool) -> None:
@@ -146,7 +170,8 @@ class Transport:
         where = self._description
         if cause is None or isinstance(cause, httpx.TimeoutException):
             message = f"{action} timed out waiting for {where}"
-            return StoreError(Reason.TIMEOUT, message, outcome_open=sent)
+            kind = Silence if sent and cause is None else StoreError
+            return kind(Reason.TIMEOUT, message, outcome_open=sent)
         causes = list(_causes(cause))
         for error in causes:
             if isinstance(error, ssl.SSLCertVerificationError):
@@ -170,11 +195,11 @@ class Transport:
 
 
 async def _exchange(
-    connection: httpx.AsyncBaseTransport, request: httpx.Request, deadline: float
+    connection: httpx.AsyncBaseTransport, request: httpx.Request, deadline: float, timeout: float
 ) -> Reply | None:
     """None after too long a silence. A body past the limit is cut just beyond it."""
     body = bytearray()
-    with trio.move_on_at(min(deadline, trio.current_time() + SILENCE_TIMEOUT)) as silence:
+    with trio.move_on_at(min(deadline, trio.current_time() + timeout)) as silence:
         response = await connection.handle_async_request(request)
         assert isinstance(response.stream, httpx.AsyncByteStream)
         try:
@@ -183,7 +208,7 @@ async def _exchange(
                     silence.cancel()  # Unlike `break`, this unwinds httpx's nested generators.
                 else:
                     body += chunk
-                    silence.deadline = min(deadline, trio.current_time() + SILENCE_TIMEOUT)
+                    silence.deadline = min(deadline, trio.current_time() + timeout)
         finally:
             await response.stream.aclose()
     if silence.cancelled_caught and len(body) <= MAX_REPLY_BYTES:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
@@ -67,7 +68,7 @@ class Entry(_Stored, kw_only=True, gc=False):
     path: str
     type: Literal["memoryfile", "memoryfile_prefix"] = "memoryfile"
     item_id: str | None = None
-    latest_seq: Count = 0
+    latest_seq: Count | None = None
     latest_version_id: str | None = None
     created_at: str | None = None
     updated_at: str | None = None
@@ -76,22 +77,19 @@ class Entry(_Stored, kw_only=True, gc=False):
     def is_folder(self) -> bool:
         return self.type == "memoryfile_prefix"
 
-    def is_no_older_than(self, time_ns: int) -> bool:
-        return self.created_at is None or nanoseconds(self.created_at) >= time_ns
-
     def to_item(self, *, with_content: bool) -> Item:
         digest = self.sha256
-        if self.is_folder or not (self.item_id and digest and self.updated_at):
-            raise ValueError(f"{self.path!r} is not a file with an id, a hash and a time")
+        if self.is_folder or not (self.item_id and digest):
+            raise ValueError(f"{self.path!r} is not a file with an id and a hash")
         content = self.checked_content() if with_content else None
         return Item(
             id=self.item_id,
             path=checked_path(self.path),
             sha256=digest,
             size=(self.content_size_bytes or 0) if content is None else len(content),
-            seq=self.latest_seq,
+            seq=self.latest_seq or None,
             version_id=self.latest_version_id or None,
-            updated_ns=nanoseconds(self.updated_at),
+            updated_ns=nanoseconds(self.updated_at) if self.updated_at else None,
             content=content,
         )
 
@@ -113,7 +111,7 @@ class _Actor(msgspec.Struct, rename="camel", gc=False):
     actor_id: str | None = None
 
 
-class WireVersion(_Stored, kw_only=True):
+class WireVersion(_Stored, kw_only=True, eq=False, dict=True, gc=True):
     """A version, with the exact time and the kind of author that settling a write needs."""
 
     version_id: Id
@@ -130,7 +128,7 @@ class WireVersion(_Stored, kw_only=True):
         nanoseconds(self.created_at)
         self.path = checked_path(self.path) if self.path else None
 
-    @property
+    @cached_property
     def created_ns(self) -> int:
         return nanoseconds(self.created_at)
 
@@ -140,6 +138,12 @@ class WireVersion(_Stored, kw_only=True):
         actor = self.created_by
         by_session = actor and actor.actor_type == "session"
         return (actor.actor_id if actor and by_session else self.session_id) or None
+
+    def is_of(self, item: Item) -> bool:
+        """Whether this is the very version that `item` describes."""
+        if item.version_id:
+            return self.version_id == item.version_id
+        return item.seq is not None and (self.item_id, self.version_seq) == (item.id, item.seq)
 
     def to_version(self) -> Version:
         actor = self.created_by

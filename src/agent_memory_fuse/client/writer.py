@@ -11,6 +11,7 @@ from agent_memory_fuse.client.reader import Reader
 from agent_memory_fuse.client.refusals import is_missing, restate
 from agent_memory_fuse.client.retry import SETTLE_WINDOW, Retry
 from agent_memory_fuse.client.settling import Author, Change, Settling, Verdict
+from agent_memory_fuse.client.transport import Silence
 from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
 from agent_memory_fuse.model.items import Item
 
@@ -56,15 +57,16 @@ class Write:
         turns: Turns,
         change: Change,
         request: Request[Item],
+        retry: Retry,
+        began: float,
         *,
         again: bool,
     ) -> None:
-        self._channel = reader.channel
+        self._reader = reader
         self._turns = turns
         self._change = change
         self._request = request
-        self._retry = Retry()
-        began = author.since if again else trio.current_time()
+        self._retry = retry
         self._settling = Settling(reader, author, change, self._retry, began)
         self._doubt: StoreError | None = None  # why a copy may have landed
         if again:
@@ -88,13 +90,9 @@ class Write:
             if failure is not None and (made := await self._review(failure)):
                 return made
             try:
-                async with self._turns.take(self._retry.deadline):
-                    return await self._channel.send(self._request, self._retry.deadline)
+                return await self._send()
             except StoreError as error:
-                gone = is_missing(error) and self._change.base is not None
-                failure = (
-                    restate(error, Reason.STALE_VERSION, "the file is gone") if gone else error
-                )
+                failure = error
             if failure.outcome_open:
                 self._start_doubting(failure)
             try:
@@ -106,6 +104,20 @@ class Write:
                 if _is_final(failure):
                     self._doubt = None
                 raise
+
+    async def _send(self) -> Item:
+        began, listings_before = trio.current_time(), self._reader.listings
+        try:
+            async with self._turns.take(self._retry.deadline):
+                return await self._reader.channel.send(self._request, self._retry.deadline)
+        except Silence:
+            self._retry.excuse(trio.current_time() - began)  # Settling needs its window still.
+            raise
+        except StoreError as error:
+            if not is_missing(error) or self._change.base is None:
+                raise
+            await self._reader.prove_store(listings_before, self._retry)
+            raise restate(error, Reason.STALE_VERSION, "the file is gone") from None
 
     async def _review(self, failure: StoreError) -> Item | None:
         """Return the version if a copy landed, or None if another may be sent. Else raise."""
@@ -123,13 +135,21 @@ class Write:
             reason = self._doubt.reason if self._doubt.retryable else Reason.SERVER_ERROR
             await self._retry.pause_after(restate(self._doubt, reason, message))
         if self._change.guard_holds(live):
+            if self._doubt is None and await self._is_destination_taken():
+                raise restate(failure, Reason.ALREADY_EXISTS, "another file has the name")
             return None
         self._doubt = None  # With the guard broken, a copy still on its way cannot land either.
         if self._change.base is None:
             raise restate(failure, Reason.ALREADY_EXISTS, "another writer has taken the name")
         raise restate(failure, Reason.STALE_VERSION, "another writer has changed the file")
 
+    async def _is_destination_taken(self) -> bool:
+        base, path = self._change.base, self._change.path
+        is_rename = base is not None and base.path != path
+        return is_rename and await self._reader.find({"path": path}, self._retry) is not None
+
     def _start_doubting(self, cause: StoreError) -> None:
+        self._settling.note_copy_in_doubt()
         self._doubt = cause
         self._retry.window = SETTLE_WINDOW
 

@@ -1,6 +1,7 @@
 """A mount, as its control commands see it."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import trio
 
@@ -21,6 +22,7 @@ class Shutdown:
 @dataclass(frozen=True, kw_only=True)
 class Mount(OpenScope):
     options: MountOptions
+    at: datetime | None  # on the service's clock
     keyring: Keyring
     fs: Filesystem
     shutdown: Shutdown = field(default_factory=Shutdown)

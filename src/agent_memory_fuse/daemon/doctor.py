@@ -20,7 +20,7 @@ from agent_memory_fuse.daemon import host, mountpoint
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, FailureClass, Reason, StoreError
 
-_REQUEST_TIMEOUT = 10
+_REQUEST_TIMEOUT = 35  # The service may take 30 s.
 
 # One request passes these in turn, so its failure vouches for the ones before.
 _STAGES = ("endpoint", "TLS", "clock", "credential", "store")

@@ -23,6 +23,7 @@ from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.history.snapshot import open_snapshot
 from agent_memory_fuse.memory.memory import open_memory
 from agent_memory_fuse.memory.recovery import RecoveryFolder, ScopeRecovery
+from agent_memory_fuse.model.ages import service_time
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
 from agent_memory_fuse.model.log_events import FailureEvent, Nameless
 from agent_memory_fuse.model.store import Store
@@ -193,13 +194,15 @@ async def _loaded(options: MountOptions) -> AsyncIterator[Mount]:
     flag = "--at" if options.at else "--read-only" if options.settings.read_only else None
     async with connect_with(target, keyring, options.settings) as connection:
         store: Store = SeenIdsStore(connection.store)
-        shown = await open_snapshot(store, options.at) if options.at else store
+        at = await service_time(options.at, store)
+        shown = await open_snapshot(store, at) if at else store
         async with open_memory(shown, options.settings, copies) as memory:
             await memory.load()
             yield Mount(
                 target=target,
                 connection=connection,
                 read_only_flag=flag,
+                at=at,
                 store=store,
                 memory=memory,
                 recovery=folder,

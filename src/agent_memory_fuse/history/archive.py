@@ -1,11 +1,13 @@
 """Reading history from the service, as far as its dialect allows."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection
-from datetime import datetime
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from datetime import datetime, timedelta
+
+import trio
 
 from agent_memory_fuse.history.seen_ids import SeenIdsStore
-from agent_memory_fuse.history.timeline import Ledger, Step, Timeline
+from agent_memory_fuse.history.timeline import Ledger, Step, Timeline, place_steps
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
@@ -20,9 +22,17 @@ LEGACY_LIMIT = (
 )
 NO_HISTORY = "the service keeps no history of these generated files"
 
+_PAUSES_FOR_HISTORY = (0.25, 0.5, 1, 2, 4)
+_LONGEST_LAG = timedelta(minutes=2)  # An older version that doesn't show was purged.
+
 
 async def _unwatched(label: str, done: int, total: int | None) -> None:
     pass
+
+
+def _is_vague(item: Item) -> bool:
+    """Whether its listing left out the version or the time."""
+    return item.updated_ns is None or item.version_id is None
 
 
 class Archive:
@@ -59,15 +69,22 @@ class Archive:
 
     async def timeline(self, item: Item, path: str) -> Timeline:
         """Of the live item that shows at `path`."""
-        return Timeline(await self._versions_of(item.id), item, literal={path})
+        pauses = iter(_PAUSES_FOR_HISTORY)
+        while True:
+            timeline = Timeline(await self._versions_of(item.id), item, literal={path})
+            if not await self._waited_for([timeline], pauses):
+                return timeline
 
     async def ledger(self, about: str = paths.ROOT) -> Ledger:
         """The whole scope. Authors may be missing for items that were never within `about`."""
         items = await self._live_items()
         versions: dict[str, list[Version]] = defaultdict(list)
+        listed: list[str] = []
+        unrelated: set[str] = set()
         if page := await self._first_page_of_scope():
             for version in await self._all_from(page):
                 versions[version.item_id].append(version)
+                listed.append(version.id)
         elif not self._keeps_no_history:
             self._note(LEGACY_LIMIT)
             unrelated = {
@@ -79,7 +96,44 @@ class Archive:
             }
             seen = self.store.item_ids if isinstance(self.store, SeenIdsStore) else []
             versions = await self._versions_by_item({*seen, *(i.id for i in items)} - unrelated)
-        return Ledger(versions, items)
+
+        def unfinished(ledger: Ledger) -> list[Timeline]:
+            return [t for t in ledger.timelines if not (t.shows_present or t.item_id in unrelated)]
+
+        ledger = Ledger(versions, items, listed)
+        if vague := [t.live for t in unfinished(ledger) if t.live and _is_vague(t.live)]:
+            items += await self._look_up(vague)
+            ledger = Ledger(versions, items, listed)
+        pauses = iter(_PAUSES_FOR_HISTORY)
+        while await self._waited_for(behind := unfinished(ledger), pauses):
+            versions |= await self._versions_by_item([timeline.item_id for timeline in behind])
+            ledger = Ledger(versions, items, listed)
+        return ledger
+
+    async def _look_up(self, listed: list[Item]) -> list[Item]:
+        """All that the service says of those items that are still where they were listed."""
+        found = []
+
+        async def look_up(item: Item) -> None:
+            whole = await self.store.get(item.path, with_content=False)
+            if whole and whole.id == item.id:
+                found.append(whole)
+
+        await for_each(listed, look_up)
+        return found
+
+    async def _waited_for(self, timelines: list[Timeline], pauses: Iterator[float]) -> bool:
+        """Pause if history may be about to show a change, unless the pauses are used up."""
+        lasts = [timeline.steps[-1] for timeline in timelines if not timeline.shows_present]
+        if not lasts or self._keeps_no_history:
+            return False
+        long_ago = await self.store.now() - _LONGEST_LAG
+        # An item that is gone with no deletion, listed or implied, may have gone just now.
+        if all(s.version.created_at < long_ago and (s.live or s.is_deletion) for s in lasts):
+            return False
+        if pause := next(pauses, 0):
+            await trio.sleep(pause)
+        return bool(pause)
 
     async def recent(
         self,
@@ -98,6 +152,7 @@ class Archive:
         found: dict[str, Timeline] = {}
         whole: set[str] = set()
         counted: set[str] = set()
+        listed: list[str] = []
         matches = 0
         waiting = list(page.versions)
         while (waiting or page.next_token) and (limit is None or matches < limit):
@@ -105,6 +160,7 @@ class Archive:
                 page = await self.store.list_versions(token=page.next_token)
                 waiting = list(page.versions)
             batch, waiting = waiting[:limit], waiting[limit or len(waiting) :]
+            listed += (version.id for version in batch)
             # Only its neighbours tell a rename from an edit, and where a deletion took place.
             unclear = {v.item_id for v in batch if v.operation is not Operation.CREATED}
             unclear |= {v.item_id for v in batch if v.redacted}
@@ -116,6 +172,7 @@ class Archive:
                     found[version.item_id] = timeline = Timeline([*others, version])
                     counted.update(step.version.id for step in timeline.steps if counts(step))
                 matches += version.id in counted
+        place_steps(found.values(), listed)
         return list(found.values())
 
     async def content(self, step: Step) -> bytes | None:

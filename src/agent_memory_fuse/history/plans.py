@@ -49,9 +49,17 @@ class Goal:
     objection: str | None = None  # why it must be left alone instead
 
     @property
+    def is_nameless(self) -> bool:
+        """Whether it wants a file back whose path no version gives any more."""
+        return self.wanted.step is not None and self.wanted.path is None
+
+    @property
     def is_met(self) -> bool:
         now = (self.path, self.live.sha256 if self.live else None)
-        return not self.wanted.doubt and now == (self.wanted.path, self.wanted.sha256)
+        return not (self.wanted.doubt or self.is_nameless) and now == (
+            self.wanted.path,
+            self.wanted.sha256,
+        )
 
 
 def parking_name(item_id: str) -> str:
@@ -99,6 +107,7 @@ def _sift(goals: list[Goal], present: Mapping[str, Item]) -> tuple[list[Goal], l
     """Those that can be reached and those that can't. Each refusal may cause others."""
     active = [goal for goal in goals if not goal.objection]
     refused = [goal for goal in goals if goal.objection]
+    nameless = any(goal.is_nameless for goal in refused)
     while True:
         taken = present.keys() - {g.path for g in active if g.path != g.wanted.path}
         unrestored = {goal.wanted.path for goal in refused}
@@ -107,6 +116,8 @@ def _sift(goals: list[Goal], present: Mapping[str, Item]) -> tuple[list[Goal], l
             target = goal.wanted.path
             if target is None and goal.path in unrestored:
                 refused.append(replace(goal, objection="the file that it replaced can't come back"))
+            elif target is None and nameless:
+                refused.append(replace(goal, objection="it may have replaced a redacted file"))
             elif target != goal.path and target in taken:
                 refused.append(replace(goal, objection=f"another file is at {target}"))
             else:

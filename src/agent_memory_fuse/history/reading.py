@@ -144,7 +144,8 @@ async def _state(
     archive: Archive, path: str, live: Item | None, which: str | datetime | None
 ) -> PastState:
     own = await archive.timeline(live, path) if live else None
-    if own and (state := _state_in([own], path, which)):
+    # The whole scope may show that what looks like a gap is only how the service counts.
+    if own and (state := _state_in([own], path, which)) and not state.doubt:
         return state
     holders = _holders(archive, await archive.ledger(path), path)
     if state := _state_in(holders, path, which):

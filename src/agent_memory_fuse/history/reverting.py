@@ -100,7 +100,9 @@ def _reuse_of_name(goal: Goal, start: Step, others: Iterable[Step]) -> str | Non
     """`others` are other authors' steps at the path that the item is to go back to."""
     if goal.wanted.path in (None, goal.path):
         return None
-    later = (step for step in others if step.version.created_at > start.version.created_at)
+    item_id = start.version.item_id
+    # A tie that nothing settles may be later.
+    later = (s for s in others if s.moment >= start.moment and s.version.item_id != item_id)
     return next((f"{_author(step)} has changed {step.path} since" for step in later), None)
 
 

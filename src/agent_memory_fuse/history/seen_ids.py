@@ -29,6 +29,9 @@ class SeenIdsStore:
     def throttled_at(self) -> float:
         return self._store.throttled_at
 
+    async def now(self) -> datetime:
+        return await self._store.now()
+
     async def list_page(
         self,
         folder: str,
@@ -81,6 +84,6 @@ class SeenIdsStore:
         await self._store.redact(version)
 
     def _note(self, item: Item) -> Item:
-        if item.version_id is None:
+        if self._store.dialect is not Dialect.CURRENT:
             self._seen[item.id] = None
         return item

@@ -38,10 +38,12 @@ async def open_snapshot(store: Store, at: datetime) -> Store:
 
 def _as_item(step: Step) -> Item | None:
     version = step.version
-    if step.live or not (step.stored and version.sha256 and version.size is not None):
-        return step.live
     updated_ns = round(version.created_at.timestamp() * 1e6) * 1000
-    what = (version.sha256, version.size, version.seq or 1, version.id, updated_ns)
+    if step.live:
+        return msgspec.structs.replace(step.live, updated_ns=step.live.updated_ns or updated_ns)
+    if not (step.stored and version.sha256 and version.size is not None):
+        return None
+    what = (version.sha256, version.size, version.seq, version.id, updated_ns)
     return Item(version.item_id, step.stored, *what)
 
 
@@ -61,6 +63,9 @@ class Snapshot:
     @property
     def throttled_at(self) -> float:
         return self._archive.store.throttled_at
+
+    async def now(self) -> datetime:
+        return await self._archive.store.now()
 
     async def list_page(
         self,

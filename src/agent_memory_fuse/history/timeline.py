@@ -1,9 +1,11 @@
 """Versions put in order, with what the service leaves out inferred or marked as unknown. No I/O."""
 
+import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Item, Operation, Version
@@ -21,8 +23,13 @@ class Step:
     previous_path: str | None = None
     live: Item | None = None  # if this is the file's present version
     listed: bool = True  # False if history lacks it, and it is known some other way
-    tied: bool = False  # nothing says that it came after the step before
+    place: float = math.inf  # among all items' steps with the same time, where that is known
     follows_gap: bool = False  # versions are missing just before it
+
+    @property
+    def moment(self) -> tuple[datetime, float]:
+        """Orders the steps of different items."""
+        return self.version.created_at, self.place
 
     @property
     def is_deletion(self) -> bool:
@@ -64,7 +71,12 @@ class Timeline:
     """One item's steps, oldest first. There is at least one."""
 
     def __init__(
-        self, versions: Iterable[Version], live: Item | None = None, literal: Container[str] = ()
+        self,
+        versions: Iterable[Version],
+        live: Item | None = None,
+        literal: Container[str] = (),
+        *,
+        may_count_by_one: bool = True,
     ) -> None:
         """`versions` come as listed. The stored paths in `literal` show with their suffix."""
         self.live = live
@@ -72,21 +84,31 @@ class Timeline:
         # A listing is no snapshot, so it may repeat a version. Ties stay in the reverse order.
         unique = {version.id: version for version in versions}
         self.steps = [Step(version, version.path, None) for version in reversed(unique.values())]
+        numbered = all(step.version.seq is not None for step in self.steps)
+        self.steps.sort(key=_by_number if numbered else _by_time)
         if live:
             self._place_present(live)
-        numbered = all(step.version.seq is not None for step in self.steps)
-        order = _by_number if numbered else _by_time
-        self.steps.sort(key=order)
         self._infer_paths()
-        self.steps[0].follows_gap = self.steps[0].version.operation is not Operation.CREATED
-        for count, step in enumerate(self.steps[1:], start=2):
-            previous = self.steps[count - 2]
+        first = self.steps[0]
+        first.follows_gap = first.version.operation is not Operation.CREATED
+        # Numbers need only increase. A jump is a gap just where each item counts from 1.
+        by_one = may_count_by_one and (first.version.seq == 1 or first.follows_gap)
+        for count, (previous, step) in enumerate(pairwise(self.steps), start=2):
             step.previous_path = previous.path
-            step.tied = order(step) == order(previous)
-            if numbered:
-                step.follows_gap = order(step)[0] - order(previous)[0] > 1
+            if step.version.seq and previous.version.seq:
+                jumps = step.version.seq - previous.version.seq > 1
+                step.follows_gap = jumps and (by_one or not step.listed)
             elif step.live and not step.listed:
-                step.follows_gap = count < step.live.seq
+                step.follows_gap = count != step.live.seq
+
+    @property
+    def item_id(self) -> str:
+        return self.steps[0].version.item_id
+
+    @property
+    def shows_present(self) -> bool:
+        """Whether history lists the live item's version, or else the item's deletion."""
+        return any(s.listed and (s.live if self.live else s.is_deletion) for s in self.steps)
 
     @property
     def path(self) -> str | None:
@@ -105,8 +127,6 @@ class Timeline:
             return PastState(None, (step or following).path, "that part of its history is not kept")
         if step is None or step.is_deletion:
             return PastState()
-        if step.tied or (following and following.tied):
-            return PastState(None, step.path, "several of its versions have the same time")
         return PastState(step, step.path)
 
     def displace(self, by: Step) -> None:
@@ -114,26 +134,38 @@ class Timeline:
         last, cause = self.steps[-1], by.version
         what = (last.version.item_id, Operation.DELETED, cause.created_at, cause.author)
         version = Version("", *what, last.stored, None, None)
-        self.steps.append(Step(version, last.stored, last.path, last.path, listed=False))
+        end = Step(version, last.stored, last.path, last.path, listed=False, place=by.place)
+        self.steps.append(end)
 
     def _place_present(self, live: Item) -> None:
-        for step in self.steps:
-            if step.version.id == live.version_id or step.version.seq == live.seq:
-                step.live, step.stored = live, live.path
-                return
+        if live.version_id:
+            found = [step for step in self.steps if step.version.id == live.version_id]
+        elif live.seq and any(step.version.seq for step in self.steps):
+            found = [step for step in self.steps if step.version.seq == live.seq]
+        else:  # Its listing named no version.
+            now = (live.path, live.sha256)
+            found = [
+                s for s in self.steps[-1:] if (s.stored, s.sha256) == now and not s.is_deletion
+            ]
+        if found:
+            found[0].live, found[0].stored = live, live.path
+            return
         # It was purged, doesn't show yet, or the file is generated and has no history.
         version = Version(
             id=live.version_id or "",
             item_id=live.id,
             operation=Operation.CREATED if live.seq == 1 else Operation.MODIFIED,
-            created_at=_EPOCH + timedelta(microseconds=live.updated_ns // 1000),
+            created_at=_EPOCH + timedelta(microseconds=(live.updated_ns or 0) // 1000),
             author=None,
             path=live.path,
             sha256=live.sha256,
             size=live.size,
             seq=None if live.version_id else live.seq,
         )
-        self.steps.append(Step(version, live.path, None, live=live, listed=False))
+        step = Step(version, live.path, None, live=live, listed=False)
+        order = _by_number if all(s.version.seq for s in (*self.steps, step)) else _by_time
+        self.steps.append(step)
+        self.steps.sort(key=order)
 
     def _infer_paths(self) -> None:
         stored = next((step.stored for step in self.steps if step.stored), None)
@@ -150,30 +182,36 @@ def _by_number(step: Step) -> tuple[int, int]:
 
 
 def _by_time(step: Step) -> tuple[int, int]:
-    """Of versions with one time, only the creation, the present one and a deletion have a place."""
-    created = step.version.operation is Operation.CREATED
-    rank = 0 if created else 3 if step.is_deletion else 2 if step.live else 1
+    """Versions with one time stay as listed, between the creation and the deletion."""
+    rank = 0 if step.version.operation is Operation.CREATED else 2 if step.is_deletion else 1
     return (step.version.created_at - _EPOCH) // timedelta(microseconds=1), rank
 
 
 class Ledger:
     """The timelines of a scope's items, live and deleted."""
 
-    def __init__(self, versions: Mapping[str, list[Version]], items: Iterable[Item]) -> None:
-        """`versions` are by item id."""
+    def __init__(
+        self, versions: Mapping[str, list[Version]], items: Iterable[Item], listed: Sequence[str]
+    ) -> None:
+        """`versions` are by item id. `listed` is as for `place_steps`."""
+        births = (v for item in versions.values() for v in item if v.operation is Operation.CREATED)
+        by_one = all(birth.seq in (None, 1) for birth in births)
         live = {item.id: item for item in items}
         stored = {item.path for item in live.values()}
         literal = {path for path in stored if paths.without_suffix(path) in stored}
         self.timelines = [
-            Timeline(versions.get(item_id, ()), live.get(item_id), literal)
+            Timeline(versions.get(item_id, ()), live.get(item_id), literal, may_count_by_one=by_one)
             for item_id in {**versions, **live}
             if item_id in live or versions[item_id]
         ]
+        place_steps(self.timelines, listed)
         self.present = {line.path: line.live for line in self.timelines if line.path and line.live}
         self.steps_at: dict[str | None, list[Step]] = defaultdict(list)
         for timeline in self.timelines:
             for step in timeline.steps:
                 self.steps_at[step.path].append(step)
+                if step.version.seq and not by_one:  # then one counter or clock numbers them all
+                    step.place = step.version.seq
         self._end_displaced_items()
 
     def once_at(self, path: str) -> list[Timeline]:
@@ -191,17 +229,28 @@ class Ledger:
                 if step.version.item_id != last.version.item_id
                 and step.stored == last.stored
                 and step.previous_path != step.path
-                and step.version.created_at >= last.version.created_at
+                and step.moment >= last.moment
             ]
             if successors:
-                timeline.displace(min(successors, key=lambda step: step.version.created_at))
+                timeline.displace(min(successors, key=lambda step: step.moment))
+
+
+def place_steps(timelines: Iterable[Timeline], listed: Sequence[str]) -> None:
+    """Settle ties by `listed`, the version ids in a listing of the scope, newest first."""
+    places = {version_id: -index for index, version_id in enumerate(listed)}
+    for timeline in timelines:
+        # What the listing lacks is newer than it, or if it precedes a listed step, older.
+        unlisted = math.inf
+        for step in reversed(timeline.steps):
+            step.place = places.get(step.version.id, unlisted)
+            unlisted = -math.inf if step.version.id in places else unlisted
 
 
 def newest_first(timelines: Iterable[Timeline]) -> list[Step]:
-    """At equal times, the steps of the item that lasted longer count as newer."""
+    """Where nothing settles a tie, the steps of the item that lasted longer count as newer."""
     ordered = sorted(timelines, key=lambda t: (bool(t.live), t.steps[-1].version.created_at))
     steps = (step for timeline in ordered for step in timeline.steps)
-    return sorted(steps, key=lambda step: step.version.created_at)[::-1]
+    return sorted(steps, key=lambda step: step.moment)[::-1]
 
 
 def format_time(time: datetime) -> str:

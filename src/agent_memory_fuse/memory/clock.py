@@ -9,7 +9,8 @@ import trio
 from agent_memory_fuse.model.errors import Reason, StoreError
 
 NEVER = -math.inf
-READ_BOUND = 30.0
+# For a read of many requests, all answered. One that gets no answer ends it far sooner.
+READ_BOUND = 300.0
 
 
 class Clock:

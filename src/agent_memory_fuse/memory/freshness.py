@@ -14,8 +14,6 @@ from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import Dialect, Item
 
-# The kernel repeats a lookup that fails while it revalidates a name, and both must fit the bound.
-_LOOKUP_BOUND = READ_BOUND / 2 - 1
 _PAGES_WORTH_WAITING_FOR = 3
 # Up to this size content comes along with every confirmation, which saves a trip if it changed.
 _SMALL_FILE = 16 * 1024
@@ -47,7 +45,7 @@ class Freshness:
         known = self._index.folder(path) or record
         known_at = known.confirmed_at if known else NEVER
         if not self._is_outage_assumed(known_at):
-            with self._tolerating_outage(known_at), deadline(_LOOKUP_BOUND):
+            with self._tolerating_outage(known_at), self._remote.outage.bound():
                 await self._ask_about_name(path, now)
 
     async def confirm_listing(self, folder: str) -> None:
@@ -57,7 +55,7 @@ class Freshness:
         since = now - self._settings.directory_ttl
         listed_at = self._index.listed_at(folder)
         if listed_at < since and not self._is_outage_assumed(listed_at):
-            with self._tolerating_outage(listed_at), deadline(READ_BOUND):
+            with self._tolerating_outage(listed_at), self._remote.outage.bound():
                 await self._read_ahead.wait_for_page(folder, with_content=False)
                 await self.list(folder, since)
 

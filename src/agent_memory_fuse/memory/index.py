@@ -6,18 +6,20 @@ listing can't undo a newer write.
 """
 
 import time
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
 from cachetools import TTLCache
 
-from agent_memory_fuse.memory.clock import NEVER, READ_BOUND, Clock
+from agent_memory_fuse.memory.clock import NEVER, Clock
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Item
+from agent_memory_fuse.model.store import LONGEST_READ
 
 # Changes and absences are remembered for longer than any read that could contradict them.
-_MEMORY = 2 * READ_BOUND
+_MEMORY = LONGEST_READ + 10
 _MEMORY_SIZE = 50_000
 
 
@@ -25,7 +27,7 @@ _MEMORY_SIZE = 50_000
 class KnownFile:
     item: Item  # without content
     confirmed_at: float
-    mtime_ns: int  # the item's own, unless that wouldn't tell it from the version before
+    mtime_ns: int  # near the item's own time, and never that of other content
     learned_at: float  # when word of this version arrived
 
 
@@ -131,12 +133,12 @@ class Index:
         if record is None:
             if asked_at >= self.listed_at(paths.parent(item.path)):
                 self._put(item, asked_at)
-        elif record.item.id == item.id and record.item.seq != item.seq:
+        elif lead := _lead(item, record.item):
             # Unless the requests overlapped, an earlier version means a restored backup.
-            is_later = item.seq > record.item.seq or asked_at > record.learned_at
+            is_later = lead > 0 or asked_at > record.learned_at
             self._put(item if is_later else record.item, max(asked_at, record.confirmed_at))
         elif asked_at >= record.confirmed_at:
-            self._put(item, asked_at)
+            self._put(record.item if _only_repeats(item, record.item) else item, asked_at)
 
     def note_no_item(self, stored: str, asked_at: float) -> None:
         record = self._records.get(stored)
@@ -154,13 +156,14 @@ class Index:
 
     def note_listed(self, top: str, asked_at: float, *, shallow: bool) -> None:
         """A listing that began at `asked_at` is complete: what it didn't confirm is gone."""
-        if self._clock.now() - asked_at > _MEMORY:
-            return
+        # After that long, a doubted file may have been written since, and the write forgotten.
+        spares_doubted = self._clock.now() - asked_at > _MEMORY
         covered = list(self.walk(top)) if not shallow else self._covered_by_shallow(top, asked_at)
         for path in reversed(covered):
             folder = self._folders[path]
             for record in self.records_in(path):
-                if record.confirmed_at < asked_at:
+                is_spared = spares_doubted and record.confirmed_at == NEVER
+                if record.confirmed_at < asked_at and not is_spared:
                     self.note_no_item(record.item.path, asked_at)
             folder.listed_at = max(folder.listed_at, asked_at)
             if folder.confirmed_at < asked_at:
@@ -200,12 +203,12 @@ class Index:
         folder = self._confirm_folder(paths.parent(item.path), asked_at)
         record = self._records.get(item.path)
         if record is None:
-            self._records[item.path] = KnownFile(item, asked_at, item.updated_ns, self._clock.now())
+            self._records[item.path] = KnownFile(item, asked_at, _mtime(item), self._clock.now())
             folder.files.add(item.path)
             folder.changed_ns = time.time_ns()
             return
         if item.sha256 != record.item.sha256:
-            record.mtime_ns = max(item.updated_ns, record.mtime_ns + 1)
+            record.mtime_ns = max(_mtime(item), record.mtime_ns + 1)
         if item != record.item:
             record.learned_at = self._clock.now()
         record.item = item
@@ -244,3 +247,32 @@ class Index:
         parent = self._folders[paths.parent(path)]
         parent.folders.remove(path)
         parent.changed_ns = time.time_ns()
+
+
+def _lead(item: Item, known: Item) -> int:
+    """Above 0 if `item` is a later version than `known`, below if earlier, and else 0."""
+    if item.id != known.id:
+        return 0
+    if item.seq and known.seq:
+        return item.seq - known.seq
+    if item.updated_ns and known.updated_ns:
+        return item.updated_ns - known.updated_ns
+    return 0
+
+
+def _only_repeats(item: Item, known: Item) -> bool:
+    """Whether `item` is `known`, but for what a listing may leave out."""
+    return (
+        (item.id, item.sha256) == (known.id, known.sha256)
+        and item.seq in (None, known.seq)
+        and item.version_id in (None, known.version_id)
+        and item.updated_ns in (None, known.updated_ns)
+    )
+
+
+def _mtime(item: Item) -> int:
+    """A time in whole seconds gets up to a millisecond from the hash, to tell contents apart."""
+    if item.updated_ns is None:
+        return time.time_ns()
+    is_whole = item.updated_ns % 10**9 == 0
+    return item.updated_ns + (zlib.crc32(item.sha256.encode()) % 10**6 if is_whole else 0)

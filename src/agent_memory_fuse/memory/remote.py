@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from agent_memory_fuse.memory.clock import NEVER, Clock
 from agent_memory_fuse.memory.index import Index
+from agent_memory_fuse.memory.outage import Outage
 from agent_memory_fuse.memory.tasks import Flight, Flights, Tasks
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
@@ -55,6 +56,7 @@ class Remote:
         self.generated = False  # the service says that the files are read-only
         self.failing = False  # the latest request failed, and not for what it asked
         self.outage_at = NEVER  # when it failed, if the failure was retryable
+        self.outage = Outage(clock)
         self.credential_refused = False
         self.wants_markdown = False
         self._gets = Flights[Item | None](tasks, clock)
@@ -73,7 +75,7 @@ class Remote:
         asked_at = self.clock.now()
         if listing.started_at is None:
             listing.started_at = asked_at
-        page = await self._request(
+        page = await self._read(
             self.store.list_page(
                 listing.folder,
                 token=listing.token,
@@ -125,7 +127,7 @@ class Remote:
 
     async def _get(self, stored: str, with_content: bool) -> Item | None:
         asked_at = self.clock.now()
-        item = await self._request(self.store.get(stored, with_content=with_content))
+        item = await self._read(self.store.get(stored, with_content=with_content))
         if item is None:
             self.index.note_no_item(stored, asked_at)
         else:
@@ -167,6 +169,14 @@ class Remote:
         self.wants_markdown = True
         return item
 
+    async def _read(self, request: Awaitable[T]) -> T:
+        asked_at = self.clock.now()
+        try:
+            return await self._request(request)
+        except StoreError as error:
+            self.outage.note_failed_read(error, asked_at)
+            raise
+
     async def _request(self, request: Awaitable[T], changing: Item | None = None) -> T:
         try:
             answer = await request
@@ -180,4 +190,5 @@ class Remote:
             raise
         self.failing = self.credential_refused = False
         self.outage_at = NEVER
+        self.outage.note_answer()
         return answer

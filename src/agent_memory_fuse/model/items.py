@@ -32,15 +32,19 @@ def sha256(content: bytes | bytearray) -> str:
 
 
 class Item(msgspec.Struct, frozen=True, gc=False):
-    """One file at one version. `content` is None unless it was asked for."""
+    """One file at one version. `content` is None unless it was asked for.
+
+    A listing may leave out `seq`, `version_id` and `updated_ns`, so two descriptions of one
+    version can differ. `id`, `path` and `sha256` are always there to compare.
+    """
 
     id: str
     path: str
     sha256: str
     size: int
-    seq: int
-    version_id: str | None  # None in the legacy dialect
-    updated_ns: int
+    seq: int | None  # grows with each version, by any amount
+    version_id: str | None  # never in the legacy dialect
+    updated_ns: int | None  # on the service's clock, which may give only whole seconds
     content: bytes | None = None
 
 
@@ -78,7 +82,7 @@ class Version(msgspec.Struct, frozen=True):
     path: str | None
     sha256: str | None
     size: int | None
-    seq: int | None = None  # legacy only
+    seq: int | None = None  # legacy only; grows by any amount
     redacted: bool = False
 
 

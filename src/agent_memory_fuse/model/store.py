@@ -5,10 +5,14 @@ from typing import Protocol
 
 from agent_memory_fuse.model.items import Dialect, Item, Page, Version, VersionPage
 
+# No read takes longer, in seconds. It allows for three of the service's slowest replies.
+LONGEST_READ = 100.0
+
 
 class ItemWriter(Protocol):
     """Guarded writes. Each applies exactly once or raises StoreError.
 
+    Any item that a store has given can be a `base`, however little its listing said.
     A write whose `base` was changed, moved or deleted by someone else raises STALE_VERSION.
     One whose destination is taken raises ALREADY_EXISTS. The item returned is the version that
     the write made, even if another writer has built on it since, and has no content.
@@ -28,6 +32,7 @@ class Store(ItemWriter, Protocol):
 
     Every call retries what is retryable and settles open outcomes by itself. It raises nothing but
     StoreError, and does so before the caller's trio deadline rather than be cancelled by it.
+    A store that doesn't exist raises STORE_NOT_FOUND, and never passes for a missing file.
     """
 
     @property
@@ -37,6 +42,9 @@ class Store(ItemWriter, Protocol):
     @property
     def throttled_at(self) -> float:
         """When, on trio's clock, a request was last throttled. Minus infinity if never."""
+
+    async def now(self) -> datetime:
+        """The time on the service's clock, which is the one that dates items and versions."""
 
     async def list_page(
         self,
@@ -71,8 +79,9 @@ class Store(ItemWriter, Protocol):
         until: datetime | None = None,
         token: str | None = None,
     ) -> VersionPage:
-        """A page of history, newest first in the current dialect.
+        """A page of history, newest first in the current dialect, also where times tie.
 
+        It may be short or empty and still have a token, and a write may take a while to show.
         The legacy dialect needs `item_id`, ignores the other filters and promises no order.
         """
 
