@@ -101,9 +101,13 @@ class Effects:
             self.erased.update(before - after)
 
 
-def check(journal, history):
-    """The offending entries or versions, by kind of offence."""
+def check(journal, history, unanswered=()):
+    """The offending entries or versions, by kind of offence.
+
+    `unanswered` has each line once for every creation that stored it and lost its reply.
+    """
     effects = Effects(history, {entry.detail for entry in journal if entry.kind == "append"})
+    effects.recreated &= Counter(unanswered)
     found = {name: [] for name in (LOST, TWICE, RECREATED, LATE, TORN, REFUSED, STRAY, WRONG)}
     for entry in journal:
         for offence in _offences(entry, effects):

@@ -65,7 +65,7 @@ class Storm:
         self._journal_file = folder / "journal"
         self._random = random.Random(plan.seed)
         self._credentials = (f"sts:key-{n}:secret-{n}:token-{n}" for n in itertools.count())
-        weather = Weather(plan.seed, plan.fault_share, long_stalls=plan.long_stalls)
+        self._weather = weather = Weather(plan.seed, plan.fault_share, long_stalls=plan.long_stalls)
         self._outcome = Outcome(weather.seen)
         service.log = deque(maxlen=0)
         service.choose(weather)
@@ -83,7 +83,7 @@ class Storm:
         with self._journal_file.open() as lines:
             outcome.journal = [agents.Entry(*json.loads(line)) for line in lines]
         history = checker.read_history(self._service)
-        outcome.offences = checker.check(outcome.journal, history)
+        outcome.offences = checker.check(outcome.journal, history, self._weather.unanswered_lines)
         if any(outcome.offences.values()):
             (self._folder / "history").write_text("".join(f"{json.dumps(v)}\n" for v in history))
         return outcome

@@ -10,6 +10,8 @@ from tests.storm.agents import Entry, digest
 from tests.storm.storm import Plan, Storm
 from tests.support import faults
 from tests.support.mounts import both_dialects
+from tests.support.service import loopback_service
+from tests.support.traits import ALL_IN_REAL_TIME
 
 CALM = Plan(150, mounts=1, fault_share=0, kill_every=10**9)
 NAMES_AN_ITEM = ("type", "memoryStoreName", "scope", "itemId")
@@ -20,9 +22,13 @@ def kinds(offences):
 
 
 @both_dialects
-def test_a_short_storm_loses_and_repeats_nothing(service, tmp_path, dialect):
-    plan = Plan(1000, mounts=3, kill_every=400, rotate_every=200, long_stalls=False)
-    outcome = Storm(service, tmp_path, plan).run()
+@pytest.mark.parametrize(
+    ("traits", "size"), [((), 1000), (ALL_IN_REAL_TIME, 200)], ids=["", "traits"]
+)
+def test_a_short_storm_loses_and_repeats_nothing(tmp_path, dialect, traits, size):
+    plan = Plan(size, mounts=3, kill_every=size * 2 // 5, rotate_every=size // 5, long_stalls=False)
+    with loopback_service(dialect, traits=traits) as service:
+        outcome = Storm(service, tmp_path, plan).run()
 
     # The legacy dialect keeps no trace of a deleted file, so a lost reply there can't be settled.
     unavoidable = {checker.RECREATED} if dialect is Dialect.LEGACY else set()
@@ -107,11 +113,17 @@ def test_the_checker_judges_what_follows_a_creation(entries, contents, offence):
     assert kinds(checker.check([did("create", "a\n"), *entries], history)) == {offence} - {None}
 
 
-@pytest.mark.parametrize(("copies", "offence"), [(1, checker.RECREATED), (2, checker.TWICE)])
-def test_the_checker_tells_a_creation_repeated_after_a_delete_from_other_repeats(copies, offence):
+@pytest.mark.parametrize(
+    ("copies", "unanswered", "offence"),
+    [(1, ["a\n"], checker.RECREATED), (1, ["b\n"], checker.TWICE), (2, ["a\n"], checker.TWICE)],
+)
+def test_the_checker_excuses_a_repeated_creation_only_after_a_lost_reply_and_a_delete(
+    copies, unanswered, offence
+):
     history = [
         checker.Version("first", "a.md", "a\n", "m0", 0),
         checker.Version("first", "a.md", None, "m0", 10),
         *[checker.Version("second", "a.md", "a\n", "m0", 12)] * copies,
     ]
-    assert kinds(checker.check([did("create", "a\n"), did("unlink")], history)) == {offence}
+    journal = [did("create", "a\n"), did("unlink")]
+    assert kinds(checker.check(journal, history, unanswered)) == {offence}

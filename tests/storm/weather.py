@@ -19,6 +19,8 @@ FAULTS = {
     "500 before applying": (100, faults.server_error(applied=False)),
     "500 after applying": (100, faults.server_error(applied=True)),
     "503": (100, faults.refuse(503, "OTSServerUnavailable")),
+    "408 before applying": (50, faults.refuse(408, "OTSRequestTimeout")),
+    "408 after applying": (50, faults.refuse(408, "OTSRequestTimeout", applied=True)),
     "throttle": (100, faults.throttle()),
     "LOCK_CONFLICT": (100, faults.refuse(409, "LOCK_CONFLICT")),
     "HTML 502 before applying": (50, faults.bad_gateway(applied=False)),
@@ -30,7 +32,7 @@ FAULTS = {
     "short stall before applying": (5, faults.stall(1, applied=False)),
     "short stall after applying": (5, faults.stall(1, applied=True)),
 }
-# These outlast the client's time-out, so the first lands after its sender has tried again.
+# During these a read is sent a second time, and a mount's next write goes ahead.
 LONG_STALLS = {
     "long stall before applying": (1, faults.stall(8, applied=False)),
     "long stall after applying": (1, faults.stall(8, applied=True)),
@@ -45,6 +47,13 @@ class Weather:
         self._share = share
         self._faults = FAULTS | (LONG_STALLS if long_stalls else {})
         self.seen = Counter()
+        self._spoiled_creations = []
+
+    @property
+    def unanswered_lines(self):
+        """The lines of the creations that were carried out, and whose reply was lost."""
+        applied = (exchange for exchange in self._spoiled_creations if exchange.applied)
+        return Counter(line for e in applied for line in e.body["content"].splitlines(True))
 
     def __call__(self, exchange):
         if self._random.random() >= self._share:
@@ -55,6 +64,8 @@ class Weather:
             [name] = self._random.choices(list(self._faults), weights)
             if _can_spoil(name, exchange):
                 self.seen[name] += 1
+                if exchange.action == "AddItem" and "stall" not in name:
+                    self._spoiled_creations.append(exchange)
                 return self._faults[name][1]
 
 
