@@ -9,6 +9,8 @@ import pyfuse3
 from agent_memory_fuse.fs.files import Inode
 from agent_memory_fuse.fs.filesystem import Filesystem
 from agent_memory_fuse.fuse.operations import Operations
+from agent_memory_fuse.fuse.pyfuse3_hook import waiting_through
+from agent_memory_fuse.fuse.waiting import waiting_for_calls
 from agent_memory_fuse.model.errors import ConfigError
 
 SUBTYPE = "agent-memory-fuse"
@@ -19,11 +21,9 @@ _MAX_TASKS = 4096
 
 class Session:
     async def serve(self) -> None:
-        """Answer the kernel until someone unmounts, or until `stop`."""
-        await pyfuse3.main(min_tasks=1, max_tasks=_MAX_TASKS)
-
-    def stop(self) -> None:
-        pyfuse3.terminate()
+        """Answer the kernel until someone unmounts, or until cancelled."""
+        with waiting_for_calls() as waiter, waiting_through(waiter.wait):
+            await pyfuse3.main(min_tasks=1, max_tasks=_MAX_TASKS)
 
 
 @contextmanager
