@@ -1,4 +1,4 @@
-# An agent that finds its memory at /shared/memory. Needs Kubernetes 1.29 or newer, and:
+# An agent that finds its memory at /mnt/shared/memory. Needs Kubernetes 1.29 or newer, and:
 #   kubectl create secret generic agent-memory --from-file=credential=./key
 # docs/deployment.md explains the choices.
 apiVersion: v1
@@ -24,7 +24,7 @@ spec:
       command: [tini, --, sh, -c]
       args: ['mkdir "$MOUNTPOINT" 2>/dev/null; exec agent-memory-fuse mount "$MOUNTPOINT"']
       env:
-        - {name: MOUNTPOINT, value: /shared/memory}
+        - {name: MOUNTPOINT, value: /mnt/shared/memory}
         - {name: AGENT_MEMORY_ENDPOINT, value: "https://demo.cn-hangzhou.ots.aliyuncs.com"}
         - {name: AGENT_MEMORY_INSTANCE, value: demo}
         - {name: AGENT_MEMORY_STORE, value: agent_files}
@@ -41,14 +41,14 @@ spec:
       # No liveness probe: `status` also fails in an outage, which a restart doesn't cure.
       startupProbe:
         exec:
-          command: [agent-memory-fuse, status, --mountpoint, /shared/memory]
+          command: [agent-memory-fuse, status, --mountpoint, /mnt/shared/memory]
         periodSeconds: 2
         timeoutSeconds: 20
         failureThreshold: 60
       resources:
         requests: {cpu: 50m, memory: 128Mi}
       volumeMounts:
-        - {name: shared, mountPath: /shared, mountPropagation: Bidirectional}
+        - {name: shared, mountPath: /mnt/shared, mountPropagation: Bidirectional}
         - {name: state, mountPath: /state}
         # Not by subPath, which would miss the secret's updates.
         - {name: credential, mountPath: /secret, readOnly: true}
@@ -56,7 +56,7 @@ spec:
   containers:
     - name: agent
       image: agent-memory-fuse:latest # your agent's image and command go here
-      command: [tini, --, sh, -c, "date >> /shared/memory/starts.md && exec sleep infinity"]
+      command: [tini, --, sh, -c, "date >> /mnt/shared/memory/starts.md && exec sleep infinity"]
       securityContext:
         # Not the sidecar's user, who may rotate the credential and use the control commands.
         runAsUser: 1000
@@ -66,7 +66,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       volumeMounts:
         # So that it sees the new mount after the sidecar restarts.
-        - {name: shared, mountPath: /shared, mountPropagation: HostToContainer}
+        - {name: shared, mountPath: /mnt/shared, mountPropagation: HostToContainer}
 
   volumes:
     - {name: shared, emptyDir: {}}

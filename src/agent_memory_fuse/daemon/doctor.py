@@ -54,6 +54,7 @@ async def examine(options: MountOptions, path: str | None) -> list[Finding]:
     if path is not None:
         creates = isinstance(service, LocalService)
         findings.append(_try("mountpoint", lambda: mountpoint.check(path, options, create=creates)))
+        findings.append(_try("AppArmor", lambda: host.check_apparmor(path)))
     if isinstance(service, LocalService):
         return [*findings, _try("database", lambda: host.check_database(service.database))]
     reached = {finding.check: finding for finding in await _ask(options.connection, service)}

@@ -5,6 +5,8 @@ import re
 import stat
 from pathlib import Path
 
+from agent_memory_fuse.control import mount_table
+from agent_memory_fuse.daemon import apparmor
 from agent_memory_fuse.daemon.mountpoint import find_fusermount
 from agent_memory_fuse.model.errors import ConfigError
 
@@ -48,6 +50,12 @@ def check_privilege(*, allow_other: bool) -> str:
     if allow_other and os.getuid() != 0 and not _others_may_be_allowed():
         raise ConfigError(f"--allow-other needs the line user_allow_other in {_FUSE_CONF}")
     return f"mounts through {fusermount}"
+
+
+def check_apparmor(mountpoint: str) -> str:
+    if _process_flags("CapEff") & _CAP_SYS_ADMIN:
+        return "mounting needs no fusermount3"
+    return apparmor.check(mount_table.resolve(mountpoint))
 
 
 def check_folder(path: Path) -> str:

@@ -118,6 +118,7 @@ class Daemon:
                 # don't know every way in which mounting can be allowed.
                 host.check_device()
                 host.check_privilege(allow_other=allow_other)
+                host.check_apparmor(self._path)
                 raise
             self._announce(mount)
             yield session

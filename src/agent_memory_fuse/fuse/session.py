@@ -48,7 +48,8 @@ def mounted(
         raise ConfigError(
             f"can't mount at {str(mountpoint)!r}. It takes root, CAP_SYS_ADMIN (in a container, "
             f"--device /dev/fuse --cap-add SYS_ADMIN), or fusermount3 and a folder of your own"
-            f"{advice}"
+            f"{advice}. On a host with Ubuntu 25.04 or newer, AppArmor lets fusermount3 mount only "
+            f"in a few places, such as a home or /mnt"
         ) from None
     fs.on_stale_attributes(_invalidate_attributes)
     try:
