@@ -8,17 +8,17 @@ from pathlib import Path
 import pytest
 
 from agent_memory_fuse.model.errors import FailureClass
-from tests.support.mounts import PATIENCE, Mount, environment, is_mounted, run
+from tests.support.mounts import PATIENCE, PROGRAM, Mount, environment, is_mounted, run
 
 FOLDER = Path(__file__).parents[2] / "systemd"
-UNIT = FOLDER / "agent-memory-fuse@.service"
+UNITS = {"system": "agent-memory-fuse@.service", "user": "user/agent-memory-fuse@.service"}
 
-# Options known to need no mount namespace and to leave setuid alone. Dozens of others do one or
-# the other, and each release of systemd adds more, so check a new one before listing it here.
+# Options that systemd 239 has, and that need no mount namespace and leave setuid alone. Dozens of
+# others do one or the other, and each release adds more, so check a new one before listing it here.
 HARMLESS = {
     *("Description", "Wants", "After", "StartLimitIntervalSec", "WantedBy"),
     *("Type", "User", "ExecStart", "SyslogIdentifier", "Environment", "EnvironmentFile"),
-    *("StateDirectory", "StateDirectoryMode", "LoadCredential", "SetCredential", "LimitCORE"),
+    *("StateDirectory", "StateDirectoryMode", "LimitCORE"),
     *("Restart", "RestartSec", "RestartPreventExitStatus", "KillMode", "TimeoutStopSec"),
 }
 
@@ -30,14 +30,20 @@ def settings(file):
     return values
 
 
+@pytest.fixture(params=UNITS)
+def manager(request):
+    return request.param
+
+
 @pytest.fixture
-def unit():
-    return settings(UNIT)
+def unit(manager):
+    return settings(FOLDER / UNITS[manager])
 
 
-def test_systemd_finds_no_fault(tmp_path):
-    instance = shutil.copy(UNIT, tmp_path / "agent-memory-fuse@test.service")
-    result = run(["systemd-analyze", "verify", instance], environment(tmp_path))
+def test_systemd_finds_no_fault(manager, tmp_path):
+    instance = shutil.copy(FOLDER / UNITS[manager], tmp_path / "agent-memory-fuse@test.service")
+    variables = environment(tmp_path, {"XDG_RUNTIME_DIR": tmp_path})
+    result = run(["systemd-analyze", f"--{manager}", "verify", instance], variables)
     assert "agent-memory-fuse" not in result.stdout + result.stderr  # a typo is only a warning
 
 
@@ -55,16 +61,26 @@ def test_no_option_hides_the_mount_or_disarms_fusermount(unit):
     assert set(unit) <= HARMLESS
 
 
+def test_systemd_239_knows_every_specifier(unit):
+    assert set(re.findall("%.", str(unit))) <= {"%i", "%h", "%S"}
+
+
 def test_the_units_command_mounts_with_the_example_file_and_then_says_ready(
     unit, service, mounts, tmp_path
 ):
     assert unit["Type"] == ["notify"]
-    [(credential_name, _)] = (value.split(":") for value in unit["LoadCredential"])
-    (tmp_path / credential_name).write_text(service.credential)
     memory = tmp_path / "memory"
     memory.mkdir()
 
-    variables = dict(re.sub("%[dS]", str(tmp_path), v).split("=") for v in unit["Environment"])
+    here = (re.sub("%[hS]|/etc", str(tmp_path), value) for value in unit["Environment"])
+    variables = dict(value.replace("%i", "test").split("=") for value in here)
+    credential = Path(variables["AGENT_MEMORY_CREDENTIAL_FILE"])
+    credential.parent.mkdir(parents=True)
+    credential.write_text(service.credential)
+    if "PATH" in variables:
+        installed = Path(variables["PATH"].split(":")[0])
+        installed.mkdir(parents=True)
+        (installed / "agent-memory-fuse").symlink_to(PROGRAM)
     for name, [value] in settings(FOLDER / "example.env").items():
         [variables[name]] = shlex.split(value)
     variables |= {
