@@ -1,10 +1,11 @@
 """What one side did to the base."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from agent_memory_fuse.memory.merging.outline import Line
+from agent_memory_fuse.memory.merging.outline import Kind, Line
 from agent_memory_fuse.model.line_diff import Pair, common_lines, stretches_between
 
 
@@ -25,7 +26,27 @@ class Edit:
         ]
         self.removed = [line for line in base if line not in self.kept]
         self.added = [line for change in self.changes for line in change.lines]
-        self.reworded = self._reworded_parents(base)
+        self.reworded = self._extended_items(base) | self._reworded_parents(base)
+        self.reordering = self._reordering(base)
+
+    def _reordering(self, base: list[Line]) -> set[tuple[int, int]]:
+        """The ranges from or to which a line moves among its siblings."""
+        moved = {line.key for line in self.removed} & {line.key for line in self.added}
+        return {
+            (start, stop)
+            for start, stop, lines in self.changes
+            if any(line.key in moved for line in (*base[start:stop], *lines))
+        }
+
+    def _extended_items(self, base: list[Line]) -> dict[Line, Line]:
+        """An item that keeps all its words, as when it is ticked off, is still that item."""
+        return {
+            old: new
+            for start, stop, lines in self.changes
+            if stop - start == len(lines)
+            for old, new in zip(base[start:stop], lines, strict=True)
+            if old.kind is new.kind is Kind.ITEM and _words(old) and _words(old) <= _words(new)
+        }
 
     def _reworded_parents(self, base: list[Line]) -> dict[Line, Line]:
         """The new wording of headings and items, told from a replacement by what is below them."""
@@ -51,6 +72,10 @@ class Edit:
             ):
                 reworded[old] = new
         return reworded
+
+
+def _words(line: Line) -> set[bytes]:
+    return set(re.findall(rb"[\w\x80-\xff]+", line.text))
 
 
 def readings(base: list[Line], side: list[Line]) -> list[Edit]:

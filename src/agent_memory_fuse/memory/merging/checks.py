@@ -7,12 +7,23 @@ from agent_memory_fuse.memory.merging.merged import Conflict, Merged, changed_on
 from agent_memory_fuse.memory.merging.outline import Kind, Line
 
 
-def check_lines(merged: list[Merged], ours: Edit, theirs: Edit) -> None:
-    """No removed line comes back, and none is there twice because both sides added it."""
+def check_moves(merged: list[Merged], ours: Edit, theirs: Edit) -> None:
+    """A move looks like a removal and an addition, which must not undo the other side's edit."""
     both_removed = {line.text.strip() for line in ours.removed if line not in theirs.kept}
     for line in merged:
         if not (line.ours and line.theirs) and line.line.text.strip() in both_removed:
             raise Conflict("one side moves a line that the other removes")
+    for edit, other in (ours, theirs), (theirs, ours):
+        for line in edit.removed:
+            if (kept := other.kept.get(line)) and kept.parent is not _parent_in(other, line):
+                raise Conflict("one side removes a line that the other puts under something else")
+        edges = {edge for span in edit.reordering - other.reordering for edge in span}
+        if any(change.start == change.stop and change.start in edges for change in other.changes):
+            raise Conflict("one side inserts next to lines that the other reorders")
+
+
+def _parent_in(edit: Edit, line: Line) -> Line | None:
+    return line.parent and (edit.kept.get(line.parent) or edit.reworded.get(line.parent))
 
 
 def check_places(merged: list[Merged], result: list[Line], ours: Edit, theirs: Edit) -> None:
