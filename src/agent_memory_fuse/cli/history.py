@@ -1,9 +1,5 @@
 """`history`, `show` and `diff`: looking at the past."""
 
-import difflib
-import io
-from collections.abc import Iterator
-
 import click
 
 from agent_memory_fuse.app.history import Compare, Point, ReadLog, ReadVersion
@@ -18,6 +14,7 @@ from agent_memory_fuse.cli.calls import (
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.options import json_option
 from agent_memory_fuse.cli.output import print_content, print_json, print_table, say
+from agent_memory_fuse.cli.unified_diff import hunks
 from agent_memory_fuse.control.mount_table import locate
 from agent_memory_fuse.history.results import Entry, Text
 from agent_memory_fuse.history.timeline import format_time
@@ -63,7 +60,10 @@ def diff(path: str, point: Point | None) -> None:
     """Show what has changed since a version, by default the previous one."""
     mount, shown = locate(path)
     comparison = call_with_progress(mount, Compare(shown, point))
-    print_content(b"".join(_unified_diff(comparison.old, comparison.new)))
+    old, new = comparison.old, comparison.new
+    contents = (side.content if side else b"" for side in (old, new))
+    if changes := b"".join(hunks(*contents)):
+        print_content(b"--- %b\n+++ %b\n%b" % (_label("a", old), _label("b", new), changes))
     print_notes(comparison.notes)
 
 
@@ -71,14 +71,6 @@ def _row(entry: Entry) -> list[object]:
     size = "redacted" if entry.redacted else entry.size
     path = f"{entry.renamed_from} -> {entry.path}" if entry.renamed_from else entry.path
     return [entry.version, format_time(entry.time), entry.author, entry.operation, size, path]
-
-
-def _unified_diff(old: Text | None, new: Text | None) -> Iterator[bytes]:
-    # Unlike splitlines, readlines ends a line only where `patch` does.
-    before, after = (io.BytesIO(side.content if side else b"").readlines() for side in (old, new))
-    labels = _label("a", old), _label("b", new)
-    for line in difflib.diff_bytes(difflib.unified_diff, before, after, *labels):
-        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 
 
 def _label(side: str, text: Text | None) -> bytes:
