@@ -135,26 +135,28 @@ def is_in_order(found, wanted, ours, theirs):
     return True
 
 
-def main(first_seed=1_000_000, pairs=20_000):
+def main(first_seed=1_000_000, pairs=10_000):
     tools = {"agent-memory-fuse": merge, "`git merge-file`": git_merge}
     seeds = {(tool, name): [] for tool in tools for name in VERDICTS}
-    clashes = differing = 0
+    clashes, differing = set(), []
     for seed in range(first_seed, first_seed + pairs):
         three = notes(seed)
         results = {tool: run(*(note.text() for note in three)) for tool, run in tools.items()}
         for tool, result in results.items():
             seeds[tool, verdict(result, *three)].append(seed)
-        differing += None not in results.values() and len(set(results.values())) > 1
+        if None not in results.values() and len(set(results.values())) > 1:
+            differing.append(seed)
         try:
             intended(*three)
         except Clash:
-            clashes += 1
-    print("| | " + " | ".join(name.capitalize() for name in VERDICTS) + " |\n|---|---|---|---|")
+            clashes.add(seed)
+    print("| | Merged | Refused | Merged wrongly | Refused, with no clash |\n|---|---|---|---|---|")
     for tool in tools:
-        counts = (len(seeds[tool, name]) for name in VERDICTS)
+        counts = [len(seeds[tool, name]) for name in VERDICTS]
+        counts.append(len(set(seeds[tool, "refused"]) - clashes))
         print(f"| {tool} | " + " | ".join(f"{n:,} ({n / pairs:.2%})" for n in counts) + " |")
-    print(f"\nPairs whose intentions clash, so that refusing is right: {clashes:,}")
-    print(f"Pairs that both tools merge, to different texts: {differing:,}")
+    print(f"\nPairs whose intentions clash, so that refusing is right: {len(clashes):,}")
+    print("Seeds that both tools merge, to different texts:", *differing)
     print("Seeds merged wrongly here:", *seeds["agent-memory-fuse", "merged wrongly"])
 
 

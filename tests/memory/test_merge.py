@@ -85,6 +85,7 @@ MERGES = {
     ),
     "two front matters": ("", "---/o: 1/---/", "---/t: 1/---/", "---/t: 1/o: 1/---/"),
     "front matter stays first": ("- a/", "---/k: v/---/- a/", "- t/- a/", "---/k: v/---/- t/- a/"),
+    "beside a line that moves far": ("a/b/c/d/", "a/o/b/c/d/", "b/c/d/a/", "o/b/c/d/a/"),
     "a move and a change elsewhere": ("a/b/c/d/", "b/c/a/d/", "a/b/c/D/", "b/c/a/D/"),
 }
 
@@ -115,6 +116,9 @@ CONFLICTS = {
     "moved and changed": ("a/b/c/", "b/c/a/", "A/b/c/"),
     "removed, and put under another heading": ("# A/a/# B/b/c/", "# A/a/b/c/", "# A/a/# B/b/"),
     "between lines that are swapped": ("1/2/3/", "1/2/o/3/", "1/3/2/"),
+    "a section that only looks reworded": ("# A/a/ok/", "# A/a/ok/o/", "# B/b/ok/"),
+    "a new section that takes lines over": ("# A/a/b/", "# A/a/b/o/", "# B/t/a/b/"),
+    "moved to where the other adds its like": ("x/a/b/c/", "x/a/b/c/x/", "a/b/c/x/"),
     "moved to two places": ("a/b/c/d/e/", "b/c/a/d/e/", "b/c/d/e/a/"),
     "a sub-item of a deleted item": ("- a/- b/", "- a/- b/  - o/", "- a/"),
     "a sub-item of a replaced item": ("- Al/", "- Al/  - o/", "- Bo/"),

@@ -15,7 +15,7 @@ from agent_memory_fuse.model.line_diff import TooTangled
 MAX_SIZE = 4 * 1024 * 1024
 MAX_LINES = 110_000
 # Lines with text in the three versions together, times the ways in which the edits can be read.
-MAX_WORK = 100_000
+MAX_WORK = 60_000
 
 
 def can_merge(path: str) -> bool:

@@ -27,16 +27,30 @@ class Edit:
         self.removed = [line for line in base if line not in self.kept]
         self.added = [line for change in self.changes for line in change.lines]
         self.reworded = self._extended_items(base) | self._reworded_parents(base)
-        self.reordering = self._reordering(base)
+        self.swaps = self._swaps(base, side)
 
-    def _reordering(self, base: list[Line]) -> set[tuple[int, int]]:
-        """The ranges from or to which a line moves among its siblings."""
-        moved = {line.key for line in self.removed} & {line.key for line in self.added}
-        return {
-            (start, stop)
-            for start, stop, lines in self.changes
-            if any(line.key in moved for line in (*base[start:stop], *lines))
+    def new_parent(self, line: Line) -> Line | None:
+        """What has become of the parent of a line of the base."""
+        return line.parent and (self.kept.get(line.parent) or self.reworded.get(line.parent))
+
+    def _swaps(self, base: list[Line], side: list[Line]) -> list[tuple[int, int]]:
+        """Ranges of the base where siblings trade places, so that either may be what moved."""
+        arrivals = {
+            (line.parent, line.text): (line, change)
+            for change in self.changes
+            for line in change.lines
         }
+        moved = [line for line in self.removed if (self.new_parent(line), line.text) in arrivals]
+        if not moved:
+            return []
+        moved_under = Counter(line.parent for line in moved)
+        old_rank, new_rank = _ranks(base, set(self.kept)), _ranks(side, set(self.kept.values()))
+        swaps = []
+        for old in moved:
+            new, change = arrivals[self.new_parent(old), old.text]
+            if 0 < abs(old_rank[old] - new_rank[new]) <= moved_under[old.parent]:
+                swaps.append((min(old.index, change.start), max(old.index + 1, change.stop)))
+        return swaps
 
     def _extended_items(self, base: list[Line]) -> dict[Line, Line]:
         """An item that keeps all its words, as when it is ticked off, is still that item."""
@@ -56,22 +70,34 @@ class Edit:
                 children[line.parent].append(line)
         if not children:
             return {}
-        counts = Counter(line.text for line in base)
+        texts = {line.text for line in base}
         change_of = {line: change for change in self.changes for line in change.lines}
         reworded = {}
         for old, below in children.items():
             stayed = [line for line in below if line in self.kept]
-            if len(stayed) < len(below):  # then a commonplace line such as "- done" proves nothing
-                stayed = [line for line in stayed if counts[line.text] == 1]
-            new = self.kept[stayed[0]].parent if stayed else None
+            if 2 * len(stayed) <= len(below):  # a commonplace line such as "- done" proves nothing
+                continue
+            new = self.kept[stayed[0]].parent
+            if new is None or new not in change_of or new.text in texts:
+                continue
+            start, stop, lines = change_of[new]
+            # With new lines of its own in between, it may be a new heading that took these over.
             if (
-                new in change_of
-                and change_of[new].start <= old.index < change_of[new].stop
+                start <= old.index < stop
+                and lines[-1].index - new.index < stop - old.index
                 and (new.kind, new.level, new.indent) == (old.kind, old.level, old.indent)
-                and new.text not in counts
             ):
                 reworded[old] = new
         return reworded
+
+
+def _ranks(lines: list[Line], kept: set[Line]) -> dict[Line, int]:
+    """For each line, how many of the siblings before it are in `kept`."""
+    counts, ranks = Counter[Line | None](), {}
+    for line in lines:
+        ranks[line] = counts[line.parent]
+        counts[line.parent] += line in kept
+    return ranks
 
 
 def _words(line: Line) -> set[bytes]:

@@ -1,5 +1,6 @@
 """Refusing a result in which every change was applied, but not as its writer meant it."""
 
+from bisect import bisect_left
 from collections.abc import Hashable
 
 from agent_memory_fuse.memory.merging.changes import Edit
@@ -14,16 +15,24 @@ def check_moves(merged: list[Merged], ours: Edit, theirs: Edit) -> None:
         if not (line.ours and line.theirs) and line.line.text.strip() in both_removed:
             raise Conflict("one side moves a line that the other removes")
     for edit, other in (ours, theirs), (theirs, ours):
-        for line in edit.removed:
-            if (kept := other.kept.get(line)) and kept.parent is not _parent_in(other, line):
+        for old in edit.removed:
+            if (kept := other.kept.get(old)) and kept.parent is not other.new_parent(old):
                 raise Conflict("one side removes a line that the other puts under something else")
-        edges = {edge for span in edit.reordering - other.reordering for edge in span}
-        if any(change.start == change.stop and change.start in edges for change in other.changes):
-            raise Conflict("one side inserts next to lines that the other reorders")
+        _check_swaps(edit, other)
+    removed_by_one = {line.key for line in set(ours.removed) ^ set(theirs.removed)}
+    for base, our, their in merged:
+        if our and their and not base and our.key in removed_by_one:
+            raise Conflict("one side moves a line to where the other adds its like")
 
 
-def _parent_in(edit: Edit, line: Line) -> Line | None:
-    return line.parent and (edit.kept.get(line.parent) or edit.reworded.get(line.parent))
+def _check_swaps(edit: Edit, other: Edit) -> None:
+    own = {(start, stop) for start, stop, _ in edit.changes}
+    adding = [(a, b) for a, b, lines in other.changes if lines and (a == b or (a, b) not in own)]
+    for start, stop in set(edit.swaps) - set(other.swaps):
+        # The first that ends after the start, or is an insertion there.
+        at = bisect_left(adding, (start, start), key=lambda span: span[::-1])
+        if at < len(adding) and adding[at] <= (stop, stop):
+            raise Conflict("one side writes among lines that the other swaps")
 
 
 def check_places(merged: list[Merged], result: list[Line], ours: Edit, theirs: Edit) -> None:
