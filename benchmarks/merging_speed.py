@@ -46,15 +46,16 @@ def cases():
 
 
 def in_a_thread(work, *arguments):
-    """The result, the seconds that it took, and the longest that this thread couldn't run."""
+    """The result, its seconds of CPU time, and the longest that this thread couldn't run."""
     with ThreadPoolExecutor(1) as pool:
+        cpu_start = time.process_time()
         start = last = time.perf_counter()
         future, longest = pool.submit(work, *arguments), 0
         while last == start or not future.done():
             time.sleep(0.001)
             now = time.perf_counter()
             longest, last = max(longest, now - last), now
-    return future.result(), last - start, longest
+    return future.result(), time.process_time() - cpu_start, longest
 
 
 def main():
