@@ -73,3 +73,11 @@ async def test_memories_that_were_throttled_are_sent_again(service, chat, autoju
     service.inject(faults.throttle(), "AddMemories", times=2)
     await chat.conversations.add(text="hello")
     assert [request.applied for request in service.requests("AddMemories")] == [False, False, True]
+
+
+async def test_a_synchronous_request_may_take_minutes(service, autojump_clock):
+    service.create_store("facts", "messages", ["structured"])
+    service.delay = 120
+    async with service.connect(store="facts") as connection:
+        assert (await connection.conversations.add(text="said", sync=True)).request_id
+    assert service.count("AddMemories") == 1

@@ -213,6 +213,32 @@ async def test_history_that_lags_is_waited_for(service, store, base, write, auto
     assert_made_once(service, await CALLS[write](store, base))
 
 
+@pytest.mark.parametrize("then", ["rename", "delete"])
+async def test_a_creation_is_not_repeated_while_history_is_late(
+    service, store, base, then, autojump_clock
+):
+    """A moved file is found however late its history is, and a deleted one if that isn't long."""
+    if then == "rename":
+        change = partial(service.files.rename, "/new.md", "/moved.md")
+        edit_history(service, lambda versions: [], times=12)
+    elif service.dialect is Dialect.CURRENT:
+        change = partial(service.files.delete, "/new.md")
+        edit_history(service, lambda versions: [], times=1)
+    else:
+        return
+    service.inject(faults.after(change, LOST), *WRITES)
+    assert_made_once(service, await store.create("/new.md", b"new"))
+
+
+async def test_a_write_that_was_overtaken_is_refused_however_the_numbers_jump(
+    service, store, base, autojump_clock
+):
+    overtake = partial(service.files.put_all, {"/b.md": "other", "/a.md": "old and theirs"})
+    service.inject(faults.before(overtake, faults.server_error(applied=False)), *WRITES)
+    with fails(Reason.STALE_VERSION):
+        await store.update(base, b"old, ours")
+
+
 def without_ours(versions):
     return [version for version in versions if "ours" not in str(version)]
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import socket
 import ssl
 from functools import partial
 
@@ -177,3 +178,18 @@ async def test_a_proxy_that_refuses_is_named_as_the_cause(listener):
     line = transport.Transport(httpx.URL(f"https://{listener.address}"), route)
     with fails(Reason.NETWORK, match="the way: the proxy answered '407"):
         await line.post("AddItem", {}, b"{}", trio.current_time() + 20)
+
+
+async def test_the_kernel_is_asked_to_notice_a_dead_peer(listener, monkeypatch):
+    options = []
+
+    async def trace(_self, event, details):
+        if event == "connection.connect_tcp.complete":
+            dialled = details["return_value"].get_extra_info("socket")
+            options.append(dialled.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE))
+            options.append(dialled.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT))
+
+    monkeypatch.setattr(transport._Dialled, "trace", trace)
+    async with listener.connect() as connection:
+        await connection.store.get("/a.md", with_content=False)
+    assert options == [1, 8000]

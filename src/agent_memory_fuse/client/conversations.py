@@ -11,7 +11,6 @@ from agent_memory_fuse.client.channel import Channel, Fields, Request
 from agent_memory_fuse.client.paging import Cursor
 from agent_memory_fuse.client.reader import scope_fields
 from agent_memory_fuse.client.refusals import is_missing
-from agent_memory_fuse.client.retry import Retry
 from agent_memory_fuse.client.wire import decode
 from agent_memory_fuse.model.conversations import Message, Receipt, StoreInfo, Task
 from agent_memory_fuse.model.errors import StoreError
@@ -47,10 +46,9 @@ class Stores:
     async def list_all(self) -> list[StoreInfo]:
         stores: list[StoreInfo] = []
         cursor: Cursor | None = Cursor({})
-        retry = Retry()
         while cursor:
             request = Request("ListMemoryStores", cursor.fields, partial(decode, _StorePage))
-            page = await self._channel.read(request, retry)
+            page = await self._channel.read(request)
             stores += (StoreInfo(s) if isinstance(s, str) else s for s in page.stores or ())
             cursor = cursor.advance(page.next_token)
         return stores

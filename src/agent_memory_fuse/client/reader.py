@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import trio
 from cachetools import LRUCache
@@ -214,7 +214,7 @@ class Reader:
     ) -> VersionPage:
         grammar = self.detector.grammar
         filters = grammar.list_versions(session, since, until) if grammar else {}
-        cursor = Cursor.parse(token) if token else _history_cursor(filters | {"itemId": item_id})
+        cursor = Cursor.parse(token) if token else history_cursor(filters | {"itemId": item_id})
         records, following = await self.history_page(cursor, Retry())
         versions = [
             version
@@ -263,30 +263,7 @@ class Reader:
         return None
 
 
-class HistoryPages:
-    """The pages of a history listing. It is no generator, so it can be left half-way."""
-
-    def __init__(self, reader: Reader, query: Fields, retry: Retry) -> None:
-        self._reader = reader
-        self._cursor: Cursor | None = _history_cursor(query)
-        self._retry = retry
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> list[wire.WireVersion]:
-        if self._cursor is None:
-            raise StopAsyncIteration
-        try:
-            records, self._cursor = await self._reader.history_page(self._cursor, self._retry)
-        except StoreError as error:
-            if error.reason is Reason.VALIDATION_FAILED:
-                raise StopAsyncIteration from None  # The answer for files that have no history.
-            raise
-        return records
-
-
-def _history_cursor(query: Fields) -> Cursor:
+def history_cursor(query: Fields) -> Cursor:
     return Cursor(query | {"limit": _COMMON_PAGE_SIZE})
 
 

@@ -17,7 +17,8 @@ import msgspec
 import trio
 
 from agent_memory_fuse.client.dialects import GRAMMARS, dialect_of
-from agent_memory_fuse.client.reader import HistoryPages, Reader
+from agent_memory_fuse.client.history_pages import HistoryPages
+from agent_memory_fuse.client.reader import Reader
 from agent_memory_fuse.client.retry import Retry
 from agent_memory_fuse.client.successors import Successors, read_successors
 from agent_memory_fuse.client.wire import WireVersion

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agent_memory_fuse.client.reader import HistoryPages
+from agent_memory_fuse.client.history_pages import HistoryPages
 from agent_memory_fuse.client.wire import WireVersion
 from agent_memory_fuse.model.items import Item, Operation
 
@@ -29,7 +29,7 @@ async def read_successors(base: Item, live: Item | None, history: HistoryPages) 
         listed |= {version.version_id: version for version in page}
         if base.version_id is None:  # in no known order
             found = _between(base, live, sorted(listed.values(), key=lambda v: v.version_seq or 0))
-            if found.gapless:
+            if found.gapless and live:  # An item that has moved may come back on a later page.
                 break
         else:
             found = _between(base, live, sorted(listed.values(), key=_time, reverse=True)[::-1])
