@@ -377,3 +377,12 @@ async def test_nor_do_they_when_one_write_takes_long_to_settle(
     service.choose(lambda exchange: next(spoil) if exchange.action == "GetItem" else None)
     await store.update(base, b"new")
     assert service.files.all() == RESULTS["update"]
+
+
+async def test_slow_failures_do_not_use_up_a_writes_retries(service, store, base, autojump_clock):
+    async def fail_slowly(exchange):
+        await trio.sleep(20)
+        return await faults.server_error(applied=False)(exchange)
+
+    service.inject(fail_slowly, *WRITES, times=3)
+    assert_made_once(service, await store.update(base, b"new"))

@@ -1,5 +1,4 @@
 import itertools
-import math
 import time
 from datetime import UTC, datetime
 from functools import partial
@@ -77,18 +76,8 @@ class World:
 
     async def apply(self, plan):
         outcomes = [Outcome(action) for action in plan.actions]
-        clock = trio.lowlevel.current_clock()
-
-        async def write(action):
-            clock.autojump_threshold = 0
-            try:
-                return await perform(action, self.store, self.store)
-            finally:
-                clock.autojump_threshold = math.inf
-
-        clock.autojump_threshold = math.inf  # or the idle clock spins, and starves the thread
+        write = partial(perform, store=self.store, writer=self.store)
         await trio.to_thread.run_sync(carry_out, outcomes, partial(trio.from_thread.run, write))
-        clock.autojump_threshold = 0
         return [str(outcome.status) for outcome in outcomes]
 
     def distort(self, change):

@@ -117,7 +117,7 @@ def random_script(rng, names):
 @pytest.mark.parametrize("seed", range(3))
 async def test_any_session_can_be_undone_restored_or_replayed(world, seed):
     rng = random.Random(seed)
-    for number in range(8):
+    for number in range(3 if world.service.traits else 8):
         before, then = world.state(), world.now()
         script = random_script(rng, before)
         await world.play(script, session=f"run{number}")

@@ -41,7 +41,7 @@ class Retry:
         return retry
 
     def excuse(self, seconds: float) -> None:
-        """Time spent on another request doesn't count as time spent failing."""
+        """Time spent waiting for the service doesn't count as time spent failing."""
         if self._failing_since is not None:
             self._failing_since += seconds
 

@@ -11,7 +11,6 @@ from agent_memory_fuse.client.reader import Reader
 from agent_memory_fuse.client.refusals import is_missing, restate
 from agent_memory_fuse.client.retry import SETTLE_WINDOW, Retry
 from agent_memory_fuse.client.settling import Author, Change, Settling, Verdict
-from agent_memory_fuse.client.transport import Silence
 from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
 from agent_memory_fuse.model.items import Item
 
@@ -110,10 +109,9 @@ class Write:
         try:
             async with self._turns.take(self._retry.deadline):
                 return await self._reader.channel.send(self._request, self._retry.deadline)
-        except Silence:
-            self._retry.excuse(trio.current_time() - began)  # Settling needs its window still.
-            raise
         except StoreError as error:
+            if error.outcome_open or error.http_status:  # The service is slow, rather than away.
+                self._retry.excuse(trio.current_time() - began)
             if not is_missing(error) or self._change.base is None:
                 raise
             await self._reader.prove_store(listings_before, self._retry)
