@@ -7,6 +7,7 @@ from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.ages import When
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
+from agent_memory_fuse.sync.sides import Direction
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,3 +56,16 @@ class MountOptions:
     allow_other: bool
     state_dir: Path
     shutdown_timeout: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SyncOptions:
+    connection: ConnectionOptions
+    settings: Settings
+    state_dir: Path
+    shutdown_timeout: float
+    folder: Path
+    direction: Direction
+    allow_deletes: bool
+    interval: float
+    dry_run: bool = False

@@ -17,6 +17,7 @@ from agent_memory_fuse.model.errors import FailureClass, first_error
 _MODULES = {
     "mount": "mount",
     "run": "mount",
+    "sync": "sync",
     "umount": "umount",
     "status": "status",
     "doctor": "doctor",

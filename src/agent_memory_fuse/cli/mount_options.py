@@ -28,6 +28,21 @@ def _default(name: str) -> Any:
     return getattr(_DEFAULTS, name.removeprefix("--").replace("-", "_"))
 
 
+max_files_option = flag(
+    "--max-files",
+    "The service's limit of files in a scope.",
+    type=click.IntRange(min=1),
+    metavar="N",
+    default=_DEFAULTS.max_files,
+)
+max_file_size_option = _size("--max-file-size", "The service's limit on one file.")
+shutdown_timeout_option = flag(
+    "--shutdown-timeout",
+    "How long pending writes get at the end.",
+    type=values.TIMEOUT,
+    default="8s",
+)
+
 _settings_options = option_group(
     "settings",
     Settings,
@@ -42,14 +57,8 @@ _settings_options = option_group(
         "For this long after a read, refuse to replace what someone else has changed. 0 is off.",
     ),
     _duration("--mutation-timeout", "The longest that one write may take.", values.TIMEOUT),
-    flag(
-        "--max-files",
-        "The service's limit of files in a scope.",
-        type=click.IntRange(min=1),
-        metavar="N",
-        default=_DEFAULTS.max_files,
-    ),
-    _size("--max-file-size", "The service's limit on one file."),
+    max_files_option,
+    max_file_size_option,
     _size("--cache-size", "Memory for cached content."),
 )
 
@@ -81,10 +90,5 @@ mount_options = option_group(
     click.option("--at", type=values.TIME, help="Show the scope as it was then, read-only."),
     flag("--allow-other", "Let other users read and write the files.", is_flag=True),
     state_dir_option,
-    flag(
-        "--shutdown-timeout",
-        "How long pending writes get when the mount ends.",
-        type=values.TIMEOUT,
-        default="8s",
-    ),
+    shutdown_timeout_option,
 )

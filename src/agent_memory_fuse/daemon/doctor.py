@@ -45,6 +45,7 @@ class Finding:
 
 async def examine(options: MountOptions, path: str | None) -> list[Finding]:
     findings = [
+        _try("pyfuse3", host.check_binding),
         _try("/dev/fuse", host.check_device),
         _try("privileges", lambda: host.check_privilege(allow_other=options.allow_other)),
         _try("fusermount", mountpoint.find_fusermount),

@@ -1,5 +1,6 @@
 """What mounting needs of this machine. A check says what it found, or raises ConfigError."""
 
+import importlib
 import os
 import re
 import stat
@@ -14,6 +15,18 @@ _DEVICE = "/dev/fuse"
 _FUSE_CONF = Path("/etc/fuse.conf")
 _CAP_SYS_ADMIN = 1 << 21
 _SQLITE_MAGIC = b"SQLite format 3\0"
+_WITHOUT_FUSE = "Or do without FUSE: `sync` and `run --sync` keep an ordinary folder in step"
+
+
+def check_binding() -> str:
+    try:
+        importlib.import_module("pyfuse3")
+    except ImportError as error:
+        raise ConfigError(
+            f"mounting needs pyfuse3 and libfuse 3 ({error}); `scripts/setup` installs them. "
+            + _WITHOUT_FUSE
+        ) from None
+    return "loads"
 
 
 def check_device() -> str:
@@ -22,12 +35,12 @@ def check_device() -> str:
     except PermissionError:
         raise ConfigError(
             f"this user may not open {_DEVICE}; as root, run `chmod 666 {_DEVICE}`, "
-            f"or start the container with --device {_DEVICE}"
+            f"or start the container with --device {_DEVICE}. {_WITHOUT_FUSE}"
         ) from None
     except OSError as error:
         raise ConfigError(
             f"{_DEVICE} is missing ({error.strerror}); run `modprobe fuse`, "
-            f"or start the container with --device {_DEVICE}"
+            f"or start the container with --device {_DEVICE}. {_WITHOUT_FUSE}"
         ) from None
     return "opens for reading and writing"
 
@@ -37,7 +50,8 @@ def check_privilege(*, allow_other: bool) -> str:
         return "has CAP_SYS_ADMIN"
     if not _process_flags("CapBnd") & _CAP_SYS_ADMIN:
         raise ConfigError(
-            "mounting needs CAP_SYS_ADMIN; start the container with --cap-add SYS_ADMIN"
+            "mounting needs CAP_SYS_ADMIN; start the container with --cap-add SYS_ADMIN. "
+            + _WITHOUT_FUSE
         )
     fusermount = find_fusermount()
     if not os.stat(fusermount).st_mode & stat.S_ISUID:
@@ -45,7 +59,7 @@ def check_privilege(*, allow_other: bool) -> str:
     if _process_flags("NoNewPrivs"):
         raise ConfigError(
             f"no_new_privs keeps {fusermount} from mounting; turn off NoNewPrivileges in "
-            "systemd, or allow privilege escalation in the container"
+            f"systemd, or allow privilege escalation in the container. {_WITHOUT_FUSE}"
         )
     if allow_other and os.getuid() != 0 and not _others_may_be_allowed():
         raise ConfigError(f"--allow-other needs the line user_allow_other in {_FUSE_CONF}")
@@ -85,7 +99,10 @@ def _check_writable(path: Path) -> str:
 
 
 def _process_flags(name: str) -> int:
-    status = Path("/proc/self/status").read_text(errors="replace")
+    try:
+        status = Path("/proc/self/status").read_text(errors="replace")
+    except FileNotFoundError:
+        raise ConfigError(f"mounting needs /proc; mount it. {_WITHOUT_FUSE}") from None
     match = re.search(rf"^{name}:\s*(\w+)", status, re.MULTILINE)
     return int(match[1], 16) if match else 0
 

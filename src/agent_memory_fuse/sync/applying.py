@@ -1,0 +1,133 @@
+"""Carrying out one round's steps."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from agent_memory_fuse.memory.freshness import Fetched
+from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.memory.merge import can_merge
+from agent_memory_fuse.memory.parallel import for_each
+from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.model.items import FULL_PAGE_SIZE
+from agent_memory_fuse.sync.folder import Folder
+from agent_memory_fuse.sync.listing import fetch_pages
+from agent_memory_fuse.sync.outcomes import Outcomes
+from agent_memory_fuse.sync.receiving import Receiver
+from agent_memory_fuse.sync.sending import Sender
+from agent_memory_fuse.sync.sides import Record, Sides
+from agent_memory_fuse.sync.state import State
+from agent_memory_fuse.sync.steps import Action, Outdated, Step
+
+
+class Applier:
+    def __init__(
+        self,
+        memory: Memory,
+        folder: Folder,
+        state: State,
+        sides: Sides,
+        sender: Sender,
+        outcomes: Outcomes,
+    ) -> None:
+        self._memory = memory
+        self._folder = folder
+        self._state = state
+        self._sides = sides
+        self._sender = sender
+        self._outcomes = outcomes
+        self.receiver = Receiver(folder, state, sides, outcomes.note)
+        # In this order. Texts are stored before anything is deleted, since the disk may not last.
+        self.rounds: dict[tuple[Action, ...], Callable[[list[Step]], Awaitable[None]]] = {
+            (Action.FOLLOW, Action.FORGET): self._update_records,
+            (Action.RENAME_LOCAL,): self._rename_local,
+            (Action.RENAME_REMOTE,): self._send,
+            (Action.AGREE, Action.HOLD): self._update_records,
+            (Action.PUSH, Action.MERGE, Action.CONFLICT): self._send,
+            (Action.DELETE_REMOTE,): self._send,
+            (Action.DELETE_LOCAL,): self._delete_local,
+            (Action.PULL,): self._pull,
+        }
+
+    async def _update_records(self, steps: list[Step]) -> None:
+        state = self._state
+        for step in steps:
+            path = step.path
+            if step.to:
+                state.move_record(path, step.to)
+            elif step.action is Action.FORGET:
+                state.set_record(path, None)
+            elif step.action is Action.HOLD:
+                state.set_record(path, replace(state.records[path], held=True))
+            else:
+                item = self._sides.there[path]
+                state.set_record(path, Record(item.id, item.sha256))
+                if can_merge(path):
+                    with suppress(OSError):  # with no base there is no merge, and that is all
+                        state.keep_text(self._folder.read(path).content)
+
+    async def _send(self, steps: list[Step]) -> None:
+        sender = self._sender
+        methods = {
+            Action.PUSH: sender.push,
+            Action.MERGE: sender.combine,
+            Action.CONFLICT: sender.combine,
+            Action.RENAME_REMOTE: sender.rename,
+            Action.DELETE_REMOTE: sender.delete,
+        }
+
+        async def send(step: Step) -> None:
+            try:
+                if self._outcomes.quota_error and step.path not in self._sides.there:
+                    raise self._outcomes.quota_error
+                done = await methods[step.action](step)
+            except (Outdated, StoreError, OSError) as error:
+                self._outcomes.note(step, error)
+            else:
+                self._outcomes.note(done, None)
+
+        await for_each(steps, send)
+
+    async def _rename_local(self, steps: list[Step]) -> None:
+        self.receiver.rename(steps)
+
+    async def _delete_local(self, steps: list[Step]) -> None:
+        """A listing is no snapshot, so only the item's own absence counts."""
+
+        async def confirm_gone(path: str) -> None:
+            await self._sender.confirm(path)
+
+        await self._ask_and_receive(steps, confirm_gone)
+
+    async def _pull(self, steps: list[Step]) -> None:
+        async def receive(versions: dict[str, Fetched]) -> None:
+            # Another item may have taken the name since it was listed.
+            for path in [p for p, new in versions.items() if new.item.id != there[p].id]:
+                del versions[path]
+                self._outcomes.note(Step(Action.PULL, path), Outdated(list_again=True))
+            there.update({path: replace(new.item, content=None) for path, new in versions.items()})
+            await self.receiver.receive(versions)
+
+        async def fetch(path: str) -> Fetched | None:
+            return await self._sender.confirm(path, any_text=True)
+
+        there = self._sides.there
+        rest = await fetch_pages(self._memory, there, [step.path for step in steps], receive)
+        await self._ask_and_receive([Step(Action.PULL, path) for path in rest], fetch)
+
+    async def _ask_and_receive(
+        self, steps: list[Step], ask: Callable[[str], Awaitable[Fetched | None]]
+    ) -> None:
+        answers: dict[str, Fetched | None] = {}
+
+        async def gather(step: Step) -> None:
+            try:
+                answers[step.path] = await ask(step.path)
+            except (Outdated, StoreError) as error:
+                self._outcomes.note(step, error)
+
+        for start in range(0, len(steps), FULL_PAGE_SIZE):
+            await for_each(steps[start : start + FULL_PAGE_SIZE], gather, FULL_PAGE_SIZE)
+            await self.receiver.receive(answers)
+            answers.clear()

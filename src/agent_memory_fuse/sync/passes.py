@@ -1,0 +1,220 @@
+"""One pass: look at both sides, then plan and apply until nothing more can be done.
+
+Each round applies one kind of step and plans anew, so a step that others enable, or that a race
+has outdated, needs no special case. A pass may be cancelled or killed anywhere.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import trio
+
+from agent_memory_fuse.memory.parallel import for_each
+from agent_memory_fuse.model.errors import ConfigError, StoreError
+from agent_memory_fuse.model.items import Item
+from agent_memory_fuse.sync.applying import Applier
+from agent_memory_fuse.sync.folder import CLOCK_TICK, MARKER, Folder
+from agent_memory_fuse.sync.ignoring import IGNORE_FILE, read_ignored
+from agent_memory_fuse.sync.intents import Intent, Rename, Save, Swap
+from agent_memory_fuse.sync.listing import list_scope
+from agent_memory_fuse.sync.marker import Binding
+from agent_memory_fuse.sync.outcomes import OnProgress, Outcomes
+from agent_memory_fuse.sync.reconciling import Rules, reconcile
+from agent_memory_fuse.sync.scanning import scan
+from agent_memory_fuse.sync.sending import Link, Sender
+from agent_memory_fuse.sync.sides import Direction, LocalFile, Scan, Sides
+from agent_memory_fuse.sync.steps import (
+    WRITES_BOTH,
+    WRITES_FOLDER,
+    WRITES_SCOPE,
+    Action,
+    Outdated,
+    Plan,
+    Problem,
+    Report,
+    Step,
+    Trouble,
+)
+
+# A bound for sides that change as fast as they are synced. A busy pass takes about ten.
+_MOST_ROUNDS = 100
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Wishes:
+    direction: Direction = Direction.BOTH
+    allow_deletes: bool = False
+    dry_run: bool = False
+    # Whether a path, with this file or with none, has stopped changing and may be sent.
+    is_ready: Callable[[str, LocalFile | None], bool] = lambda path, file: True
+    on_progress: OnProgress = lambda label, done, total: None
+
+
+class Pass:
+    def __init__(self, link: Link, folder: Folder, binding: Binding, wishes: Wishes) -> None:
+        self._memory = link.memory
+        self._folder = folder
+        self._binding = binding
+        self._state = state = binding.state
+        self._wishes = wishes
+        self._sides = sides = Sides(Scan(), {}, state.records)
+        self._ignored_there: dict[str, Item] = {}
+        self._report = Report(first_sync=binding.is_first)
+        self._outcomes = Outcomes(self._report, wishes.on_progress)
+        self._sender = Sender(link, folder, state, sides, self._is_ready)
+        self._applier = Applier(link.memory, folder, state, sides, self._sender, self._outcomes)
+        self._plan = Plan()
+        self._is_changing = False
+
+    async def run(self) -> Report:
+        """A failure of the service is in the report. Raises ConfigError or OSError."""
+        try:
+            await (self._foresee() if self._wishes.dry_run else self._synchronise())
+        except StoreError as error:
+            self._report.failure = error
+        if self._is_changing:
+            self._applier.receiver.conclude()
+            self._state.drop_spare_texts()
+            self._renew_marker()
+        self._report.problems = self._problems()
+        return self._report
+
+    async def _synchronise(self) -> None:
+        if self._state.intents or self._binding.is_first:
+            await self._settle()
+        else:
+            await self._list()
+        await self._scan()
+        for _ in range(_MOST_ROUNDS):
+            if not await self._next_round():
+                return
+        for step in self._due_steps():
+            self._plan.problems.append(Problem(step.path, Trouble.UNFINISHED, "it keeps changing"))
+
+    async def _settle(self) -> None:
+        """Learn what became of the changes that an earlier pass began. Ends with a listing."""
+
+        async def settle(intent: Intent) -> None:
+            assert not isinstance(intent, Swap)
+            try:
+                may_send = self._wishes.direction is not Direction.PULL
+                if step := await self._sender.settle(intent, may_send=may_send):
+                    self._outcomes.note(step, None)
+            except StoreError as error:
+                self._outcomes.note_failure(intent.path, error)
+
+        await self._list()  # first, so that wrong flags tie no folder to a scope that isn't there
+        self._begin_changing()
+        await self._scan()  # for how the names are spelled
+        self._applier.receiver.conclude()
+        if intents := list(self._state.intents.values()):
+            await for_each(intents, settle)
+            await self._list()
+
+    async def _next_round(self) -> bool:
+        """False if there was nothing to do."""
+        steps = self._due_steps()
+        # It decides what else there is to do.
+        steps = [step for step in steps if IGNORE_FILE in step.paths] or steps
+        for actions, apply in self._applier.rounds.items():
+            if chosen := [step for step in steps if step.action in actions]:
+                self._begin_changing()
+                self._outcomes.begin(chosen)
+                await apply(chosen)
+                break
+        else:
+            return False
+        outcomes = self._outcomes
+        if chosen[0].action in WRITES_FOLDER:
+            # Time for a write that slips in to finish, and for the new files' stamps to count.
+            await trio.sleep(2 * CLOCK_TICK)
+            self._applier.receiver.conclude()
+            outcomes.scan_again = True
+        self._state.commit()
+        if outcomes.list_again:
+            await self._list()
+        if outcomes.list_again or outcomes.scan_again:
+            await self._scan()
+        outcomes.list_again = outcomes.scan_again = False
+        return True
+
+    async def _foresee(self) -> None:
+        await self._list()
+        await self._scan()
+        for step in self._due_steps():
+            foreseen = step
+            if step.action in WRITES_BOTH:
+                with suppress(Outdated, OSError):
+                    foreseen = await self._sender.foresee(step)
+            if step.action in WRITES_FOLDER | WRITES_SCOPE | WRITES_BOTH:
+                self._report.changes.append(foreseen)
+
+    async def _list(self) -> None:
+        self._sides.there = await list_scope(self._memory, self._wishes.on_progress)
+        self._ignored_there = {}
+
+    async def _scan(self) -> None:
+        ignored = read_ignored(self._folder)
+        here = await trio.to_thread.run_sync(scan, self._folder, ignored, self._state.stamps)
+        self._require_marker()
+        self._sides.here = here
+        listed = self._sides.there | self._ignored_there
+        self._ignored_there = {path: item for path, item in listed.items() if ignored.file(path)}
+        self._sides.there = {p: item for p, item in listed.items() if p not in self._ignored_there}
+        if not self._wishes.dry_run:
+            self._state.set_stamps(here.files)
+            self._state.commit()
+
+    def _due_steps(self) -> list[Step]:
+        settings, remote = self._memory.settings, self._memory.remote
+        room = settings.max_files - len(self._sides.there) - len(self._ignored_there)
+        rules = Rules(
+            direction=self._wishes.direction,
+            allow_deletes=self._wishes.allow_deletes,
+            read_only=remote.generated,
+            max_file_size=settings.max_file_size,
+            max_path_bytes=remote.dialect.max_path_bytes,
+            room=room if room >= 0 else None,
+        )
+        unsettled = {path for intent in self._state.intents.values() for path in _paths(intent)}
+        self._plan = reconcile(self._sides, rules, unsettled)
+        return [
+            step
+            for step in self._plan.steps
+            if not self._waits_for_writer(step) and self._outcomes.may_try(step)
+        ]
+
+    def _waits_for_writer(self, step: Step) -> bool:
+        sends = step.action in WRITES_SCOPE or step.action in WRITES_BOTH
+        return (sends or step.action is Action.HOLD) and not all(map(self._is_ready, step.paths))
+
+    def _is_ready(self, path: str) -> bool:
+        return self._wishes.is_ready(path, self._sides.here.files.get(path))
+
+    def _begin_changing(self) -> None:
+        if not self._is_changing:
+            self._renew_marker()
+            self._is_changing = True
+
+    def _renew_marker(self) -> None:
+        self._require_marker()
+        self._binding.renew()
+
+    def _require_marker(self) -> None:
+        if not self._binding.is_intact():
+            raise ConfigError(f"{self._folder.path}{MARKER} changed during the sync; run it again")
+
+    def _problems(self) -> list[Problem]:
+        message = "an earlier change to it is not settled yet; a sync in both directions does that"
+        problems = {p: Problem(p, Trouble.UNFINISHED, message) for p in self._state.intents}
+        problems |= {problem.path: problem for problem in self._plan.problems}
+        return [problem for _, problem in sorted((problems | self._outcomes.problems).items())]
+
+
+def _paths(intent: Intent) -> tuple[str, ...]:
+    if isinstance(intent, Rename):
+        return intent.path, intent.to
+    return (
+        (intent.path, intent.copy) if isinstance(intent, Save) and intent.copy else (intent.path,)
+    )

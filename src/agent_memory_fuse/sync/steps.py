@@ -1,0 +1,85 @@
+"""What a plan is made of, and what a pass reports. The values appear in JSON output."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import msgspec
+
+from agent_memory_fuse.model.errors import StoreError
+
+
+class Action(StrEnum):
+    PUSH = "push"
+    PULL = "pull"
+    MERGE = "merge"
+    CONFLICT = "conflict"
+    RENAME_LOCAL = "rename_local"
+    RENAME_REMOTE = "rename_remote"
+    DELETE_LOCAL = "delete_local"
+    DELETE_REMOTE = "delete_remote"
+    # These change only the records.
+    AGREE = "agree"
+    FORGET = "forget"
+    FOLLOW = "follow"
+    HOLD = "hold"
+
+
+WRITES_FOLDER = {Action.PULL, Action.RENAME_LOCAL, Action.DELETE_LOCAL}
+WRITES_SCOPE = {Action.PUSH, Action.RENAME_REMOTE, Action.DELETE_REMOTE}
+WRITES_BOTH = {Action.MERGE, Action.CONFLICT}
+DELETES = {Action.DELETE_LOCAL, Action.DELETE_REMOTE}
+
+
+class Step(msgspec.Struct, frozen=True, gc=False):
+    action: Action
+    path: str
+    to: str | None = None  # a rename's new path, or where a conflict put the local text
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path, self.to) if self.to else (self.path,)
+
+
+class Trouble(StrEnum):
+    UNSTORABLE = "unstorable"
+    UNWRITABLE = "unwritable"
+    BOTH_CHANGED = "both_changed"
+    DELETE_HELD = "delete_held"
+    UNFINISHED = "unfinished"
+
+
+class Problem(msgspec.Struct, frozen=True):
+    path: str
+    reason: Trouble
+    message: str
+
+
+@dataclass(slots=True)
+class Plan:
+    steps: list[Step] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Report:
+    first_sync: bool = False
+    changes: list[Step] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    failure: StoreError | None = None  # of the service, so more may remain than `problems` names
+
+    @property
+    def conflicts(self) -> list[Step]:
+        return [step for step in self.changes if step.action is Action.CONFLICT]
+
+    @property
+    def exit_code(self) -> int:
+        if self.failure:
+            return self.failure.reason.failure_class.exit_code
+        return int(bool(self.problems or self.conflicts))
+
+
+class Outdated(Exception):
+    """A step's last check found something other than what was planned for."""
+
+    def __init__(self, *, list_again: bool = False) -> None:
+        self.list_again = list_again  # the item has left its path, perhaps for another

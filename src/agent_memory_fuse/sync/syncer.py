@@ -1,0 +1,73 @@
+"""The package's front door."""
+
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import trio
+
+from agent_memory_fuse.model.errors import ConfigError, first_error
+from agent_memory_fuse.sync.folder import Folder
+from agent_memory_fuse.sync.ignoring import read_ignored
+from agent_memory_fuse.sync.marker import Binding, Target
+from agent_memory_fuse.sync.passes import Pass, Wishes
+from agent_memory_fuse.sync.scanning import scan
+from agent_memory_fuse.sync.sending import Link
+from agent_memory_fuse.sync.sides import LocalFile
+from agent_memory_fuse.sync.steps import Report
+
+# A file that has been changing for this long is sent as it is.
+LONGEST_WAIT = 30.0
+
+
+class Syncer:
+    """Each pass starts from the state on disk, so one that was cut short leaves nothing behind."""
+
+    def __init__(self, link: Link, folder: Folder, target: Target, state_dir: Path) -> None:
+        self._link = link
+        self._folder = folder
+        self._target = target
+        self._state_dir = state_dir
+        self._last_seen: Mapping[str, LocalFile] = {}
+        self._changing_since: dict[str, float] = {}
+
+    async def sync(self, wishes: Wishes) -> Report:
+        """One pass. Raises ConfigError if the folder or the state can't be used."""
+        try:
+            self._folder.follow_path()
+            binding = Binding(self._folder, self._target, self._state_dir, dry_run=wishes.dry_run)
+            with closing(binding.state):
+                report = await Pass(self._link, self._folder, binding, wishes).run()
+        except (OSError, sqlite3.Error, ExceptionGroup) as raised:
+            error = first_error(raised)
+            if isinstance(error, sqlite3.Error):
+                raise ConfigError(f"can't use the state in {self._state_dir}: {error}") from None
+            if isinstance(error, OSError):
+                raise ConfigError(f"can't sync {self._folder.path}: {error}") from None
+            raise
+        self._last_seen = binding.state.stamps
+        return report
+
+    async def sync_what_is_still(self, wishes: Wishes, stillness: float) -> Report:
+        """One pass, which sends only what hasn't changed during the next `stillness` seconds."""
+        before, waiting = self._last_seen, dict[str, float]()
+        with suppress(OSError):  # which the pass meets again, and reports
+            ignored = read_ignored(self._folder)
+            before = (await trio.to_thread.run_sync(scan, self._folder, ignored, before)).files
+        await trio.sleep(stillness)
+        now = trio.current_time()
+
+        def is_ready(path: str, file: LocalFile | None) -> bool:
+            earlier = before.get(path)
+            if (earlier and earlier.sha256) == (file and file.sha256):
+                return True
+            since = self._changing_since.get(path, now)
+            if now - since < LONGEST_WAIT:
+                waiting[path] = since
+            return path not in waiting
+
+        report = await self.sync(replace(wishes, is_ready=is_ready))
+        self._changing_since = waiting
+        return report
