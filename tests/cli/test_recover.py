@@ -1,21 +1,27 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.model.scope import Scope
-from tests.support import faults
-from tests.support.copies import unsaved
+from tests.support import copies, faults
 from tests.support.mounts import both_dialects
+from tests.support.service import loopback_service
 
 
 @pytest.fixture
 def keep(service, mount):
-    def keep(content, *, base=None, store=service.store, path="/a.md", **kind):
-        failed = unsaved(path, content, "a cause", base and sha256(base), **kind)
-        return mount.recovery.keep(store, str(Scope()), *failed).id
+    """Makes copies in format 1. The mounts of these tests make them in format 2."""
+
+    def keep(content, *, store=service.store, path="/a.md", **facts):
+        place = {"store": store, "scope": str(Scope())}
+        return copies.keep_in_format_1(mount.recovery, path, content, **place, **facts).id
 
     return keep
+
+
+def refuse_writes(service):
+    service.inject(faults.refuse(403, "OTSAuthFailed"), "AddItem", "UpdateItem", times=None)
 
 
 def apply(mount, copy_id, *flags, code=0):
@@ -102,19 +108,19 @@ def test_a_save_that_landed_after_all_is_not_doubled(service, mount, keep):
     assert mount.recovered() == [("/a.md", b"two\n")]
 
 
-def test_an_apply_whose_outcome_is_open_warns_the_next(service, mounts):
+def test_an_apply_whose_outcome_is_open_is_settled_by_the_next(service, mounts):
     service.files.put("/a.md", "one\n")
     mount = mounts.start(service, "--mutation-timeout", "500ms")
-    copy = mount.recovery.keep(
-        service.store, str(Scope()), *unsaved("/a.md", b"two\n", "", None, True)
-    )
+    place = {"store": service.store, "scope": str(Scope())}
+    copy = copies.keep_in_format_1(mount.recovery, "/a.md", b"two\n", append=True, **place)
     outage = faults.after(
         lambda: service.inject(faults.throttle(), times=None), faults.drop(applied=True)
     )
     service.inject(outage, "UpdateItem")
     apply(mount, copy.id, code=2)
     service.heal()
-    assert "already holds" in apply(mount, copy.id, code=4).stderr
+    assert json.loads(mount.cli("recover", "list", "--json").stdout)[0]["may_be_stored"]
+    assert "already in" in apply(mount.restart(), copy.id).stdout
     assert service.files.get("/a.md") == b"one\ntwo\n"
 
 
@@ -122,3 +128,92 @@ def test_a_copy_that_is_refused_again_stays(service, mount, keep):
     assert "UTF-8" in apply(mount, keep(b"\xff"), code=4).stderr
     assert mount.recovered() == [("/a.md", b"\xff")]
     assert service.files.all() == {}
+
+
+def test_two_commands_at_once_apply_equal_appends_once_and_in_order(service, mount):
+    service.files.put("/log.md", "0")
+    refuse_writes(service)
+    mount.sh("for text in A B A A; do printf $text >> log.md; done", code=None)
+    service.heal()
+    service.inject(faults.stall(0.1, applied=False), "UpdateItem", times=None)
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(apply, mount, "--all") for _ in range(2)]
+    summaries = sorted(run.result().stdout.splitlines()[-1] for run in runs)
+    assert summaries == ["applied 0 of 0; left: none", "applied 4 of 4; left: none"]
+    assert (mount.path / "log.md").read_text() == "0ABAA"
+
+
+def test_a_destination_is_refused_as_a_create_would_be(service, mount, keep):
+    mount.sh("mkdir full empty && echo x > full/a.md")
+    copy_id = keep(b"mine")
+    for to in "full", "empty", "new/", "full/a.md/b.md", "b.amf.md", mount.path:
+        apply(mount, copy_id, "--force", "--to", to, code=4)
+    assert (service.files.all(), len(mount.recovered())) == ({"/full/a.md": b"x\n"}, 1)
+
+
+def test_a_copy_needs_a_destination_on_another_service(service, mounts, mount):
+    refuse_writes(service)
+    mount.sh("echo mine > a.md", code=None)
+    [copy] = mount.recovery.copies()
+    state = ["--state-dir", mount.recovery.path.parent]
+    with loopback_service() as other_service:
+        other = mounts.start(other_service, *state)
+        assert other.status()["recovery_copies"] == 0
+        assert service.endpoint in apply(other, copy.id, *state, "--force", code=4).stderr
+        assert "left: 1 of other scopes" in apply(other, "--all", *state).stdout
+        assert other_service.files.all() == {}
+        apply(other, copy.id, *state, "--to", "a.md")
+        assert other_service.files.all() == {"/a.md": b"mine\n"}
+
+
+def test_a_damaged_record_is_named_and_the_others_list_and_apply(service, mount, keep):
+    damaged, whole = keep(b"1", path="/1.md"), keep(b"2", path="/2.md")
+    (mount.recovery.path / f"{damaged}.json").write_text("{")
+    listed = mount.cli("recover", "list", "--json")
+    assert [copy["id"] for copy in json.loads(listed.stdout)] == [whole]
+    assert damaged in listed.stderr
+    assert mount.status()["recovery_copies"] == 1
+    assert "applied 1 of 1; left: 1 damaged" in apply(mount, "--all", code=4).stdout
+    assert service.files.all() == {"/2.md": b"2"}
+    mount.cli("recover", "drop", damaged)
+    assert list(mount.recovery.path.iterdir()) == []
+
+
+def test_drop_takes_several_ids_or_the_superseded(mount, keep):
+    first, second, _, _ = keep(b"1"), keep(b"2"), keep(b"3", superseded=True), keep(b"4")
+    mount.cli("recover", "drop", code=4)
+    mount.cli("recover", "drop", first, "mistyped", code=4)
+    assert len(mount.recovered()) == 4
+    mount.cli("recover", "drop", first, second)
+    mount.cli("recover", "drop", "--superseded")
+    assert mount.recovered() == [("/a.md", b"4")]
+
+
+def test_merge_keeps_both_edits(service, mount):
+    mount.sh("echo '- a' > a.md")
+    refuse_writes(service)
+    mount.sh(r"printf -- '- mine\n- a\n' > a.md", code=None)
+    service.heal()
+    service.files.put("/a.md", "- a\n- theirs\n")
+    assert "--merge" in apply(mount, "--all", code=4).stderr
+    assert "merged into /a.md" in apply(mount, "--all", "--merge").stdout
+    assert (mount.path / "a.md").read_text() == "- mine\n- a\n- theirs\n"
+
+
+def test_run_succeeds_if_the_agent_reads_again_and_saves(service, mounts, tmp_path):
+    service.files.put("/a.md", "a\n")
+    theirs = faults.before(lambda: service.files.put("/a.md", "a\ntheirs\n"))
+    service.inject(theirs, "UpdateItem")
+    agent = """
+import pathlib, sys
+file = pathlib.Path(sys.argv[1], "a.md")
+try:
+    file.write_text(file.read_text() + "mine\\n")
+except OSError:
+    file.write_text(file.read_text() + "mine\\n")
+"""
+    (path := tmp_path / "memory").mkdir()
+    mount = mounts.launch(service, path=path, child=["python", "-c", agent, path])
+    assert mount.wait() == 0
+    assert service.files.get("/a.md") == b"a\ntheirs\nmine\n"
+    assert "(superseded)" in mount.cli("recover", "list").stdout

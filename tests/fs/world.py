@@ -10,6 +10,7 @@ from agent_memory_fuse.memory.memory import open_memory
 from agent_memory_fuse.memory.recovery import RecoveryFolder, ScopeRecovery
 from agent_memory_fuse.memory.settings import Settings
 from tests.fs.kernel import Kernel
+from tests.support.copies import ORIGIN
 
 ROUND_TRIP = 0.02
 LONGER_THAN_ANY_TTL = 11
@@ -35,7 +36,7 @@ class World:
         return [(copy.path, self.recovery.data_path(copy).read_bytes()) for copy in copies]
 
     async def _serve(self, session, settings, task_status):
-        recovery = ScopeRecovery(self.recovery, "store", "scope")
+        recovery = ScopeRecovery(self.recovery, ORIGIN, session)
         async with (
             self.service.connect(session=session) as connection,
             open_memory(connection.store, Settings(**settings), recovery) as memory,

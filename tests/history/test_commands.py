@@ -10,7 +10,7 @@ import pytest
 
 from agent_memory_fuse.model.items import Dialect
 from tests.support import faults
-from tests.support.copies import unsaved
+from tests.support.copies import keep
 from tests.support.mounts import PATIENCE, PROGRAM, wait_until
 
 
@@ -181,7 +181,7 @@ def test_a_failure_part_way_says_what_was_done(service, mount, here):
 def test_redact(service, mount, here):
     write(file := here / "a.md", "the password", "the password, and more")
     path = f"/{here.name}/a.md"
-    copy = mount.recovery.keep(service.store, "scope", *unsaved(path, b"the password", "why", None))
+    copy = keep(mount.recovery, path, b"the password")
     version = ["--version", service.files.history(path)[0].id]
     refusal = mount.cli("redact", file, *version, code=4).stderr
     assert f"live file {path} still holds" in refusal

@@ -1,10 +1,26 @@
 """Recovery copies made by hand."""
 
-from agent_memory_fuse.memory.writes import Attempt, Base, Kind, Write
+from datetime import UTC, datetime
+
+import msgspec
+
+from agent_memory_fuse.memory.copies import Copy, Origin
+from agent_memory_fuse.memory.writes import Base, Kind, Write
+
+ORIGIN = Origin("service", "store", "scope")
 
 
-def unsaved(path, content, cause, base_sha256, append=False, may_be_stored=False):
-    """The last two arguments of `RecoveryFolder.keep`."""
+def keep(folder, path, content, *, base=None, append=False, origin=ORIGIN, **fields):
+    """Keep a copy that was based on the text `base`. `fields` go into its record as they are."""
     kind = Kind.APPEND if append else Kind.REPLACE
-    attempt = Attempt(None, content, content) if may_be_stored else None
-    return Write(path, content, kind, expected=Base(base_sha256), unsettled=attempt), cause
+    write = Write(path, content, kind, expected=Base(None) if base is None else Base.of(base))
+    copy = Copy.of(write, "a cause", datetime.now(UTC), origin, "session")
+    copy = msgspec.structs.replace(copy, **fields)
+    folder.keep(copy, content, base)
+    return copy
+
+
+def keep_in_format_1(folder, path, content, *, store, scope, **fields):
+    """It knows no service, so it belongs to whichever has that store and scope."""
+    origin = Origin(None, store, scope)
+    return keep(folder, path, content, origin=origin, format=1, has_base=False, **fields)

@@ -1,23 +1,26 @@
 """The operations on history. Paths are shown paths.
 
 A plan is applied one call at a time, so that the command knows what was done however it ends.
+Commands that only ask a mount start without trio, so what needs it is imported in the answers.
 """
 
 from datetime import datetime
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
 from agent_memory_fuse.app.context import OpenScope
 from agent_memory_fuse.control.protocol import Caller, Request
-from agent_memory_fuse.history import applying, reading, reverting
-from agent_memory_fuse.history.archive import Archive
+from agent_memory_fuse.history import applying
 from agent_memory_fuse.history.plans import Action, Plan
 from agent_memory_fuse.history.results import Comparison, Exposure, Log, Text
 from agent_memory_fuse.model.ages import When, service_time
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Item, Version
 from agent_memory_fuse.model.store import Store
+
+if TYPE_CHECKING:
+    from agent_memory_fuse.history.archive import Archive
 
 
 class Point(msgspec.Struct, frozen=True):
@@ -43,7 +46,9 @@ class ReadLog(Request[Log], frozen=True):
     limit: int | None
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Log:
-        archive = Archive(scope.store, caller.progress)
+        from agent_memory_fuse.history import reading
+
+        archive = _archive(scope, caller)
         since = await service_time(self.since, scope.store)
         return await reading.log(
             archive, self.path, session=self.session, since=since, limit=self.limit
@@ -55,7 +60,9 @@ class ReadVersion(Request[Text], frozen=True):
     point: Point
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Text:
-        archive = Archive(scope.store, caller.progress)
+        from agent_memory_fuse.history import reading
+
+        archive = _archive(scope, caller)
         return await reading.show(archive, self.path, await self.point.which(scope.store))
 
 
@@ -64,8 +71,10 @@ class Compare(Request[Comparison], frozen=True):
     point: Point | None
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Comparison:
+        from agent_memory_fuse.history import reading
+
         which = await self.point.which(scope.store) if self.point else None
-        return await reading.compare(Archive(scope.store, caller.progress), self.path, which)
+        return await reading.compare(_archive(scope, caller), self.path, which)
 
 
 class PlanRestore(Request[tuple[Plan, bool]], frozen=True):
@@ -76,9 +85,11 @@ class PlanRestore(Request[tuple[Plan, bool]], frozen=True):
     dry_run: bool
 
     async def answer(self, scope: OpenScope, caller: Caller) -> tuple[Plan, bool]:
+        from agent_memory_fuse.history import reverting
+
         if not self.dry_run:
             scope.require_writable_files()
-        archive = Archive(scope.store, caller.progress)
+        archive = _archive(scope, caller)
         which = await self.point.which(scope.store)
         return await reverting.plan_restore(archive, self.path, which)
 
@@ -88,9 +99,11 @@ class PlanUndo(Request[Plan], frozen=True):
     dry_run: bool
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Plan:
+        from agent_memory_fuse.history import reverting
+
         if not self.dry_run:
             scope.require_writable_files()
-        return await reverting.plan_undo(Archive(scope.store, caller.progress), self.session)
+        return await reverting.plan_undo(_archive(scope, caller), self.session)
 
 
 class Perform(Request[Item | None], frozen=True):
@@ -110,13 +123,16 @@ class PlanRedaction(Request[Exposure], frozen=True):
     async def answer(self, scope: OpenScope, caller: Caller) -> Exposure:
         import trio
 
+        from agent_memory_fuse.history import reading
+
         scope.require_writable_files()
-        archive = Archive(scope.store, caller.progress)
+        archive = _archive(scope, caller)
         exposure = await reading.exposure(archive, self.path, self.version)
         exposure.warnings.extend(
             f"the recovery copy {copy.id} of {copy.path} still holds these bytes"
             for copy in await trio.to_thread.run_sync(scope.recovery.copies)
-            if copy.sha256 == exposure.version.sha256
+            if exposure.version.sha256 is not None
+            and exposure.version.sha256 in (copy.sha256, copy.has_base and copy.base_sha256)
         )
         return exposure
 
@@ -127,3 +143,9 @@ class Redact(Request[None], frozen=True):
     async def answer(self, scope: OpenScope, caller: Caller) -> None:
         scope.require_writable_files()
         await scope.store.redact(self.version)
+
+
+def _archive(scope: OpenScope, caller: Caller) -> "Archive":
+    from agent_memory_fuse.history.archive import Archive
+
+    return Archive(scope.store, caller.progress)

@@ -15,6 +15,7 @@ from agent_memory_fuse.client.endpoint import parse_endpoint
 from agent_memory_fuse.client.resumed import ResumedStore
 from agent_memory_fuse.client.store import HttpStore
 from agent_memory_fuse.control import mount_table
+from agent_memory_fuse.memory.copies import Origin
 from agent_memory_fuse.memory.memory import Memory, open_memory
 from agent_memory_fuse.memory.recovery import RecoveryFolder, ScopeRecovery
 from agent_memory_fuse.memory.settings import Settings
@@ -76,7 +77,8 @@ async def open_link(
     """`names` are those of the store, the scope and the session that `store` is connected to."""
     name, scope, session = names
     settings = replace(settings, cache_size=_CACHE_SIZE)
-    recovery = ScopeRecovery(RecoveryFolder(state_dir), name, str(scope))
+    origin = Origin("", name, str(scope))  # no copy will name it: the folder keeps what fails
+    recovery = ScopeRecovery(RecoveryFolder(state_dir), origin, session)
 
     def resume(session: str, age: float) -> AbstractAsyncContextManager[Memory]:
         assert isinstance(store, HttpStore)

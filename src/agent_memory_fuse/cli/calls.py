@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Protocol, TypeVar
+from pathlib import Path
+from typing import TypeVar
 
 import click
 
+from agent_memory_fuse.app.context import Sender
 from agent_memory_fuse.app.history import Point
 from agent_memory_fuse.app.options import ConnectionOptions
 from agent_memory_fuse.cli import values
-from agent_memory_fuse.cli.options import PATH_IN_MOUNT, option_group
+from agent_memory_fuse.cli.options import option_group, state_dir_path
 from agent_memory_fuse.cli.output import complain, showing_progress
 from agent_memory_fuse.control import client as control_client
 from agent_memory_fuse.control.mount_table import MountEntry
@@ -17,8 +19,6 @@ from agent_memory_fuse.control.protocol import Request
 from agent_memory_fuse.model.errors import ConfigError
 
 ReplyT = TypeVar("ReplyT")
-
-path_argument = click.argument("path", type=PATH_IN_MOUNT)
 
 # Passes `point: Point | None`.
 point_options = option_group(
@@ -35,9 +35,9 @@ def required(point: Point | None) -> Point:
     return point
 
 
-def call_with_progress(mount: MountEntry, request: Request[ReplyT]) -> ReplyT:
+def call_with_progress(send: Sender, request: Request[ReplyT]) -> ReplyT:
     with showing_progress() as on_progress:
-        return control_client.call(mount, request, on_progress)
+        return send(request, on_progress)
 
 
 def print_notes(notes: Iterable[str]) -> None:
@@ -45,14 +45,11 @@ def print_notes(notes: Iterable[str]) -> None:
         complain(f"note: {note}")
 
 
-class Sender(Protocol):
-    def __call__(self, request: Request[ReplyT], /) -> ReplyT: ...
-
-
-def sender_to(target: MountEntry | ConnectionOptions) -> Sender:
-    """A way to the service: through a mount, or straight from this process."""
+def sender_to(target: MountEntry | ConnectionOptions, state_dir: Path | None = None) -> Sender:
+    """A way to the service until the command ends: through a mount, or from this process."""
     if isinstance(target, MountEntry):
         return partial(control_client.call, target)
-    from agent_memory_fuse.app.direct import DirectSender
+    from agent_memory_fuse.app.direct import direct_sender
 
-    return DirectSender(target)
+    direct = direct_sender(target, state_dir_path(state_dir))
+    return click.get_current_context().with_resource(direct)

@@ -4,8 +4,11 @@ import os
 import re
 import secrets
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -20,6 +23,7 @@ from agent_memory_fuse.cli.command import PROGRAM
 from agent_memory_fuse.cli.options import (
     FILE,
     MOUNTPOINT,
+    PATH_IN_MOUNT,
     VARIABLE_PREFIX,
     Decorator,
     as_flags,
@@ -29,7 +33,8 @@ from agent_memory_fuse.cli.options import (
     option_group,
     typed,
 )
-from agent_memory_fuse.control.mount_table import MountEntry, require_mount_at
+from agent_memory_fuse.control.mount_table import MountEntry, locate, require_mount_at, require_utf8
+from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
@@ -55,8 +60,6 @@ def _credential(
     credential_stdin: bool,
     credential_stdin_timeout: float,
 ) -> CredentialOptions:
-    if credential is not None or VARIABLE_PREFIX + "CREDENTIAL" in os.environ:
-        _hide_secret()
     sources = (credential, credential_file, credential_command, credential_stdin or None)
     given = [n for n, value in zip(_CREDENTIAL_SOURCES, sources, strict=True) if value is not None]
     chosen = typed(*given) or given  # a flag outranks the environment
@@ -71,6 +74,20 @@ def _credential(
         stdin="credential_stdin" in chosen,
         stdin_timeout=credential_stdin_timeout,
     )
+
+
+def _credential_on_demand(
+    credential: str | None,
+    credential_file: Path | None,
+    credential_command: str | None,
+    credential_stdin: bool,
+    credential_stdin_timeout: float,
+) -> Callable[[], CredentialOptions]:
+    """A command that goes through a mount doesn't mind what the environment says of these."""
+    if credential is not None or VARIABLE_PREFIX + "CREDENTIAL" in os.environ:
+        _hide_secret()
+    sources = (credential, credential_file, credential_command, credential_stdin)
+    return partial(_credential, *sources, credential_stdin_timeout)
 
 
 def _hide_secret() -> None:
@@ -89,16 +106,18 @@ def _hide_secret() -> None:
     os.environ.pop(VARIABLE_PREFIX + "CREDENTIAL", None)
 
 
-# Passes `credential: CredentialOptions`.
-credential_options = option_group(
+_credential_flags = option_group(
     "credential",
-    _credential,
+    _credential_on_demand,
     flag("--credential", "apikey:KEY, aksk:ID:SECRET, sts:ID:SECRET:TOKEN, or JSON."),
     flag("--credential-file", "A file with the credential, read again as needed.", type=FILE),
     flag("--credential-command", "A program that prints the credential, run again as needed."),
     flag("--credential-stdin", "Read the credential from stdin.", is_flag=True),
     stdin_timeout_option,
 )
+
+# Passes `credential: CredentialOptions`.
+credential_options = option_group("credential", lambda credential: credential(), _credential_flags)
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +132,7 @@ class _ConnectionFlags:
     region: str | None
     protocol: str
     allow_insecure_http: bool
-    credential: CredentialOptions
+    credential: Callable[[], CredentialOptions]
     local: bool
     database: Path | None
 
@@ -142,7 +161,7 @@ class _ConnectionFlags:
             raise ConfigError("give --endpoint, or --local for a store on this machine")
         if self.instance is None:
             raise ConfigError("give --instance, the name of the Tablestore instance")
-        if not self.credential.given:
+        if not (credential := self.credential()).given:
             raise ConfigError(
                 "give one of --credential, --credential-file, --credential-command and "
                 "--credential-stdin"
@@ -152,30 +171,39 @@ class _ConnectionFlags:
             instance=self.instance,
             region=self.region,
             allow_insecure_http=self.allow_insecure_http,
-            credential=self.credential,
+            credential=credential,
         )
 
 
-_connection_flags = option_group(
-    "flags",
-    _ConnectionFlags,
-    flag("--endpoint", "Such as https://INSTANCE.REGION.ots.aliyuncs.com.", metavar="URL"),
-    flag("--instance", "The Tablestore instance.", type=values.NAME),
-    flag("--store", f"The memory store.  [default with --local: {LOCAL_STORE}]", type=values.NAME),
-    flag("--scope", "app#tenant#agent#run.  [default: each __default__]", type=values.SCOPE),
-    flag("--session", "The author of changes.  [default: a unique name]", type=values.NAME),
-    flag("--region", "Sign with V4 for this region.  [default: the endpoint's]", type=values.NAME),
-    flag(
-        "--protocol",
-        "The service's dialect.",
-        type=values.Choice("auto", *map(str, Dialect)),
-        default="auto",
-    ),
-    flag("--allow-insecure-http", "Allow plain HTTP beyond loopback.", is_flag=True),
-    credential_options,
-    click.option("--local", is_flag=True, help="Use a store on this machine, with no account."),
-    database_flag,
-)
+def _connection_flags(*, selects_author: bool = False) -> Decorator:
+    """A command that `selects_author` has its own --session, and writes under a unique name."""
+    session = flag(
+        "--session", "The author of changes.  [default: a unique name]", type=values.NAME
+    )
+    return option_group(
+        "flags",
+        _ConnectionFlags,
+        flag("--endpoint", "Such as https://INSTANCE.REGION.ots.aliyuncs.com.", metavar="URL"),
+        flag("--instance", "The Tablestore instance.", type=values.NAME),
+        flag(
+            "--store", f"The memory store.  [default with --local: {LOCAL_STORE}]", type=values.NAME
+        ),
+        flag("--scope", "app#tenant#agent#run.  [default: each __default__]", type=values.SCOPE),
+        option_group("session", lambda: None) if selects_author else session,
+        flag(
+            "--region", "Sign with V4 for this region.  [default: the endpoint's]", type=values.NAME
+        ),
+        flag(
+            "--protocol",
+            "The service's dialect.",
+            type=values.Choice("auto", *map(str, Dialect)),
+            default="auto",
+        ),
+        flag("--allow-insecure-http", "Allow plain HTTP beyond loopback.", is_flag=True),
+        _credential_flags,
+        click.option("--local", is_flag=True, help="Use a store on this machine, with no account."),
+        database_flag,
+    )
 
 
 def _connection(flags: _ConnectionFlags) -> ConnectionOptions:
@@ -183,10 +211,10 @@ def _connection(flags: _ConnectionFlags) -> ConnectionOptions:
 
 
 # Passes `connection: ConnectionOptions`.
-connection_options = option_group("connection", _connection, _connection_flags)
+connection_options = option_group("connection", _connection, _connection_flags())
 
 
-def mount_or_connection(*, needs_store: bool) -> Decorator:
+def mount_or_connection(*, needs_store: bool, selects_author: bool = False) -> Decorator:
     """Passes `target: MountEntry | ConnectionOptions`."""
 
     def target(mountpoint: str | None, flags: _ConnectionFlags) -> MountEntry | ConnectionOptions:
@@ -194,7 +222,7 @@ def mount_or_connection(*, needs_store: bool) -> Decorator:
             if not (flags.local or flags.endpoint):
                 raise ConfigError("give --mountpoint, --endpoint or --local")
             return flags.checked(needs_store=needs_store)
-        if clashing := typed(*_ConnectionFlags.__slots__, *_CREDENTIAL_SOURCES[1:]):
+        if clashing := _typed_flags():
             raise ConfigError(f"--mountpoint can't be combined with {as_flags(clashing)}")
         return require_mount_at(mountpoint)
 
@@ -202,5 +230,44 @@ def mount_or_connection(*, needs_store: bool) -> Decorator:
         "target",
         target,
         click.option("--mountpoint", type=MOUNTPOINT, help="Use this mount's connection."),
-        _connection_flags,
+        _connection_flags(selects_author=selects_author),
     )
+
+
+def path_in_mount_or_scope(*, selects_author: bool = False) -> Decorator:
+    """Takes the argument PATH. Passes `place: Place`."""
+    return option_group(
+        "place",
+        _place,
+        click.argument("path", type=PATH_IN_MOUNT),
+        _connection_flags(selects_author=selects_author),
+    )
+
+
+class Place(NamedTuple):
+    target: MountEntry | ConnectionOptions
+    path: str  # a shown path
+
+
+def _place(path: str, flags: _ConnectionFlags) -> Place:
+    """A typed flag outranks a mount that holds the path, which outranks the environment."""
+    if not _typed_flags():
+        try:
+            return Place(*locate(path))
+        except (ConfigError, OSError) as error:  # the latter where there is no /proc
+            if not flags.endpoint:
+                problem = error if isinstance(error, ConfigError) else "no mount can be found"
+                raise ConfigError(f"{problem}; with no mount, give --endpoint or --local") from None
+    return Place(flags.checked(needs_store=True), from_root(path))
+
+
+def from_root(text: str) -> str:
+    """The shown path for one that is given from the scope's root, where `.` is that root."""
+    names = [name for name in require_utf8(text).split("/") if name not in ("", ".")]
+    if not text or ".." in names:
+        raise ConfigError(f"{text!r} is not a path inside the scope, such as notes/a.md or /")
+    return paths.normalise(paths.ROOT + "/".join(names))
+
+
+def _typed_flags() -> list[str]:
+    return typed(*_ConnectionFlags.__slots__, *_CREDENTIAL_SOURCES[1:])

@@ -6,34 +6,42 @@ from agent_memory_fuse.app.history import Compare, Point, ReadLog, ReadVersion
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.calls import (
     call_with_progress,
-    path_argument,
     point_options,
     print_notes,
     required,
+    sender_to,
 )
 from agent_memory_fuse.cli.command import command
+from agent_memory_fuse.cli.connection_options import (
+    Place,
+    path_in_mount_or_scope,
+)
 from agent_memory_fuse.cli.options import json_option
 from agent_memory_fuse.cli.output import print_content, print_json, print_table, say
 from agent_memory_fuse.cli.unified_diff import hunks
-from agent_memory_fuse.control.mount_table import locate
 from agent_memory_fuse.history.results import Entry, Text
 from agent_memory_fuse.history.timeline import format_time
 from agent_memory_fuse.model.ages import When
 from agent_memory_fuse.model.text import printable
 
 
-@command("history ~/memory/notes.md", "history ~/memory --session run-42 --since 2h")
-@path_argument
-@click.option("--session", type=values.NAME, metavar="ID", help="Only this author's changes.")
+@command(
+    "history ~/memory/notes.md",
+    "history ~/memory --session run-42 --since 2h",
+    "history --local notes.md",
+)
+@click.option(
+    "--session", "author", type=values.NAME, metavar="ID", help="Only this author's changes."
+)
 @click.option("--since", type=values.TIME, help="Only changes from this time on.")
 @click.option("--limit", type=click.IntRange(1, 2**31), metavar="N", help="Only the newest N.")
 @json_option
+@path_in_mount_or_scope(selects_author=True)
 def history(
-    path: str, session: str | None, since: When | None, limit: int | None, as_json: bool
+    place: Place, author: str | None, since: When | None, limit: int | None, as_json: bool
 ) -> None:
     """List a file's versions, or a folder's activity, newest first."""
-    mount, shown = locate(path)
-    log = call_with_progress(mount, ReadLog(shown, session, since, limit))
+    log = call_with_progress(sender_to(place.target), ReadLog(place.path, author, since, limit))
     if as_json:
         print_json(log.versions)
     elif log.versions:
@@ -45,21 +53,20 @@ def history(
 
 
 @command("show ~/memory/notes.md --at 2h")
-@path_argument
 @point_options
-def show(path: str, point: Point | None) -> None:
+@path_in_mount_or_scope()
+def show(place: Place, point: Point | None) -> None:
     """Print a file as it was."""
-    mount, shown = locate(path)
-    print_content(call_with_progress(mount, ReadVersion(shown, required(point))).content)
+    request = ReadVersion(place.path, required(point))
+    print_content(call_with_progress(sender_to(place.target), request).content)
 
 
 @command("diff ~/memory/notes.md", "diff ~/memory/notes.md --at 2026-01-02")
-@path_argument
 @point_options
-def diff(path: str, point: Point | None) -> None:
+@path_in_mount_or_scope()
+def diff(place: Place, point: Point | None) -> None:
     """Show what has changed since a version, by default the previous one."""
-    mount, shown = locate(path)
-    comparison = call_with_progress(mount, Compare(shown, point))
+    comparison = call_with_progress(sender_to(place.target), Compare(place.path, point))
     old, new = comparison.old, comparison.new
     contents = (side.content if side else b"" for side in (old, new))
     if changes := b"".join(hunks(*contents)):

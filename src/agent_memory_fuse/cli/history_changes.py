@@ -1,21 +1,29 @@
 """`restore`, `undo` and `redact`: acting on the past."""
 
 from itertools import count
+from pathlib import Path
 
 import click
 
 from agent_memory_fuse.app import history as requests
+from agent_memory_fuse.app.context import Sender
 from agent_memory_fuse.app.failures import classify
+from agent_memory_fuse.app.options import ConnectionOptions
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.calls import (
     call_with_progress,
-    path_argument,
     point_options,
     print_notes,
     required,
+    sender_to,
 )
 from agent_memory_fuse.cli.command import command
-from agent_memory_fuse.cli.options import json_option, mountpoint_option
+from agent_memory_fuse.cli.connection_options import (
+    Place,
+    mount_or_connection,
+    path_in_mount_or_scope,
+)
+from agent_memory_fuse.cli.options import json_option, state_dir_option
 from agent_memory_fuse.cli.output import (
     complain,
     confirm,
@@ -24,8 +32,7 @@ from agent_memory_fuse.cli.output import (
     say,
     showing_progress,
 )
-from agent_memory_fuse.control import client as control_client
-from agent_memory_fuse.control.mount_table import MountEntry, locate
+from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.history.applying import Outcome, Status, carry_out
 from agent_memory_fuse.history.plans import Action, Plan
@@ -37,52 +44,58 @@ _yes_option = click.option("--yes", "-y", is_flag=True, help="Go ahead without a
 
 
 @command("restore ~/memory/notes.md --at 2h", "restore ~/memory/people --at 2026-01-02 --dry-run")
-@path_argument
 @point_options
 @_dry_run_option
 @_yes_option
 @json_option
+@path_in_mount_or_scope()
 def restore(
-    path: str, point: requests.Point | None, dry_run: bool, yes: bool, as_json: bool
+    place: Place, point: requests.Point | None, dry_run: bool, yes: bool, as_json: bool
 ) -> None:
     """Bring back a version of a file or, with --at, a folder as it was."""
-    mount, shown = locate(path)
+    send, shown = sender_to(place.target), place.path
     request = requests.PlanRestore(shown, required(point), dry_run)
-    plan, is_folder = call_with_progress(mount, request)
-    _offer(mount, plan, dry_run=dry_run, yes=yes or not is_folder, as_json=as_json)
+    plan, is_folder = call_with_progress(send, request)
+    _offer(send, plan, dry_run=dry_run, yes=yes or not is_folder, as_json=as_json)
 
 
-@command("undo --mountpoint ~/memory --session run-42 --dry-run")
-@mountpoint_option
-@click.option("--session", type=values.NAME, metavar="ID", required=True, help="Whose changes.")
+@command("undo --mountpoint ~/memory --session run-42 --dry-run", "undo --local --session run-42")
+@click.option(
+    "--session", "author", type=values.NAME, metavar="ID", required=True, help="Whose changes."
+)
 @_dry_run_option
 @_yes_option
 @json_option
-def undo(mount: MountEntry, session: str, dry_run: bool, yes: bool, as_json: bool) -> None:
+@mount_or_connection(needs_store=True, selects_author=True)
+def undo(
+    target: MountEntry | ConnectionOptions, author: str, dry_run: bool, yes: bool, as_json: bool
+) -> None:
     """Revert what one session did, except where others have changed a file since."""
-    plan = call_with_progress(mount, requests.PlanUndo(session, dry_run))
-    _offer(mount, plan, dry_run=dry_run, yes=yes, as_json=as_json)
+    send = sender_to(target)
+    plan = call_with_progress(send, requests.PlanUndo(author, dry_run))
+    _offer(send, plan, dry_run=dry_run, yes=yes, as_json=as_json)
 
 
 @command("redact ~/memory/notes.md --version ID")
-@path_argument
 @click.option("--version", type=values.NAME, metavar="ID", required=True, help="Which one.")
 @_yes_option
-def redact(path: str, version: str, yes: bool) -> None:
+@state_dir_option
+@path_in_mount_or_scope()
+def redact(place: Place, version: str, yes: bool, state_dir: Path) -> None:
     """Erase one version from history, for good."""
-    mount, shown = locate(path)
-    exposure = call_with_progress(mount, requests.PlanRedaction(shown, version))
+    send, shown = sender_to(place.target, state_dir), place.path
+    exposure = call_with_progress(send, requests.PlanRedaction(shown, version))
     for warning in exposure.warnings:
         complain(f"warning: {warning}")
     if exposure.version.redacted:
         say(f"version {version} of {shown} is already redacted")
         return
     confirm(f"Erase version {version} of {shown}? This can't be undone.", yes=yes)
-    control_client.call(mount, requests.Redact(exposure.version))
+    send(requests.Redact(exposure.version))
     say(f"redacted version {version} of {shown}")
 
 
-def _offer(mount: MountEntry, plan: Plan, *, dry_run: bool, yes: bool, as_json: bool) -> None:
+def _offer(send: Sender, plan: Plan, *, dry_run: bool, yes: bool, as_json: bool) -> None:
     """Show the plan, apply it if that is wanted, and say what came of it."""
     outcomes = [Outcome(action) for action in plan.actions]
     applying = bool(outcomes) and not dry_run
@@ -95,7 +108,7 @@ def _offer(mount: MountEntry, plan: Plan, *, dry_run: bool, yes: bool, as_json: 
         confirm(f"Make {len(outcomes)} change(s)?", yes=yes)
     try:
         if applying:
-            _apply(mount, outcomes)
+            _apply(send, outcomes)
     finally:
         if as_json:
             print_json({"changes": list(map(_as_json, outcomes)), "left_alone": plan.left_alone})
@@ -107,13 +120,13 @@ def _offer(mount: MountEntry, plan: Plan, *, dry_run: bool, yes: bool, as_json: 
         click.get_current_context().exit(classify(errors[-1]).exit_code)
 
 
-def _apply(mount: MountEntry, outcomes: list[Outcome]) -> None:
+def _apply(send: Sender, outcomes: list[Outcome]) -> None:
     written = count()
     with showing_progress() as on_progress:
 
         def write(action: Action) -> Item | None:
             on_progress(Progress("changing files", next(written), len(outcomes)))
-            return control_client.call(mount, requests.Perform(action))
+            return send(requests.Perform(action))
 
         carry_out(outcomes, write)
 

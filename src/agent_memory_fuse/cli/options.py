@@ -113,7 +113,7 @@ database_flag = flag(
 database_option = option_group("database", database_path, database_flag)
 
 
-def _state_dir(state_dir: Path | None) -> Path:
+def state_dir_path(state_dir: Path | None) -> Path:
     from platformdirs import user_state_path
 
     return (state_dir or user_state_path(PROGRAM)).expanduser().absolute()
@@ -122,7 +122,7 @@ def _state_dir(state_dir: Path | None) -> Path:
 # Passes `state_dir: Path`.
 state_dir_option = option_group(
     "state_dir",
-    _state_dir,
+    state_dir_path,
     flag(
         "--state-dir",
         "Where recovery copies are kept.  [default: the XDG state folder]",

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 import click
 import msgspec
 
+from agent_memory_fuse.app.context import Sender
 from agent_memory_fuse.app.messages import check_metadata, parse_messages
 from agent_memory_fuse.app.options import ConnectionOptions, RemoteService
 from agent_memory_fuse.app.splitting import Part, split_messages, split_text
 from agent_memory_fuse.app.stores import AddMemories, GetTask
 from agent_memory_fuse.cli import values
-from agent_memory_fuse.cli.calls import Sender, print_notes, sender_to
+from agent_memory_fuse.cli.calls import print_notes, sender_to
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.connection_options import mount_or_connection
 from agent_memory_fuse.cli.options import json_option

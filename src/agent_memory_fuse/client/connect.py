@@ -15,7 +15,6 @@ from agent_memory_fuse.client.transport import Transport
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
-from agent_memory_fuse.model.store import Store
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]+")
 
@@ -23,7 +22,7 @@ _NAME = re.compile(r"[A-Za-z0-9_.-]+")
 class Connection:
     """Everything that can be asked of the service, over one set of sockets and counters."""
 
-    def __init__(self, channel: Channel, store: Store, conversations: Conversations) -> None:
+    def __init__(self, channel: Channel, store: HttpStore, conversations: Conversations) -> None:
         self._channel = channel
         self.store = store
         self.conversations = conversations

@@ -9,6 +9,7 @@ import trio
 
 from agent_memory_fuse.app import history, recovery, stores  # noqa: F401 - their requests
 from agent_memory_fuse.app.connection import connect_with, keyring_for
+from agent_memory_fuse.app.context import origin_of
 from agent_memory_fuse.app.failures import advice, classify, describe
 from agent_memory_fuse.app.lifetime import Lifetime
 from agent_memory_fuse.app.logs import announcements
@@ -190,8 +191,7 @@ async def _loaded(options: MountOptions) -> AsyncIterator[Mount]:
     """Connected, and with the whole scope listed."""
     target = options.connection
     keyring = await keyring_for(target)
-    folder = RecoveryFolder(options.state_dir)
-    copies = ScopeRecovery(folder, target.store, str(target.scope))
+    copies = ScopeRecovery(RecoveryFolder(options.state_dir), origin_of(target), target.session)
     flag = "--at" if options.at else "--read-only" if options.settings.read_only else None
     async with connect_with(target, keyring, options.settings) as connection:
         store: Store = SeenIdsStore(connection.store)
@@ -206,7 +206,7 @@ async def _loaded(options: MountOptions) -> AsyncIterator[Mount]:
                 at=at,
                 store=store,
                 memory=memory,
-                recovery=folder,
+                copies=copies,
                 options=options,
                 keyring=keyring,
                 fs=Filesystem(memory),

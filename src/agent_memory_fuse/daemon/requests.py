@@ -8,7 +8,6 @@ import msgspec
 
 from agent_memory_fuse import __version__
 from agent_memory_fuse.app.options import LocalService
-from agent_memory_fuse.app.recovery import belongs_to
 from agent_memory_fuse.control.protocol import Caller, Request
 from agent_memory_fuse.fs.status import FilesystemStatus
 from agent_memory_fuse.model.errors import FailureClass, StoreError
@@ -40,7 +39,7 @@ class MountStatus(msgspec.Struct, frozen=True, kw_only=True):
     credential_expires_at: datetime | None
     filesystem: FilesystemStatus
     recovery_folder: str
-    recovery_copies: int  # of this store and scope
+    recovery_copies: int  # of this service, store and scope
     requests: dict[str, int]  # by action
     request_errors: dict[str, int]  # by reason, those that a retry overcame included
     problem: Problem | None  # None if the mount is healthy
@@ -68,7 +67,7 @@ class GetStatus(Request[MountStatus], frozen=True):
             credential_expires_at=credential.expires_at if credential else None,
             filesystem=mount.fs.status(),
             recovery_folder=_text(mount.recovery.path),
-            recovery_copies=sum(belongs_to(mount, copy) for copy in copies),
+            recovery_copies=sum(copy.is_from(mount.origin) for copy in copies),
             requests=dict(counters.requests),
             request_errors={str(reason): count for reason, count in counters.errors.items()},
             problem=problem,

@@ -24,7 +24,7 @@ class Drain:
         self._tree = tree
         self._temporaries = temporaries
         self._writer = writer
-        self._failed_before = 0
+        self._failed_before: set[str] = set()
 
     async def settle(self, *, unmounted: bool) -> None:
         """Refuse new changes, and finish those under way. The caller bounds the time.
@@ -34,8 +34,7 @@ class Drain:
         """
         self._memory.limits.closing = True
         # Failures that callers have already been told of aren't the shutdown's.
-        still_failing = sum(bool(f.draft and f.draft.save.copies) for f in self._tree.active)
-        self._failed_before = self._memory.failures.failed_saves - still_failing
+        self._failed_before = self._memory.failures.given_up()
         handles = [handle for file in self._tree.active for handle in file.handles]
         if handles and not unmounted:
             await trio.sleep(_RELEASES_ARRIVE_WITHIN)
@@ -58,9 +57,8 @@ class Drain:
                 self._memory.failures.keep_now(write, "the mount ended before it was stored")
         for path in self._tree.held_renames:
             log.error("%r keeps its name: the mount ended before it was renamed", path)
-        return (
-            self._memory.failures.failed_saves - self._failed_before + len(self._tree.held_renames)
-        )
+        failed = self._memory.failures.failed() - self._failed_before
+        return len(failed) + len(self._tree.held_renames)
 
     async def _finish(self, handle: Handle) -> None:
         with suppress(StoreError), self._memory.failures.watch("release", handle.file.path):

@@ -62,6 +62,7 @@ class Filesystem:
         self._folder_handle_ids = itertools.count(1)
         memory.exact.on_change = tree.note_changed
         memory.new_files.mount = tree
+        memory.failures.open_saves = lambda: [f.draft.save for f in tree.active if f.draft]
 
     # The mount's life
 

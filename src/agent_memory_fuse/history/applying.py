@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.plans import Action, Kind
 from agent_memory_fuse.memory.errors import NameRefused
 from agent_memory_fuse.model import paths
@@ -59,6 +58,8 @@ async def perform(action: Action, store: Store, writer: "ExactWriter") -> Item |
 
 async def _held_together(store: Store, path: str) -> bool:
     """Whether the scope once had a file at `path` beside one that is in its way."""
+    from agent_memory_fuse.history.archive import Archive  # here, as it imports trio
+
     ledger = await Archive(store).ledger()
 
     def clashes(other: str | None) -> bool:

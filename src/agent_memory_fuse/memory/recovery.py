@@ -1,133 +1,246 @@
 """The folder that keeps bytes which write accepted and the service didn't.
 
-A stored format: each copy is `ID.data`, the bytes as written, and `ID.json`, a `Copy`. The JSON
-file is written last and removed first, so a copy exists exactly when it does. Several mounts may
-share the folder.
+A stored format: each copy is `ID.data`, the bytes as written, perhaps `ID.base`, the text that they
+were based on, and `ID.json`, a `Copy`. The JSON file is written last and removed first, so a copy
+exists exactly when it does. Several mounts and commands may share the folder. Every call blocks.
 """
 
 import errno
-import hashlib
+import fcntl
 import os
 import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
-from agent_memory_fuse.memory.writes import Kind, Write
+from agent_memory_fuse.memory.copies import FORMAT, Copy, Origin
 from agent_memory_fuse.model.errors import ConfigError
-from agent_memory_fuse.model.items import sha256
 
 SIZE_LIMIT = 256 * 1024 * 1024
 _BLOCK_SIZE = 4096
+# What others add to the folder is noticed each time that we have added this share of its limit.
+_MEASURED_EVERY = 1 / 16
 
 
-class Copy(msgspec.Struct, frozen=True, kw_only=True):
-    """The record of a `Write` in the folder."""
-
-    format: int = 1
-    id: str
-    store: str
-    scope: str
-    path: str
-    time: datetime
-    cause: str
-    size: int
-    sha256: str
-    base_sha256: str | None
-    append: bool
-    may_be_stored: bool
-    incomplete: bool = False
+class DamagedRecord(ConfigError):
+    pass
 
 
 class RecoveryFolder:
     def __init__(self, state_dir: Path, size_limit: int = SIZE_LIMIT) -> None:
         self.path = state_dir / "recovery"
         self.size_limit = size_limit
+        self._room = _Room(self.path)
 
-    def keep(self, store: str, scope: str, write: Write, cause: str) -> Copy:
-        """Keep the bytes durably, once however often they come, or raise OSError."""
-        digest, append = sha256(write.content), write.kind is Kind.APPEND
-        identity = msgspec.json.encode([store, scope, write.path, append, digest])
-        copy = Copy(
-            id=hashlib.sha256(identity).hexdigest()[:12],
-            store=store,
-            scope=scope,
-            path=write.path,
-            time=datetime.now(UTC),
-            cause=cause,
-            size=len(write.content),
-            sha256=digest,
-            base_sha256=base.sha256 if (base := write.base or write.expected) else None,
-            append=append,
-            may_be_stored=write.unsettled is not None,
-            incomplete=write.incomplete,
-        )
+    def keep(self, copy: Copy, content: bytes, base: bytes | None = None) -> None:
+        """Keep a copy durably, and drop those that it replaces. Raises OSError if it isn't kept."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self.data_path(copy).exists():
-            if self.size() + copy.size > self.size_limit:
-                raise OSError(errno.ENOSPC, f"it is at its limit of {self.size_limit} bytes")
-            self._write(self.data_path(copy), write.content)
-        self.write_record(copy)
-        return copy
+        sizes = len(content), _BLOCK_SIZE
+        # The copy matters more than its base, and is kept without it where room is short.
+        has_base = copy.has_base and self._room.take(self.size_limit, *sizes, len(base or b""))
+        if not (has_base or self._room.take(self.size_limit, *sizes)):
+            raise OSError(errno.ENOSPC, f"it is at its limit of {self.size_limit} bytes")
+        try:
+            self._write(self.data_path(copy), content)
+            has_base = has_base and self._keep_base(copy, base or b"")
+            self._write_record(msgspec.structs.replace(copy, has_base=has_base))
+        except OSError:
+            with suppress(OSError):
+                self._remove(copy.id)
+            raise
+        for replaced in copy.replaces:
+            with suppress(OSError):  # it doesn't show, and goes when this one does
+                self.drop(replaced)
 
-    def write_record(self, copy: Copy) -> None:
-        self._write(self.path / f"{copy.id}.json", msgspec.json.encode(copy))
-
-    def copies(self) -> list[Copy]:
-        """Every copy, oldest first."""
-        found = (self._read_record(path) for path in self.path.glob("*.json"))
-        return sorted(filter(None, found), key=lambda copy: copy.time)
-
-    def find(self, copy_id: str) -> Copy:
-        """Raises ConfigError if there is no such copy."""
-        wanted = copy_id.strip().lower()
-        copy = self._read_record(self.path / f"{wanted}.json") if wanted.isalnum() else None
-        if copy is None:
-            raise ConfigError(f"no recovery copy {copy_id!r} in {self.path}; see `recover list`")
-        return copy
+    def amend(self, copy_id: str, change: Callable[[Copy], Copy]) -> Copy | None:
+        """Change a record durably. Returns the new one, or None if the copy is gone."""
+        with self._holding(copy_id):
+            if (old := self._read_record(copy_id)) is None:
+                return None
+            if (new := change(old)) != old:
+                self._write_record(new)
+            return new
 
     def drop(self, copy_id: str) -> None:
-        for suffix in (".json", ".data"):
-            (self.path / f"{copy_id}{suffix}").unlink(missing_ok=True)
+        with self._holding(copy_id):
+            with suppress(DamagedRecord):
+                copy = self._read_record(copy_id)
+                for replaced in copy.replaces if copy else ():
+                    self._remove(replaced)
+            if self._remove(copy_id):
+                self._sync()
 
-    def size(self) -> int:
-        """The room taken, in whole blocks so that tiny copies are limited too."""
-        total = 0
-        for path in self.path.glob("*"):
+    def copies(
+        self, on_damage: Callable[[DamagedRecord], object] = lambda damage: None
+    ) -> list[Copy]:
+        """Every copy whose record can be read, oldest first."""
+        found = []
+        for path in sorted(self.path.glob("*.json")):
             try:
-                total += -(-path.stat().st_size // _BLOCK_SIZE) * _BLOCK_SIZE
-            except FileNotFoundError:  # dropped meanwhile
-                continue
-        return total
+                found.append(self._read_record(path.stem))
+            except DamagedRecord as damage:
+                on_damage(damage)
+        replaced = {copy_id for copy in found if copy for copy_id in copy.replaces}
+        current = (copy for copy in found if copy and copy.id not in replaced)
+        return sorted(current, key=lambda copy: copy.time)
+
+    def id_of(self, text: str) -> str:
+        """The id that someone typed. Raises ConfigError if there is no such record."""
+        wanted = text.strip().lower()
+        if not (wanted.isalnum() and os.path.lexists(self._file(wanted, "json"))):
+            raise self._no_such_copy(text)
+        return wanted
+
+    def find(self, text: str) -> Copy:
+        """Raises ConfigError if there is no such copy, or its record is damaged."""
+        if (copy := self._read_record(self.id_of(text))) is None:
+            raise self._no_such_copy(text)
+        return copy
 
     def data_path(self, copy: Copy) -> Path:
-        return self.path / f"{copy.id}.data"
+        return self._file(copy.id, "data")
 
-    def _read_record(self, path: Path) -> Copy | None:
+    def base_path(self, copy: Copy) -> Path:
+        return self._file(copy.id, "base")
+
+    @contextmanager
+    def applying(self, on_wait: Callable[[], object]) -> Iterator[None]:
+        """Let one command at a time apply copies. A kill ends its turn."""
+        with ExitStack() as stack:
+            with suppress(FileNotFoundError):  # then there is nothing to apply
+                folder = stack.enter_context(_opened(self.path))
+                try:
+                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    on_wait()
+                    fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+
+    @contextmanager
+    def _holding(self, copy_id: str) -> Iterator[None]:
+        """Keep others from changing a copy. The lock is on its data, which is never replaced."""
+        with ExitStack() as stack:
+            with suppress(FileNotFoundError, PermissionError):
+                data = stack.enter_context(_opened(self._file(copy_id, "data"), os.O_RDWR))
+                fcntl.flock(data, fcntl.LOCK_EX)
+            yield
+
+    def _file(self, copy_id: str, kind: str) -> Path:
+        return self.path / f"{copy_id}.{kind}"
+
+    def _no_such_copy(self, text: str) -> ConfigError:
+        return ConfigError(f"no recovery copy {text!r} in {self.path}; see `recover list`")
+
+    def _keep_base(self, copy: Copy, base: bytes) -> bool:
+        with suppress(OSError):
+            self._write(self.base_path(copy), base)
+            return True
+        return False
+
+    def _remove(self, copy_id: str) -> bool:
+        removed = False
+        for kind in ("json", "base", "data"):
+            with suppress(FileNotFoundError):
+                self._file(copy_id, kind).unlink()
+                removed = True
+        return removed
+
+    def _read_record(self, copy_id: str) -> Copy | None:
+        path = self._file(copy_id, "json")
         try:
-            return msgspec.json.decode(path.read_bytes(), type=Copy)
+            copy = msgspec.json.decode(path.read_bytes(), type=Copy)
         except FileNotFoundError:
             return None
-        except msgspec.DecodeError as error:
-            raise ConfigError(f"{path} is damaged ({error}); move it away") from None
+        except OSError as error:
+            raise DamagedRecord(f"{path} can't be read: {error.strerror}") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            problem = str(error)
+        else:
+            if copy.format > FORMAT:
+                raise DamagedRecord(f"{path} is in format {copy.format}, of a later release")
+            if copy.id == copy_id:
+                return copy
+            problem = "it has another copy's id"
+        raise DamagedRecord(
+            f"{path} is damaged ({problem}); save what you need of {copy_id}.data beside it, "
+            f"then `recover drop {copy_id}`"
+        )
+
+    def _write_record(self, copy: Copy) -> None:
+        self._write(self._file(copy.id, "json"), msgspec.json.encode(copy))
 
     def _write(self, path: Path, content: bytes) -> None:
         descriptor, part = tempfile.mkstemp(dir=self.path, suffix=".part")
         try:
             with open(descriptor, "wb") as file:
+                with suppress(OSError):  # what root's command rewrites must stay the user's
+                    os.fchown(descriptor, self.path.stat().st_uid, -1)
                 file.write(content)
                 file.flush()
                 os.fsync(descriptor)
             os.replace(part, path)
         finally:
             Path(part).unlink(missing_ok=True)
-        folder = os.open(self.path, os.O_DIRECTORY)
-        try:
+        self._sync()
+
+    def _sync(self) -> None:
+        with _opened(self.path) as folder:
             os.fsync(folder)
-        finally:
-            os.close(folder)
+
+
+class _Room:
+    """How full the folder is, in whole blocks so that tiny copies are limited too.
+
+    It is counted as copies come, since measuring it for each would slow with their number.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._measured = self._added = 0
+        self._measured_as_of: int | None = None  # the folder's mtime
+
+    def take(self, limit: int, *sizes: int) -> bool:
+        wanted = sum(map(_in_blocks, sizes))
+        with self._lock:
+            changed_at = self._folder.stat().st_mtime_ns
+            seems_full = self._measured + self._added + wanted > limit
+            if (
+                self._measured_as_of is None
+                or self._added > limit * _MEASURED_EVERY
+                or (seems_full and (self._added or changed_at != self._measured_as_of))
+            ):
+                self._measured, self._added, self._measured_as_of = self._measure(), 0, changed_at
+            if self._measured + self._added + wanted > limit:
+                return False
+            self._added += wanted
+            return True
+
+    def _measure(self) -> int:
+        total = 0
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):  # dropped meanwhile
+                if path.suffix == ".base" and not path.with_suffix(".data").exists():
+                    path.unlink()  # a release that knows no bases has dropped its copy
+                total += _in_blocks(path.stat().st_size)
+        return total
+
+
+def _in_blocks(size: int) -> int:
+    return -(-size // _BLOCK_SIZE) * _BLOCK_SIZE
+
+
+@contextmanager
+def _opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
+    descriptor = os.open(path, flags)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 @dataclass(frozen=True)
@@ -135,5 +248,5 @@ class ScopeRecovery:
     """The recovery folder as one mount uses it."""
 
     folder: RecoveryFolder
-    store: str
-    scope: str
+    origin: Origin
+    session: str

@@ -55,7 +55,7 @@ class Saver:
             if not (write.exact or write.kept_elsewhere):
                 await self.failures.keep(write, error.message)
             raise
-        await self.failures.withdraw_copies(write)
+        await self.failures.note_saved(write, saved.content or b"")
         return saved
 
     def expected_at(self, path: str) -> Base:
@@ -174,6 +174,7 @@ class Saver:
             raise
         if not write.exact:
             self.guard.note_saved(write.path, base.sha256 if base else None, item.sha256)
+            await self.failures.note_landed(write, attempt)
         return item
 
     async def _against_newest(self, path: str, send: Callable[[Item | None], Awaitable[T]]) -> T:

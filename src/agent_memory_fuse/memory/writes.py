@@ -1,7 +1,8 @@
 """The one value that describes an intended write. No I/O."""
 
+from datetime import UTC, datetime
 from enum import Enum, auto
-from typing import NamedTuple, Self
+from typing import Self
 
 import msgspec
 
@@ -26,12 +27,13 @@ class Base(msgspec.Struct, frozen=True):
         return cls(sha256(content), content)
 
 
-class Attempt(NamedTuple):
+class Attempt(msgspec.Struct, frozen=True):
     """A write as it was sent, so that an open outcome can be settled later."""
 
     base: Item | None
     content: bytes
     own_text: bytes  # as the writer sees the file, without what others had added
+    began: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
 
 
 class Write(msgspec.Struct):
@@ -47,7 +49,7 @@ class Write(msgspec.Struct):
     expected: Base | None = None  # with no base: what it was to replace, for its recovery copy
     incomplete: bool = False  # the writer was cut off, so this may be only the start of its text
     unsettled: Attempt | None = None
-    copies: dict[str, str | None] = {}  # its ids in recovery, by hash; None for one that didn't fit
+    copies: list[str] = []  # its ids in recovery, oldest first
 
     @property
     def own_text(self) -> bytes:
