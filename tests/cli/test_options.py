@@ -50,6 +50,8 @@ def test_local_needs_no_other_flag(monkeypatch):
 @pytest.mark.parametrize("field", dataclasses.fields(Settings), ids=lambda field: field.name)
 def test_every_setting_has_a_flag_and_a_variable(field, monkeypatch):
     text, value = {bool: ("true", True), int: ("7", 7), float: ("7s", 7)}[field.type]
+    if field.name.endswith("_mode"):
+        text, value = "750", 0o750
     expected = Settings(**{field.name: value})
     assert parse("--local", f"--{field.name.replace('_', '-')}={text}").settings == expected
     monkeypatch.setenv(f"AGENT_MEMORY_{field.name.upper()}", text)

@@ -1,13 +1,15 @@
 """Just enough of a kernel to drive the core by path: a name cache, and one retry after ESTALE."""
 
+import copy
 import errno
 import functools
 import os
+from collections import Counter
 from contextlib import suppress
 
 import trio
 
-from agent_memory_fuse.fs.filesystem import Filesystem
+from agent_memory_fuse.fs.filesystem import Creator, Filesystem
 from agent_memory_fuse.fs.tree import ROOT_INODE
 from agent_memory_fuse.memory.errors import PosixError
 from agent_memory_fuse.model import paths
@@ -44,36 +46,47 @@ def path_call(method):
             if error.errno != errno.ESTALE:
                 raise
         named = [path for path in args if isinstance(path, str)]
-        self._names = {
-            known: entry
-            for known, entry in self._names.items()
-            if not any(paths.is_within(path, known) for path in named)
-        }
+        for known in [k for k in self._names if any(paths.is_within(path, k) for path in named)]:
+            del self._names[known]
         return await once(self, *args, **kwargs)
 
     return call
 
 
-def _caller():
-    return id(trio.lowlevel.current_task())
-
-
 class Kernel:
-    def __init__(self, memory):
+    """Each task is a thread of its own that /proc doesn't list, unless `pid` says otherwise."""
+
+    def __init__(self, memory, proc):
         self.memory = memory
-        self.fs = Filesystem(memory)
+        self.fs = Filesystem(memory, proc)
+        self.pid = None
         self._names = {}
+        self._lookups = Counter()
+
+    def called_by(self, pid):
+        """The same mount, for another caller."""
+        other = copy.copy(self)
+        other.pid = pid
+        return other
+
+    def drop_caches(self):
+        self._names.clear()
+        while self._lookups:
+            self.fs.forget(*self._lookups.popitem())
+
+    def _caller(self):
+        return id(trio.lowlevel.current_task()) if self.pid is None else self.pid
 
     async def _find(self, path):
         if path == paths.ROOT:
-            return self.fs.getattr(ROOT_INODE)
+            return self.fs.attributes(ROOT_INODE)
         where = await self._where(path)
         attributes, expires_at = self._names.get(path, (None, 0))
         if attributes and trio.current_time() < expires_at:
             return attributes
         self._names.pop(path, None)
         try:
-            return self._remember(path, await self.fs.lookup(*where, _caller()))
+            return self._remember(path, await self.fs.lookup(*where, self._caller()))
         except PosixError as refusal:
             if refusal.errno != errno.ENOENT:
                 raise
@@ -89,20 +102,21 @@ class Kernel:
         return (await self._get(folder)).inode, name.encode()
 
     def _remember(self, path, attributes):
+        self._lookups[attributes.inode] += 1
         self._names[path] = attributes, trio.current_time() + attributes.name_ttl
         return attributes
 
     def _move_names(self, source, target):
-        names = {
-            p: v for p, v in self._names.items() if not target or not paths.is_within(p, target)
-        }
-        self._names = {p: v for p, v in names.items() if not paths.is_within(p, source)}
-        for path in names.keys() - self._names.keys() if target else ():
-            self._names[target + path.removeprefix(source)] = names[path]
+        for path in [path for path in self._names if target and paths.is_within(path, target)]:
+            del self._names[path]
+        for path in [path for path in self._names if paths.is_within(path, source)]:
+            entry = self._names.pop(path)
+            if target:
+                self._names[target + path.removeprefix(source)] = entry
 
     @path_call
     async def stat(self, path):
-        return self.fs.getattr((await self._get(path)).inode)
+        return await self.fs.getattr((await self._get(path)).inode, self._caller())
 
     @path_call
     async def open(self, path, flags):
@@ -110,10 +124,12 @@ class Kernel:
         if found and flags & os.O_EXCL:
             raise PosixError(errno.EEXIST)
         if found:
-            return (await self.fs.open(found.inode, flags, _caller())).handle
+            return (await self.fs.open(found.inode, flags, self._caller())).handle
         if not flags & os.O_CREAT:
             raise PosixError(errno.ENOENT)
-        opened, attributes = await self.fs.create(*await self._where(path), flags)
+        opened, attributes = await self.fs.create(
+            *await self._where(path), flags, Creator(self._caller())
+        )
         self._remember(path, attributes)
         return opened.handle
 
@@ -146,7 +162,7 @@ class Kernel:
 
     @path_call
     async def truncate(self, path, size):
-        await self.fs.truncate((await self._get(path)).inode, size, _caller())
+        await self.fs.truncate((await self._get(path)).inode, size, self._caller())
 
     @path_call
     async def unlink(self, path):
@@ -159,7 +175,7 @@ class Kernel:
         await self._get(source)
         await self._find(target)
         await self.fs.rename(
-            *await self._where(source), *await self._where(target), replace=replace
+            await self._where(source), await self._where(target), self._caller(), replace=replace
         )
         self._move_names(source, target)
 
@@ -168,13 +184,15 @@ class Kernel:
         inode = (await self._get(source)).inode
         if await self._find(target):
             raise PosixError(errno.EEXIST)
-        self._remember(target, await self.fs.link(inode, *await self._where(target)))
+        self._remember(
+            target, await self.fs.link(inode, *await self._where(target), self._caller())
+        )
 
     @path_call
     async def mkdir(self, path):
         if await self._find(path):
             raise PosixError(errno.EEXIST)
-        self._remember(path, self.fs.mkdir(*await self._where(path)))
+        self._remember(path, await self.fs.mkdir(*await self._where(path)))
 
     @path_call
     async def rmdir(self, path):

@@ -4,7 +4,9 @@
 """
 
 import errno
+import itertools
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
@@ -22,22 +24,50 @@ def is_temporary(path):
 
 
 @dataclass(eq=False)
+class Draft:
+    """A whole text that replaces `base`, or with `appends` only the added bytes."""
+
+    data: bytes
+    base: bytes | None = None
+    appends: bool = False
+    owner: "Handle | None" = None
+    tail: bytes = b""
+    bare: bool = True
+    failed: bool = False
+    tried: int = 0
+    copies: set = field(default_factory=set)
+
+
+@dataclass(eq=False)
 class File:
     path: str | None  # None once unlinked
     base: bytes | None
-    data: bytes
-    dirty: bool = False
-    failed: bool = False
-    appended_at: int | None = None
-    copies: set = field(default_factory=set)
+    drafts: list = field(default_factory=list)  # unsaved; the last changed comes last
+    has_lines_waiting: bool = False
+
+    @property
+    def appended(self):
+        return next((draft for draft in self.drafts if draft.appends), None)
+
+    @property
+    def shown(self):
+        return next((draft for draft in reversed(self.drafts) if not draft.appends), None)
+
+    @property
+    def data(self):
+        text = self.shown.data + self.shown.tail if self.shown else self.base or b""
+        return text + (self.appended.data if self.appended else b"")
 
 
 @dataclass(eq=False)
 class Handle:
     file: File
     flags: int
+    draft: Draft | None = None
     stake: str | None = None
+    wrote_to: int = 0
     dead: int | None = None
+    number: int = field(default_factory=itertools.count().__next__)
 
     @property
     def writes(self):
@@ -75,73 +105,93 @@ class Reference:
         self.stored |= self.temporary
         self.temporary.clear()
         self.moved_aside.clear()
+        for file in dict.fromkeys(handle.file for handle in self.handles):
+            waiting, file.has_lines_waiting = file.has_lines_waiting, False
+            with suppress(OSError):
+                for draft in file.drafts if waiting else ():
+                    size = max(draft.data.rfind(b"\n") + 1, draft.tried)
+                    if size and draft.appends and self._stakeholders(draft):
+                        self._commit(file, draft, size)
 
     # Calls
 
     def open(self, path, flags):
         self._check_folder(parent(path))
         file = self._file(path)
-        if file is None:
-            file = self._create(path, flags)
-            handle = Handle(file, flags, "truncated")
-        elif flags & os.O_TRUNC:
-            self._check_guard(path, file.base)
-            self._edit(file, b"")
-            handle = Handle(file, flags, "truncated")
-        else:
-            handle = Handle(file, flags)
-            if flags & os.O_ACCMODE != os.O_WRONLY:
-                self.last_read[path] = file.base
+        is_new = file is None
+        handle = Handle(self._create(path, flags) if is_new else file, flags)
+        file = handle.file
         self.handles.append(handle)
+        if is_new and file.base is None and not flags & os.O_TRUNC:
+            self._claim(handle, Draft(b"", appends=True), "truncated")
+        elif is_new or flags & os.O_TRUNC:
+            with suppress(OSError):
+                self._store_appends(file)
+            if self._is_guarded(path, file.base):
+                self.handles.remove(handle)
+                refuse(errno.ESTALE)
+            self._claim(handle, Draft(b"", file.base, owner=handle), "truncated")
+        elif flags & os.O_ACCMODE != os.O_WRONLY:
+            self.last_read[path] = file.base
         return handle
 
     def write(self, handle, chunk, offset):
         self._check_alive(handle)
         file = handle.file
-        appended_at = file.appended_at if file.dirty else len(file.data)
+        draft = self._draft_for(handle, None if handle.only_appends else offset)
         if handle.only_appends:
-            offset = len(file.data)
-        else:
-            appended_at = None
-        data = file.data.ljust(offset, b"\0")
+            offset = len(draft.data)
+        data = draft.data.ljust(offset, b"\0")
         data = data[:offset] + chunk + data[offset + len(chunk) :]
-        size = len(data)
-        if appended_at is not None and file.path in self.stored:
-            size += len(self.stored[file.path]) - appended_at
-        if file.path and size > MAX_FILE_SIZE:
+        before = self.stored.get(file.path, b"") if draft.appends else draft.tail
+        if file.path and len(before + data) > MAX_FILE_SIZE:
             self._kill(handle, errno.EFBIG)
-        self._edit(file, data, appended_at)
-        handle.stake = "wrote"
+        draft.data, draft.bare, handle.wrote_to = data, False, offset + len(chunk)
+        self._claim(handle, draft, "wrote")
+        file.has_lines_waiting |= bool(handle.only_appends) and b"\n" in chunk
 
     def ftruncate(self, handle, size):
         self._check_alive(handle)
         file = handle.file
-        if file.path and file.base is not None and self._is_guarded(file.path, file.base):
+        if size:
+            draft = self._draft_for(handle, size)
+        else:
+            with suppress(OSError):
+                self._store_appends(file)
+            draft = handle.draft
+            if not file.path:
+                draft = self._draft_for(handle, 0)
+            elif not draft or draft.appends or not handle.stake:
+                draft = Draft(b"", file.base, owner=handle)
+        if file.path and self._is_guarded(file.path, file.base):
             self._kill(handle, errno.ESTALE)
-        if size != len(file.data) or file.dirty:
-            self._edit(file, file.data[:size].ljust(size, b"\0"))
-            handle.stake = "wrote"
+        own = len(handle.draft.data + handle.draft.tail) if handle.draft else len(file.data)
+        if file.drafts or not size == own == len(file.data):
+            draft.data, draft.tail = draft.data[:size].ljust(size, b"\0"), b""
+            draft.bare, handle.wrote_to = not size, size
+            self._claim(handle, draft, "wrote")
 
     def fsync(self, handle):
         self._check_alive(handle)
-        self._commit(handle.file)
+        for draft in handle.file.drafts:
+            if draft is handle.draft or draft.owner not in self.handles:
+                self._commit(handle.file, draft)
 
     def close(self, handle):
         file = handle.file
         try:
             self._check_alive(handle)
             if handle.stake == "wrote":
-                self._commit(file)
+                self._commit(file, handle.draft)
         finally:
             self.handles.remove(handle)
-            if not self._stakeholders(file):
-                try:
-                    if not file.failed:
-                        self._commit(file)
-                except OSError:
-                    pass
-                if file.failed:
-                    self._revert(file, errno.ESTALE)
+            draft = handle.draft
+            if handle.stake and file.path and not self._stakeholders(draft):
+                with suppress(OSError):
+                    if not draft.failed:
+                        self._commit(file, draft)
+                if draft in file.drafts:
+                    self._revert(file, draft, errno.ESTALE)
 
     def save_temporary(self, path, content):
         self._check_folder(parent(path))
@@ -196,7 +246,7 @@ class Reference:
             return file
         self._named.pop(path, None)
         if path in self.stored:
-            self._named[path] = File(path, self.stored[path], self.stored[path])
+            self._named[path] = File(path, self.stored[path])
         return self._named.get(path)
 
     def _create(self, path, flags):
@@ -206,33 +256,81 @@ class Reference:
         self._check_guard(path, base)
         if base is not None:
             self.stored[path] = self.moved_aside.pop(path)
-        appended_at = None if flags & os.O_TRUNC or base is not None else 0
-        self._named[path] = File(path, base, b"", dirty=True, appended_at=appended_at)
+        self._named[path] = File(path, base)
         return self._named[path]
 
-    def _edit(self, file, data, appended_at=None):
-        file.data, file.appended_at, file.dirty, file.failed = data, appended_at, True, False
+    def _draft_for(self, handle, offset):
+        """With no offset, for an append."""
+        file, own = handle.file, handle.draft
+        if not file.path:
+            return file.shown or Draft(file.data)
+        if offset is None:
+            return own or file.appended or Draft(b"", appends=True)
+        if own and own.owner is handle and offset <= len(own.data):
+            return own
+        self._store_appends(file)
+        wholes = [draft for draft in reversed(file.drafts) if not draft.appends]
+        owned = [h.draft for h in self.handles if h.file is file and h.draft]
+        draft = next(
+            iter(
+                [handle.draft] * bool(handle.draft and not handle.draft.appends)
+                + [d for d in wholes if not d.owner or d.owner.number < handle.number]
+                + [d for d in owned if d not in file.drafts and d.data + d.tail == file.base]
+            ),
+            Draft(file.base or b"", file.base),
+        )
+        draft.data, draft.tail = draft.data + draft.tail, b""
+        return draft
 
-    def _commit(self, file):
-        if not file.dirty or not file.path:
+    def _claim(self, handle, draft, stake):
+        file, former = handle.file, handle.draft
+        handle.draft, handle.stake, draft.failed = draft, stake, False
+        if former and former is not draft and former.bare and not self._stakeholders(former):
+            self._put_away(file, former)
+        file.drafts = [*(other for other in file.drafts if other is not draft), draft]
+
+    def _store_appends(self, file):
+        if file.appended and file.appended.data:
+            self._commit(file, file.appended)
+
+    def _commit(self, file, draft, size=None):
+        if draft not in file.drafts or not file.path:
             return
-        newest = self.stored.get(file.path)
-        content = file.data
-        if newest != file.base and file.appended_at is not None:
-            content = (newest or b"") + file.data[file.appended_at :]
-        conflict = newest != file.base and file.appended_at is None
+        newest, own = self.stored.get(file.path), draft.data[:size] + draft.tail
+        content = (newest or b"") + own if draft.appends else own
+        conflict = not draft.appends and newest != draft.base
         if conflict or len(content) > MAX_FILE_SIZE:
-            file.failed = True
-            self._recover(file)
+            draft.failed, draft.tried = True, len(own)
+            self._recover(file, draft, own)
             refuse(errno.ESTALE if conflict else errno.EFBIG)
         self._store(file.path, content)
-        self.recovered -= file.copies
-        if content != file.data:
-            if self._named.get(file.path) is file:
-                del self._named[file.path]
-            if all(handle.only_appends for handle in self.handles if handle.file is file):
-                file.data = content
-        self._rest(file, file.data)
+        self.recovered -= draft.copies
+        draft.copies, draft.tried = set(), 0
+        self._follow_save(file.path, newest, content, own if draft.appends else b"", draft)
+        shown = (file.base or b"") + own if draft.appends else own
+        if shown != content and self._named.get(file.path) is file:
+            del self._named[file.path]
+        only_appenders = all(h.only_appends for h in self.handles if h.file is file)
+        file.base = content if only_appenders else shown
+        if draft.appends:
+            draft.data = draft.data[len(own) :]
+            for handle in self._stakeholders(draft):
+                handle.wrote_to -= len(own)
+                if handle.wrote_to <= 0:
+                    handle.draft = handle.stake = None
+        else:
+            draft.base = content
+            for earlier in file.drafts[: file.drafts.index(draft)]:
+                if earlier.bare:
+                    self._put_away(file, earlier)
+        if not (draft.appends and draft.data):
+            self._put_away(file, draft)
+
+    def _follow_save(self, path, replaced, content, appended, saved):
+        """The last close wins, and what was appended meanwhile comes after its text."""
+        for draft in {h.draft for h in self.handles if h.file.path == path} - {None, saved}:
+            if not draft.appends and draft.base == replaced:
+                draft.base, draft.tail = content, draft.tail + appended
 
     def _store(self, path, content):
         replaced = self.stored.get(path, self.moved_aside.pop(path, None))
@@ -240,65 +338,71 @@ class Reference:
             self.last_read[path] = content
         self.stored[path] = content
 
-    def _rest(self, file, data):
-        file.base = file.data = data
-        file.dirty = file.failed = False
-        file.copies = set()
-        for handle in self._stakeholders(file):
-            handle.stake = None
+    def _put_away(self, file, draft):
+        file.drafts = [other for other in file.drafts if other is not draft]
+        for handle in self.handles:
+            if handle.draft is draft:
+                keeps = draft.owner is handle and not handle.only_appends
+                handle.draft, handle.stake = draft if keeps else None, None
 
     def _kill(self, handle, number):
-        if handle.stake:
-            self._recover(handle.file)
-            self._revert(handle.file, number)
         handle.dead = number
+        if handle.stake:
+            self._recover(handle.file, handle.draft, handle.draft.data + handle.draft.tail)
+            self._revert(handle.file, handle.draft, number)
         refuse(number)
 
-    def _revert(self, file, number):
+    def _revert(self, file, draft, number):
+        is_the_end = file.base is None and file.drafts == [draft]
         for handle in self.handles:
-            if handle.file is file and handle.writes and (handle.stake or file.base is None):
-                handle.dead = number
-        if file.base is not None:
-            self._rest(file, file.base)
-        elif file.path:
+            if handle.file is file and handle.writes:
+                handle.dead = number if is_the_end else handle.dead
+        for handle in self._stakeholders(draft):
+            handle.dead = number
+        draft.owner = None
+        self._put_away(file, draft)
+        if is_the_end:
             del self._named[file.path]
             self._keep_if_emptied(parent(file.path))
             file.path = None
 
-    def _recover(self, file):
-        if unsaved := file.data[file.appended_at or 0 :]:
-            if file.appended_at is not None:  # the new copy begins with the earlier ones
-                self.recovered -= file.copies
-                file.copies = set()
-            file.copies.add((file.path, unsaved))
-            self.recovered |= file.copies
+    def _recover(self, file, draft, unsaved):
+        if unsaved:
+            if draft.appends:  # the new copy begins with the earlier ones
+                self.recovered -= draft.copies
+                draft.copies = set()
+            draft.copies.add((file.path, unsaved))
+            self.recovered |= draft.copies
 
     def _replace(self, path, content):
         newest = self.stored.get(path, self.moved_aside.get(path))
-        if newest != content:
-            if self._is_guarded(path, newest):
-                refuse(errno.ESTALE)
-            self._store(path, content)
-        elif path in self.last_read:
-            self.last_read[path] = content
+        self._check_guard(path, newest)
+        self._store(path, content)
         self._remove(path)
         self.stored[path] = content
 
     def _rename_file(self, source, target):
         file = self._file(source)
-        if file.base is not None and any(h.stake == "wrote" for h in self._stakeholders(file)):
-            self._commit(file)
-            file = self._file(source)
+        for draft in file.drafts if file.base is not None else ():
+            if any(handle.stake == "wrote" for handle in self._stakeholders(draft)):
+                self._commit(file, draft)
+        file = self._file(source)
         if file.base is not None and target not in self.stored | self.moved_aside:
             self._move(source, target)
             return
-        self._replace(target, file.data)
+        content = file.data if file.base is None else file.base
+        self._replace(target, content)
+        self._follow(source, target)
         if file.base is not None:
             del self.stored[source]
             self.last_read.pop(source, None)
-        self._follow(source, target)
-        self.recovered -= file.copies
-        self._rest(file, file.data)
+            return
+        for draft in file.drafts:
+            self.recovered -= draft.copies
+        for draft in filter(None, (file.shown, file.appended)):
+            self._put_away(file, draft)
+        file.base = content
+        self._follow_save(target, None, content, b"", None)
 
     def _move(self, source, target):
         self._remove(target)
@@ -323,10 +427,13 @@ class Reference:
         self.moved_aside.pop(path, None)
         for handle in self.handles:
             if handle.file.path == path:
+                handle.file.base, handle.file.drafts = handle.file.data, []
                 handle.file.path = None
+            if handle.file.path is None:
+                handle.draft = handle.stake = None
 
-    def _stakeholders(self, file):
-        return [handle for handle in self.handles if handle.file is file and handle.stake]
+    def _stakeholders(self, draft):
+        return [handle for handle in self.handles if handle.draft is draft and handle.stake]
 
     def _keep_if_emptied(self, folder):
         if folder != "/" and folder not in self.folders():

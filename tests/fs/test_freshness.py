@@ -252,4 +252,5 @@ async def test_what_other_writers_create_and_remove_leaves_nothing_behind(world)
         assert len(await k.grep()) == len(churn)
         for path in churn:
             world.files.delete(path)
+        k.drop_caches()
     assert k.fs.status().inodes < 1000

@@ -29,7 +29,7 @@ async def test_a_retried_open_sees_what_was_saved_here_since_its_lookup(world):
         await k.fs.open(superseded, APPEND, caller=1)
     found = await k.fs.lookup(ROOT_INODE, b"log.md", caller=1)
     await k.append("/log.md", b"first\n")
-    handle, _ = await k.fs.open(found.inode, APPEND, caller=1)
+    handle, *_ = await k.fs.open(found.inode, APPEND, caller=1)
     await k.write(handle, b"second\n")
     await k.close(handle)
     assert world.files.get("/log.md") == b"theirs\nfirst\nsecond\n"
@@ -62,17 +62,18 @@ async def test_a_log_can_be_rotated_under_a_writer_whose_appends_were_merged(wor
     assert await k.ls() == ["log.md.1"]
 
 
-async def test_a_folder_rename_takes_along_a_file_that_is_moved_aside_meanwhile(world, nursery):
+async def test_a_file_that_is_moved_aside_during_its_folders_rename_goes_along(world):
     world.files.put_all({f"/d/sub/{name}.md": name.encode() for name in "abcdef"})
     k = await world.mount()
     folder = (await k.stat("/d/sub")).inode
 
     async def move_aside():
         await trio.sleep(1.5 * ROUND_TRIP)
-        await k.fs.rename(folder, b"a.md", folder, b"a.md~", replace=True)
+        await k.fs.rename((folder, b"a.md"), (folder, b"a.md~"), replace=True)
 
-    nursery.start_soon(move_aside)
-    await k.rename("/d", "/e")
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(move_aside)
+        await k.rename("/d", "/e")
     assert await k.ls() == ["e"]
     assert await k.cat("/e/sub/a.md~") == b"a"
     assert all(path.startswith("/e/") for path in world.files.all())
@@ -139,18 +140,19 @@ async def test_a_folder_rename_keeps_a_new_file_whose_name_was_taken_meanwhile(w
     assert world.files.all() == {"/e/a.md": b"", "/e/log.md": b"theirs\nours\n"}
 
 
-async def test_a_folder_rename_does_not_displace_a_file_that_it_has_moved(world, nursery):
+async def test_a_folder_rename_does_not_displace_a_file_that_it_has_moved(world):
     world.files.put("/d/sub/a.md", b"")
     k = await world.mount()
     await k.save("/d/sub/z.tmp", b"first")
 
     async def write_it_again():
         await trio.sleep(1.5 * ROUND_TRIP)
-        await k.fs.release((await k.fs.create(folder, b"z.tmp", CREATE))[0].handle)
+        with pytest.raises(PosixError, match="exists"):
+            await k.fs.create(folder, b"z.tmp", CREATE)
 
     folder = (await k.stat("/d/sub")).inode
-    nursery.start_soon(write_it_again)
-    with fails_with(errno.EEXIST):
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(write_it_again)
         await k.rename("/d", "/e")
     assert await k.cat("/e/sub/z.tmp") == b"first"
 
@@ -189,15 +191,30 @@ async def test_a_service_that_was_put_back_to_an_earlier_state_is_believed(world
     assert await k.cat("/a.md") == b"backed up"
 
 
-async def test_saving_just_what_someone_else_stored_carries_the_read_guard_forward(world):
+async def test_saving_just_what_someone_else_stored_does_not_pass_the_read_guard(world):
+    world.files.put("/count.md", b"5")
+    first, second = await world.mount(), await world.mount()
+    for k in first, second:
+        await k.cat("/count.md")
+        await k.save("/count.md.tmp", b"6", CREATE)
+    await first.rename("/count.md.tmp", "/count.md")
+    with fails_with(errno.ESTALE):
+        await second.rename("/count.md.tmp", "/count.md")
+    assert (world.recovered(), second.fs.status().failed_saves) == ([("/count.md", b"6")], 1)
+
+
+async def test_a_rename_that_is_tried_again_after_a_lost_reply_finds_its_own_save(world):
     world.files.put("/a.md", b"old")
-    k = await world.mount()
+    k = await world.mount(mutation_timeout=1)
     await k.cat("/a.md")
-    world.files.put("/a.md", b"same")
-    await k.save("/a.md.tmp", b"same", CREATE)
+    await k.save("/a.md.tmp", b"new", CREATE)
+    lose_the_next_reply_and_go_down(world.service)
+    with fails_with(errno.EAGAIN):
+        await k.rename("/a.md.tmp", "/a.md")
+    world.service.heal()
+    world.files.put("/a.md", b"new, and theirs")
     await k.rename("/a.md.tmp", "/a.md")
-    await k.save("/a.md", b"next")
-    assert world.files.all() == {"/a.md": b"next"}
+    assert (await k.grep(), world.recovered()) == ({"/a.md": b"new, and theirs"}, [])
 
 
 async def test_a_forced_unmount_does_not_store_what_a_writer_had_written_so_far(world):

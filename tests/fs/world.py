@@ -1,6 +1,8 @@
 """Filesystems over an in-process service: no kernel, no socket, and virtual time."""
 
 import errno
+import os
+import shutil
 from contextlib import contextmanager
 
 import pytest
@@ -23,6 +25,18 @@ class World:
         self.recovery = RecoveryFolder(state_dir)
         self._nursery = nursery
         self._mounts = 0
+        self._proc = state_dir / "proc"
+        self._proc.mkdir(exist_ok=True)
+        (self._proc / "self").symlink_to(str(os.getpid()))
+
+    def process(self, pid, *, parent=0, thread_of=None):
+        """List a process, or one more thread of one, in the mounts' /proc."""
+        (self._proc / str(pid)).mkdir()
+        (self._proc / f"{pid}/status").write_text(f"Tgid:\t{thread_of or pid}\nPPid:\t{parent}\n")
+        return pid
+
+    def end_process(self, pid):
+        shutil.rmtree(self._proc / str(pid))
 
     async def mount(self, **settings):
         """A loaded filesystem. The service's log starts afresh."""
@@ -42,7 +56,7 @@ class World:
             open_memory(connection.store, Settings(**settings), recovery) as memory,
         ):
             await memory.load()
-            task_status.started(Kernel(memory))
+            task_status.started(Kernel(memory, self._proc))
             await trio.sleep_forever()
 
 

@@ -11,7 +11,7 @@ from agent_memory_fuse.fuse.operations import ROTATE_XATTR, Operations
 
 HANDLERS = [name for name, value in vars(Operations).items() if inspect.iscoroutinefunction(value)]
 # These give one answer, whatever the state.
-FIXED = {"fsyncdir", "getxattr", "listxattr", "removexattr"}
+FIXED = {"forget", "fsyncdir", "getxattr", "listxattr", "removexattr"}
 
 
 class Broken:

@@ -84,7 +84,7 @@ def test_the_storage_suffix_is_reserved(here):
 def test_chmod_chown_and_touch_succeed_and_add_no_version(here):
     here.write({"notes/a.md": "text\n"})
     here.sh("chmod -R 700 notes; chown -R $(id -u):$(id -g) notes; touch notes/*; sync notes{,/*}")
-    assert here.sh("stat -c %A notes notes/a.md").stdout.split() == ["drwxr-xr-x", "-rw-r--r--"]
+    assert here.sh("stat -c %A notes notes/a.md").stdout.split() == ["drwx------", "-rwx------"]
     assert here.history() == [("created", "notes/a.md")]
 
 
@@ -102,10 +102,10 @@ def test_a_set_mtime_is_remembered_until_the_content_changes(here):
 
 @any_caching
 def test_mtime_is_the_services_and_a_commit_does_not_move_it(here, monkeypatch):
-    monkeypatch.setattr(here.service.service, "clock", lambda: 4e9)
+    monkeypatch.setattr(here.service.service, "clock", lambda: 4e9 + 0.5)
     here.put({"a.md": "text\n"})
     monkeypatch.undo()
-    assert (here / "a.md").stat().st_mtime == 4e9
+    assert (here / "a.md").stat().st_mtime == 4e9 + 0.5
     with opened(here / "b.md", os.O_WRONLY | os.O_CREAT) as writer:
         os.write(writer, b"text\n")
         seen = os.fstat(writer).st_mtime_ns

@@ -24,6 +24,10 @@ def _size(name: str, help: str) -> Decorator:
     return flag(name, help, type=values.SIZE, default=values.format_size(_default(name)))
 
 
+def _mode(name: str, help: str) -> Decorator:
+    return flag(name, help, type=values.MODE, default=f"{_default(name):04o}")
+
+
 def _default(name: str) -> Any:
     return getattr(_DEFAULTS, name.removeprefix("--").replace("-", "_"))
 
@@ -56,6 +60,11 @@ _settings_options = option_group(
         "--read-guard",
         "For this long after a read, refuse to replace what someone else has changed. 0 is off.",
     ),
+    flag(
+        "--merge", "Merge a save of *.md or *.txt with what others saved meanwhile.", is_flag=True
+    ),
+    _mode("--file-mode", "The mode that files show, until chmod changes it."),
+    _mode("--dir-mode", "The same for folders."),
     _duration("--mutation-timeout", "The longest that one write may take.", values.TIMEOUT),
     max_files_option,
     max_file_size_option,

@@ -58,6 +58,7 @@ def _rows(report: MountStatus) -> Iterator[tuple[str, object]]:
     yield "temporary files", fs.temporary_files
     for path in fs.unstorable_files:
         yield "can't be stored", path
+    yield "merges", f"{fs.merges}, and {fs.merge_conflicts} conflict(s)"
     yield "recovery copies", f"{report.recovery_copies} in {report.recovery_folder}"
     yield "cache", f"{format_size(fs.cache_bytes)} of {format_size(fs.cache_limit)}"
     yield "requests", _tally(report.requests)
@@ -97,6 +98,9 @@ def _metrics(mount: MountEntry, report: MountStatus) -> Iterator[str]:
     for name, value in gauges.items():
         yield f"# TYPE agent_memory_{name} gauge"
         yield f"agent_memory_{name}{{{labels}}} {int(value)}"
+    for name, value in {"merges": fs.merges, "merge_conflicts": fs.merge_conflicts}.items():
+        yield f"# TYPE agent_memory_{name}_total counter"
+        yield f"agent_memory_{name}_total{{{labels}}} {value}"
     for name, (label, counts) in counters.items():
         yield f"# TYPE agent_memory_{name} counter"
         for kind, count in sorted(counts.items()):

@@ -53,6 +53,12 @@ def format_size(size: int) -> str:
     return f"{size}B"
 
 
+def parse_mode(text: str) -> int:
+    if not re.fullmatch(r"(0o?)?[0-7]{3}", text.strip().lower()):
+        raise ConfigError(f"{text!r} is not a mode such as 644 or 0750")
+    return int(text, 8)
+
+
 def parse_time(text: str) -> When:
     """RFC 3339, a date, or an age such as `2h`. A time with no zone is local."""
     try:
@@ -100,6 +106,7 @@ class Choice(click.Choice[str]):
 DURATION = _Parsed("duration", parse_duration)
 TIMEOUT = _Parsed("duration", parse_timeout)
 SIZE = _Parsed("size", parse_size)
+MODE = _Parsed("mode", parse_mode)
 TIME = _Parsed("time", parse_time)
 NAME = _Parsed("name", parse_name)
 SCOPE = _Parsed("scope", Scope.parse)

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import trio
 
-from agent_memory_fuse.fs.files import File, FileState, Handle, Stake
+from agent_memory_fuse.fs.files import DraftState, File, FileState
+from agent_memory_fuse.fs.handles import Handle, Stake
 from agent_memory_fuse.fs.temporary import Temporaries
 from agent_memory_fuse.fs.tree import HeldRename, Tree
 from agent_memory_fuse.fs.writing import Writer
@@ -40,20 +41,23 @@ class Drain:
             await trio.sleep(_RELEASES_ARRIVE_WITHIN)
         async with trio.open_nursery() as nursery:
             for handle in handles if unmounted else ():
-                if handle.stake is not Stake.WROTE or handle.file.state is not FileState.PENDING:
+                if not _is_cut_off(handle):
                     nursery.start_soon(self._finish, handle)
             for held in self._tree.held_renames.values():
                 nursery.start_soon(self._store, held)
             for file in self._tree.active:
-                if file.state is FileState.TEMPORARY:
+                if file.state is FileState.TEMPORARY or file.is_unsaved:
                     nursery.start_soon(self._store, file)
         await self._memory.locks.wait_until_idle()
 
     def rescue(self) -> int:
         """Keep what is still unsaved. Returns how many changes since `settle` weren't stored."""
         for file in self._tree.active:
-            if file.state.is_unsaved or file.state is FileState.TEMPORARY:
-                write = file.as_write(incomplete=bool(file.stakeholders) and not file.is_unsettled)
+            for draft in (
+                file.drafts if file.is_unsaved or file.state is FileState.TEMPORARY else ()
+            ):
+                cut_off = bool(file.stakeholders(draft)) and not draft.save.unsettled
+                write = file.as_write(draft, cut_off=cut_off)
                 self._memory.failures.keep_now(write, "the mount ended before it was stored")
         for path in self._tree.held_renames:
             log.error("%r keeps its name: the mount ended before it was renamed", path)
@@ -68,5 +72,14 @@ class Drain:
         with suppress(StoreError), self._memory.failures.watch("store", subject.path):
             if isinstance(subject, HeldRename):
                 await self._temporaries.carry_out(subject)
-            else:
+            elif subject.state is FileState.TEMPORARY:
                 await self._temporaries.store(subject)
+            else:
+                await self._writer.store_whole_lines(subject)
+
+
+def _is_cut_off(handle: Handle) -> bool:
+    """Whether it can't have been closed, since a close begins with a flush."""
+    if handle.stake is Stake.WROTE:
+        return handle.draft is not None and handle.draft.state is DraftState.PENDING
+    return handle.stake is Stake.TRUNCATED and not handle.was_flushed

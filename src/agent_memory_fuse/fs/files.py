@@ -1,30 +1,35 @@
-"""A file's state, its unsaved bytes, and the handles open on it."""
+"""A file's state and its unsaved bytes. Every change of either is a method here. No I/O.
 
-import os
+A file can have several drafts at once, and each is saved, or fails, by itself:
+
+- A handle that truncates it to nothing owns a draft, for as long as it is open.
+- What is written in place goes into a draft that those handles share.
+- What is written through O_APPEND goes into one more, which holds only the added bytes.
+
+The file shows the whole text that was changed last, and the appends after it. A side file and an
+unlinked file have a single draft, as on a disk.
+"""
+
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import lru_cache
 from typing import NewType
 
+from agent_memory_fuse.fs.handles import Handle, Stake
 from agent_memory_fuse.memory import names
+from agent_memory_fuse.memory.clock import NEVER
+from agent_memory_fuse.memory.guard import Process
 from agent_memory_fuse.memory.writes import Base, Kind, Write
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import sha256
 
 Inode = NewType("Inode", int)
-HandleId = NewType("HandleId", int)
 
 
 class FileState(Enum):
-    """A STORED file has no draft, an UNLINKED one may have, and any other has."""
-
-    STORED = auto()  # shows a version that the service has, or once had
-    PENDING = auto()  # waits for a flush, fsync or release
-    SAVING = auto()  # a commit is under way
-    FAILED = auto()  # its commit failed: a handle may try again, else it reverts at release
+    LASTING = auto()  # is stored at close
     TEMPORARY = auto()  # lives in this mount alone, and is stored only if it stays
     SCRATCH = auto()  # a lock or swap file: lives in this mount alone, however long it stays
     UNLINKED = auto()  # has no name, and is never stored again
@@ -34,57 +39,79 @@ class FileState(Enum):
         return FileState.SCRATCH if names.is_lock_or_swap(path) else FileState.TEMPORARY
 
     @property
-    def is_never_sent_as_is(self) -> bool:
-        return self.is_side_file or self is FileState.UNLINKED
-
-    @property
     def is_side_file(self) -> bool:
         return self in (FileState.TEMPORARY, FileState.SCRATCH)
 
-    @property
-    def is_unsaved(self) -> bool:
-        return self in (FileState.PENDING, FileState.SAVING, FileState.FAILED)
+
+class DraftState(Enum):
+    UNCHANGED = auto()  # has nothing to store: it is new, or its owner may yet write more
+    PENDING = auto()  # waits for a flush, fsync or release
+    SAVING = auto()
+    FAILED = auto()  # a handle may try again, else it is dropped at release
 
 
-class Stake(Enum):
-    """What a handle has put into its file's draft."""
-
-    NONE = auto()
-    TRUNCATED = auto()  # or created it: a shell flushes before it writes, so this waits for release
-    WROTE = auto()
-
-
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Draft:
-    """A file's bytes as the handles in this mount have left them."""
-
-    data: bytearray
-    mtime_ns: int
-    kind: Kind = Kind.REPLACE  # APPEND while only O_APPEND has written
-    refused: bool = False  # a temporary file that outstayed its wait and could not be stored
+    kind: Kind
+    base: Base  # what a whole text replaces
+    data: bytearray = field(default_factory=bytearray)
+    owner: Handle | None = None
+    process: Process | None = None
+    overrides: bool = True  # this mount's other saves, rather than conflict or merge with them
+    tail: bytes = b""  # appends that were stored since it began, and so belong after it
+    is_bare: bool = True  # nothing was written into it
+    state: DraftState = DraftState.UNCHANGED
     save: Write = field(default_factory=lambda: Write("", b""))  # as it was last tried
 
-    def write(self, offset: int, chunk: bytes) -> None:
-        self.data.extend(bytes(max(0, offset - len(self.data))))
-        self.data[offset : offset + len(chunk)] = chunk
-        self._touch()
+    @property
+    def appends(self) -> bool:
+        return self.kind is Kind.APPEND
 
-    def resize(self, size: int) -> None:
-        self.data[size:] = bytes(max(0, size - len(self.data)))
-        self.make_whole()
-        self._touch()
+    @property
+    def text(self) -> bytes | bytearray:
+        return self.data + self.tail if self.tail else self.data
 
-    def make_whole(self) -> None:
-        if self.kind is Kind.APPEND:
-            self.kind = Kind.REPLACE
+    @property
+    def whole_lines(self) -> int:
+        """How much of it can be stored unasked: never less than an earlier try has sent."""
+        lines = self.data.rfind(b"\n") + 1
+        return max(lines, len(self.save.content)) if self.appends else lines
 
-    def _touch(self) -> None:
-        self.mtime_ns = max(time.time_ns(), self.mtime_ns + 1)
+    def take_in_tail(self) -> None:
+        self.data += self.tail
+        self.tail = b""
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        self.state = DraftState.SAVING
+        try:
+            yield
+        except StoreError:
+            self.state = DraftState.FAILED
+            raise
+        finally:
+            if self.state is DraftState.SAVING:
+                self.state = DraftState.PENDING
+
+    def time_out(self) -> None:
+        if self.state is DraftState.PENDING:
+            self.state = DraftState.FAILED
+
+
+@dataclass(slots=True, eq=False)
+class Told:
+    """What the kernel was last told of an inode. Times are on the mount's clock."""
+
+    confirmed_at: float = NEVER  # when the service had last been asked
+    name_until: float = NEVER  # until then, a call can reach it by name with no lookup
+    stat_until: float = NEVER  # until then, a program may have been shown its attributes
+    name_is_cached: bool = False
+    was_outdated: bool = False
 
 
 @dataclass(slots=True, eq=False)
 class File:
-    """One inode. Only this mount's own writes ever change its bytes.
+    """One inode. Only this mount's own saves ever change its bytes.
 
     Another writer's version gets another File, so the kernel's pages and attributes for an inode
     can't go stale, and a reader keeps the version that it opened.
@@ -92,14 +119,18 @@ class File:
 
     inode: Inode
     path: str
-    base_sha256: str | None  # of the version under the draft; None if it was never stored
+    base_sha256: str | None  # of the version under the drafts; None if it was never stored
     base_size: int
-    base_mtime_ns: int
-    state: FileState = FileState.STORED
+    mtime_ns: int
+    state: FileState = FileState.LASTING
+    mode: int | None = None  # None for the mount's default
     base: bytes | None = None  # that version's bytes, held while the file is open or has a draft
-    draft: Draft | None = None
-    handles: list["Handle"] = field(default_factory=list)
-    pages_stale: bool = False  # the kernel may hold pages of a draft that was dropped
+    drafts: list[Draft] = field(default_factory=list)  # unsaved; the last changed comes last
+    handles: list[Handle] = field(default_factory=list)
+    told: Told = field(default_factory=Told)
+    pages_stale: bool = False  # the kernel's pages may hold something other than what shows
+    is_unstorable: bool = False  # a temporary file that outstayed its wait and could not be stored
+    renaming: Write | None = None  # its last try to be saved under another name
 
     @property
     def is_local(self) -> bool:
@@ -107,133 +138,211 @@ class File:
         return self.base_sha256 is None
 
     @property
+    def is_unsaved(self) -> bool:
+        return self.state is FileState.LASTING and bool(self.drafts)
+
+    @property
+    def is_saving(self) -> bool:
+        return bool(self.drafts) and any(d.state is DraftState.SAVING for d in self.drafts)
+
+    @property
+    def stored(self) -> Base:
+        return Base(self.base_sha256, self.base)
+
+    @property
+    def appended(self) -> Draft | None:
+        return next((draft for draft in self.drafts if draft.appends), None)
+
+    @property
+    def shown_draft(self) -> Draft | None:
+        return next((draft for draft in reversed(self.drafts) if not draft.appends), None)
+
+    @property
     def content(self) -> bytes | bytearray:
-        content = self.draft.data if self.draft else self.base
-        assert content is not None, "a file's bytes are loaded before it is opened"
-        return content
+        assert self.base is not None, "a file's bytes are loaded before it is opened"
+        if not self.drafts:
+            return self.base
+        shown, appended = self.shown_draft, self.appended
+        text = shown.text if shown else self.base
+        if appended is None:
+            return text
+        return text + appended.data if text else appended.data
 
     @property
     def size(self) -> int:
-        return len(self.draft.data) if self.draft else self.base_size
+        return len(self.content) if self.drafts else self.base_size
 
-    @property
-    def mtime_ns(self) -> int:
-        return self.draft.mtime_ns if self.draft else self.base_mtime_ns
+    def whole_text_for(self, handle: Handle) -> bytes | bytearray:
+        """What `handle` is writing or reading, with nothing that others have yet to save."""
+        assert self.base is not None
+        if draft := handle.draft:
+            return self.base + draft.data if draft.appends else draft.text
+        reading = handle.snapshot.text if handle.snapshot else None
+        return self.base if reading is None else reading
 
-    def set_mtime(self, mtime_ns: int) -> None:
-        if self.draft:
-            self.draft.mtime_ns = mtime_ns
-        else:
-            self.base_mtime_ns = mtime_ns
+    def stakeholders(self, draft: Draft) -> list[Handle]:
+        return [h for h in self.handles if h.draft is draft and h.stake is not Stake.NONE]
 
-    @property
-    def stakeholders(self) -> list["Handle"]:
-        return [handle for handle in self.handles if handle.stake is not Stake.NONE]
+    def draft_for(self, handle: Handle, *, appending: bool) -> Draft:
+        """Where the handle's next change goes. A new one counts only once it has been changed."""
+        if self.state is not FileState.LASTING:
+            return self.drafts[0] if self.drafts else self._draft_of(self.stored, handle)
+        if handle.draft and (appending or not handle.draft.appends):
+            return handle.draft
+        if appending:
+            return self.appended or Draft(Kind.APPEND, self.stored, process=handle.process)
+        if handle.snapshot and handle.snapshot.text is not None:
+            draft = self._draft_of(Base.of(handle.snapshot.text), handle)
+            draft.owner, draft.overrides = handle, False
+            return draft
+        return self._draft_to_join(handle) or self._draft_of(self.stored, handle)
 
-    @property
-    def only_appended(self) -> bool:
-        return self.draft is None or self.draft.kind is Kind.APPEND
-
-    @property
-    def is_unsettled(self) -> bool:
-        return self.draft is not None and self.draft.save.unsettled is not None
-
-    def as_write(self, *, incomplete: bool = False) -> Write:
-        assert self.draft is not None
-        draft, write = self.draft, self.draft.save
-        write.path, write.base = self.path, Base(self.base_sha256, self.base)
-        write.kind = Kind.REPLACE if draft.kind is Kind.CREATE and not self.is_local else draft.kind
-        write.content = bytes(draft.data[self.base_size if self.only_appended else 0 :])
-        write.incomplete = incomplete
+    def as_write(self, draft: Draft, size: int | None = None, *, cut_off: bool = False) -> Write:
+        """The save of a draft, or of its first `size` bytes."""
+        write = draft.save
+        write.path, write.process, write.incomplete = self.path, draft.process, cut_off
+        write.kind, write.base = draft.kind, self.stored if draft.appends else draft.base
+        write.content = bytes(draft.data[:size]) + draft.tail
         return write
 
-    # Every change of state
+    # Writing
 
-    def edit(self) -> Draft:
-        """The draft, begun from the stored bytes if there is none."""
-        if self.draft is None:
-            self.draft = Draft(bytearray(self.content), self.mtime_ns, Kind.APPEND)
-        if self.state in (FileState.STORED, FileState.FAILED):
-            self.state = FileState.PENDING
-        return self.draft
+    def write(self, handle: Handle, draft: Draft, offset: int, chunk: bytes) -> None:
+        draft.data.extend(bytes(max(0, offset - len(draft.data))))
+        draft.data[offset : offset + len(chunk)] = chunk
+        draft.is_bare = False
+        self.claim(handle, draft, Stake.WROTE)
+        handle.unsaved_to = offset + len(chunk)
 
-    @contextmanager
-    def saving(self) -> Iterator[None]:
-        """A side file stays one if its save fails."""
-        before, self.state = self.state, FileState.SAVING
-        try:
-            yield
-        except BaseException as error:
-            failed = isinstance(error, StoreError) and not before.is_side_file
-            self.state = FileState.FAILED if failed else before
-            raise
+    def resize(self, handle: Handle, draft: Draft, size: int, stake: Stake) -> None:
+        draft.data[size:] = bytes(max(0, size - len(draft.data)))
+        draft.tail, draft.is_bare = b"", size == 0
+        self.claim(handle, draft, stake)
+        handle.unsaved_to = size
 
-    def time_out(self) -> None:
-        if self.state is FileState.PENDING:
-            self.state = FileState.FAILED
+    def claim(self, handle: Handle, draft: Draft, stake: Stake) -> None:
+        """`handle` has changed `draft`, which shows from now on."""
+        former, handle.draft, handle.stake = handle.draft, draft, stake
+        if former and former is not draft and former.is_bare and not self.stakeholders(former):
+            self._remove(former)
+        self.drafts = [*(other for other in self.drafts if other is not draft), draft]
+        # Its owner comes back to a text that others have since replaced.
+        self.pages_stale |= draft is former and draft.state is DraftState.UNCHANGED
+        if draft.state is not DraftState.SAVING:
+            draft.state = DraftState.PENDING
+        self.pages_stale |= len(self.drafts) > 1 or bool(draft.tail)
+        self.mtime_ns = max(time.time_ns(), self.mtime_ns + 1)
+
+    def make_whole(self) -> None:
+        """A side file's one draft is no longer a mere append."""
+        for draft in self.drafts:
+            if draft.appends:
+                draft.kind = Kind.REPLACE
+
+    # Saving
+
+    def note_stored(self, draft: Draft, own_text: bytes) -> None:
+        """`own_text`, which is all of the draft or its start, is in the service."""
+        size = len(own_text) - len(draft.tail)
+        is_all = size == len(draft.data) and (draft.appends or own_text == draft.text)
+        if draft.appends:
+            del draft.data[:size]
+            for handle in self.stakeholders(draft):
+                handle.unsaved_to -= size
+                if handle.unsaved_to <= 0:
+                    handle.draft, handle.stake = None, Stake.NONE
+        else:
+            draft.kind, draft.base = Kind.REPLACE, Base.of(own_text)
+            # A truncation with nothing written took effect before this text did.
+            for earlier in self.drafts[: self.drafts.index(draft)]:
+                if earlier.is_bare:
+                    self._remove(earlier)
+        if not draft.save.unsettled:
+            draft.save.content = b""
+        if is_all:
+            self._remove(draft)
+        self.state, self.is_unstorable = FileState.LASTING, False
+
+    def follow(
+        self, replaced: str | None, stored: bytes, appended: bytes, saved: Draft | None
+    ) -> None:
+        """This mount has stored a version, which the other whole texts now replace in turn."""
+        for draft in {*self.drafts, *(handle.draft for handle in self.handles)} - {saved}:
+            if draft and not draft.appends and draft.overrides and draft.base.sha256 == replaced:
+                draft.kind, draft.base = Kind.REPLACE, Base.of(stored)
+                draft.tail += appended
+                self.pages_stale = True
+
+    def rebase(self, content: bytes) -> None:
+        self.base, self.base_sha256, self.base_size = content, sha256(content), len(content)
+
+    def drop(self, draft: Draft, errno: int) -> None:
+        """Give a draft up, and fail from now on the handles whose save it was."""
+        is_the_end = self.is_local and self.drafts == [draft]
+        for handle in self.handles if is_the_end else self.stakeholders(draft):
+            if handle.mode.writes:
+                handle.dead_save = errno
+        draft.owner = None
+        self._remove(draft)
+        self.pages_stale = True
+        self.mtime_ns += 1
+
+    # Names
 
     def set_aside(self, content: bytes) -> None:
-        self.draft = Draft(bytearray(content), self.mtime_ns)
         self.base, self.base_sha256, self.base_size = b"", None, 0
         self.state = FileState.TEMPORARY
+        self.fill(content)
+
+    def fill(self, content: bytes) -> None:
+        """Give a side file its text."""
+        self.drafts = [Draft(Kind.REPLACE, self.stored, bytearray(content), is_bare=False)]
+        self.drafts[0].state = DraftState.PENDING
+
+    def note_renamed_into_place(self) -> None:
+        """A new file has been stored as it showed, under another name."""
+        assert self.base is not None
+        for draft in (self.shown_draft, self.appended):
+            if draft:
+                draft.kind, draft.base = Kind.REPLACE, self.stored
+                self._remove(draft)
+        self.follow(None, self.base, b"", None)
+        self.state, self.is_unstorable = FileState.LASTING, False
 
     def take_side_name(self, path: str) -> None:
         if self.state is FileState.SCRATCH:
             self.state = FileState.of_side_file(path)
-        self.edit().make_whole()
+        self.make_whole()
 
     def become_lasting(self) -> None:
-        self.state = FileState.PENDING
+        self.state = FileState.LASTING
 
     def unlink(self) -> None:
+        if self.drafts:
+            self.drafts = [Draft(Kind.REPLACE, self.stored, bytearray(self.content))]
+        for handle in self.handles:
+            handle.draft, handle.stake = None, Stake.NONE
         self.state = FileState.UNLINKED
 
-    def rebase(self, content: bytes) -> None:
-        self.base = content
-        self.base_sha256 = sha256(content)
-        self.base_size = len(content)
+    def rest(self) -> None:
+        self.base, self.drafts, self.renaming = None, [], None
 
-    def drop_draft(self) -> None:
-        self.draft = None
-        self.state = FileState.STORED
+    def _draft_of(self, base: Base, handle: Handle) -> Draft:
+        return Draft(Kind.REPLACE, base, bytearray(base.content or b""), process=handle.process)
+
+    def _draft_to_join(self, handle: Handle) -> Draft | None:
+        """A write in place changes the text that showed when its handle was opened."""
+        for draft in reversed(self.drafts):
+            if not draft.appends and (draft.owner is None or draft.owner.id < handle.id):
+                return draft
+        owned = (h.draft for h in self.handles if h.draft and h.draft not in self.drafts)
+        return next((draft for draft in owned if draft.text == self.base), None)
+
+    def _remove(self, draft: Draft) -> None:
+        self.drafts = [other for other in self.drafts if other is not draft]
+        draft.state = DraftState.UNCHANGED
         for handle in self.handles:
-            handle.stake = Stake.NONE
-        if not self.handles:
-            self.base = None
-
-
-@dataclass(frozen=True, slots=True)
-class Mode:
-    """What a file was opened for."""
-
-    reads: bool
-    writes: bool
-    appends: bool
-    truncates: bool
-    exclusive: bool
-
-    @staticmethod
-    @lru_cache(maxsize=64)
-    def of(flags: int) -> "Mode":
-        access = flags & os.O_ACCMODE
-        truncates = bool(flags & os.O_TRUNC)
-        return Mode(
-            reads=access != os.O_WRONLY,
-            writes=access != os.O_RDONLY or truncates,
-            appends=bool(flags & os.O_APPEND),
-            truncates=truncates,
-            exclusive=bool(flags & os.O_EXCL),
-        )
-
-    @property
-    def overwrites(self) -> bool:
-        return self.truncates or (self.writes and not self.appends)
-
-
-@dataclass(slots=True, eq=False)
-class Handle:
-    id: HandleId
-    file: File
-    mode: Mode
-    stake: Stake = Stake.NONE
-    dead_save: int | None = None  # the errno that ended its save, repeated from then on
+            if handle.draft is draft:
+                # An appender goes back to appending, so that it merges with other clients again.
+                keeps = draft.owner is handle and not handle.mode.appends
+                handle.draft, handle.stake = draft if keeps else None, Stake.NONE

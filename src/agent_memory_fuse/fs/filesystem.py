@@ -9,27 +9,47 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from agent_memory_fuse.fs.attributes import Attributes, Describer
+from agent_memory_fuse.fs.committing import Committer
 from agent_memory_fuse.fs.draining import Drain
-from agent_memory_fuse.fs.files import Handle, HandleId, Inode, Mode
+from agent_memory_fuse.fs.files import FileState, Inode
+from agent_memory_fuse.fs.folder_nodes import FolderNode
 from agent_memory_fuse.fs.folders import Folders
+from agent_memory_fuse.fs.handles import Handle, HandleId, Mode
+from agent_memory_fuse.fs.naming import Naming
 from agent_memory_fuse.fs.opening import Opener
+from agent_memory_fuse.fs.processes import Processes
 from agent_memory_fuse.fs.renaming import Renamer
 from agent_memory_fuse.fs.status import FilesystemStatus
 from agent_memory_fuse.fs.temporary import Temporaries
-from agent_memory_fuse.fs.tree import FolderNode, Tree
+from agent_memory_fuse.fs.tree import Node, Tree
 from agent_memory_fuse.fs.writing import Writer
 from agent_memory_fuse.memory import names
 from agent_memory_fuse.memory.errors import PosixError
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model import paths
 
+_MODE_BITS = 0o1777  # no setuid or setgid
+
 
 class Opened(NamedTuple):
     handle: HandleId
     keep_pages: bool  # whether what the kernel has cached for the inode is still good
+    is_direct: bool  # whether every read must come to us
+
+
+class Creator(NamedTuple):
+    """The call that makes a file or a folder."""
+
+    caller: int = 0
+    mode: int | None = None  # as asked for, less `umask`
+    umask: int = 0
+
+
+_ANYONE = Creator()
 
 
 class Usage(NamedTuple):
@@ -47,28 +67,34 @@ class _OpenFolder:
 
 
 class Filesystem:
-    def __init__(self, memory: Memory) -> None:
+    """`caller` is the calling thread's id, or 0 if it is outside our PID namespace."""
+
+    def __init__(self, memory: Memory, proc: Path = Path("/proc")) -> None:
         self._memory = memory
-        self._tree = tree = Tree(memory.index)
-        self._temporaries = Temporaries(memory, tree)
-        self._opener = Opener(memory, tree)
-        self._writer = Writer(memory, tree, self._temporaries)
-        self._renamer = Renamer(memory, tree, self._temporaries)
-        self._folders = Folders(memory, tree, self._temporaries)
+        self._tree = tree = Tree(memory.index, memory.clock.now)
+        self._processes = Processes(memory.clock, proc)
+        self._describer = Describer(memory, tree)
+        self._naming = Naming(memory, tree, self._describer)
+        committer = Committer(memory, tree)
+        self._temporaries = Temporaries(memory, tree, committer)
+        self._writer = Writer(memory, tree, committer, self._temporaries)
+        self._opener = Opener(memory, tree, self._naming, self._writer, self._processes)
+        self._renamer = Renamer(memory, tree, committer, self._temporaries)
+        self._folders = Folders(memory, tree, committer, self._temporaries)
         drain = Drain(memory, tree, self._temporaries, self._writer)
         self.settle, self.rescue = drain.settle, drain.rescue
-        self._describer = Describer(memory, tree)
         self._open_folders: dict[HandleId, _OpenFolder] = {}
         self._folder_handle_ids = itertools.count(1)
         memory.exact.on_change = tree.note_changed
         memory.new_files.mount = tree
-        memory.failures.open_saves = lambda: [f.draft.save for f in tree.active if f.draft]
+        memory.failures.open_saves = lambda: [d.save for f in tree.active for d in f.drafts]
 
     # The mount's life
 
     async def refresh(self) -> None:
         await self._memory.fresh.list(paths.ROOT, self._memory.clock.now(), shallow=False)
         self._tree.sweep()
+        self._tree.outdated.clear()
 
     def on_stale_attributes(self, tell_kernel: Callable[[Inode], None]) -> None:
         self._tree.on_stale_attributes = tell_kernel
@@ -78,13 +104,12 @@ class Filesystem:
         return self._memory.limits.read_only
 
     def status(self) -> FilesystemStatus:
-        states = [file.state for file in self._tree.active]
         return FilesystemStatus(
             read_only=self.read_only,
             files=self._memory.index.file_count,
             open_files=sum(bool(file.handles) for file in self._tree.active),
-            pending_files=sum(state.is_unsaved for state in states),
-            temporary_files=sum(state.is_side_file for state in states),
+            pending_files=sum(file.is_unsaved for file in self._tree.active),
+            temporary_files=sum(file.state.is_side_file for file in self._tree.active),
             unstorable_files=self._temporaries.unstorable(),
             inodes=self._tree.inode_count,
             cache_bytes=int(self._memory.remote.cache.currsize),
@@ -94,6 +119,8 @@ class Filesystem:
             service_failing=self._memory.remote.failing,
             failed_saves=self._memory.failures.failed_saves,
             unrecovered_saves=self._memory.failures.unrecovered_saves,
+            merges=self._memory.merge_counts.merged,
+            merge_conflicts=self._memory.merge_counts.conflicts,
         )
 
     def usage(self) -> Usage:
@@ -106,60 +133,83 @@ class Filesystem:
     # Names
 
     async def lookup(self, parent: Inode, name: bytes, caller: int = 0) -> Attributes:
-        path = self._path(parent, name)
+        path = await self._path(parent, name)
+        if self._folders.is_moving(path):
+            return self._entry(self._tree.folders.at(path))
         with self._memory.failures.watch("lookup", path):
-            if not (self._tree.is_ours_alone(path) or self._tree.is_local_folder(path)):
-                await self._memory.fresh.confirm_name(path)
-            node = await self._opener.prepare_retry(caller, path, self._tree.node_at(path))
-        if node is None:
-            raise PosixError(errno.ENOENT)
-        return self._describer.describe(node, self._memory.clock.now())
+            entry = await self._naming.lookup(path, caller)
+        if entry.is_folder:
+            self._folder(entry.inode).lookups += 1
+        return entry
 
-    def getattr(self, inode: Inode) -> Attributes:
-        return self._describer.describe(self._tree.node(inode), self._memory.clock.now())
+    def forget(self, inode: Inode, lookups: int) -> None:
+        if node := self._tree.folders.by_inode.get(inode):
+            node.lookups -= lookups
 
-    def set_mtime(self, inode: Inode, mtime_ns: int | None) -> None:
-        """Remembered in this mount alone. Modes and owners aren't, and come with None."""
+    async def getattr(self, inode: Inode, caller: int = 0) -> Attributes:
         node = self._tree.node(inode)
+        if isinstance(node, FolderNode):
+            await self._folders.confirm_times(node)
+        else:
+            await self._naming.check_stat(node, caller)
+        return self.attributes(inode, caller)
+
+    def attributes(self, inode: Inode, caller: int = 0) -> Attributes:
+        """As far as they are known, for a call that is no stat."""
+        process = self._processes.of_thread(caller) if self._memory.settings.merge else None
+        return self._describer.stat(self._tree.node(inode), self._memory.clock.now(), process)
+
+    def set_attributes(self, inode: Inode, *, mode: int | None, mtime_ns: int | None) -> None:
+        """Remembered in this mount alone. Owners aren't."""
+        node = self._naming.present(inode)
         if self.read_only:
             raise PosixError(errno.EROFS)
+        if mode is not None:
+            node.mode = mode & _MODE_BITS
         if mtime_ns is not None:
-            node.set_mtime(mtime_ns)
+            self.attributes(inode)  # a folder takes note of earlier changes first
+            node.mtime_ns = mtime_ns
 
-    def mkdir(self, parent: Inode, name: bytes) -> Attributes:
-        path = self._path(parent, name)
+    async def mkdir(self, parent: Inode, name: bytes, creator: Creator = _ANYONE) -> Attributes:
+        path = await self._path(parent, name)
         with self._changing("mkdir", path):
-            return self.getattr(self._folders.make(path).inode)
+            return self._entry(self._folders.make(path), creator)
 
     async def rmdir(self, parent: Inode, name: bytes) -> None:
-        path = self._path(parent, name)
+        path = await self._path(parent, name)
         with self._changing("rmdir", path):
             await self._folders.remove(path)
 
     async def unlink(self, parent: Inode, name: bytes) -> None:
-        path = self._path(parent, name)
+        path = await self._path(parent, name)
         with self._changing("unlink", path):
             await self._renamer.unlink(path)
 
     async def rename(
-        self, parent: Inode, name: bytes, new_parent: Inode, new_name: bytes, *, replace: bool
+        self, old: tuple[Inode, bytes], new: tuple[Inode, bytes], caller: int = 0, *, replace: bool
     ) -> None:
-        source, target = self._path(parent, name), self._path(new_parent, new_name)
+        await self._folders.wait_for_moves(self._folder(old[0]), self._folder(new[0]))
+        source, target = await self._path(*old), await self._path(*new)
         with self._changing("rename", source):
-            if source != target:
-                mover = self._folders if self._tree.is_folder(source) else self._renamer
-                await mover.rename(source, target, replace=replace)
+            if source == target:
+                return
+            if self._tree.is_folder(source):
+                await self._folders.rename(source, target, replace=replace)
+            else:
+                process = self._processes.of_thread(caller)
+                await self._renamer.rename(source, target, process, replace=replace)
 
-    async def link(self, inode: Inode, new_parent: Inode, new_name: bytes) -> Attributes:
-        target = self._path(new_parent, new_name)
+    async def link(self, inode: Inode, parent: Inode, name: bytes, caller: int = 0) -> Attributes:
+        target, process = await self._path(parent, name), self._processes.of_thread(caller)
         with self._changing("link", target):
-            return self.getattr((await self._renamer.link(self._tree.node(inode), target)).inode)
+            return self._entry(await self._renamer.link(self._tree.file(inode), target, process))
 
     # Folder handles
 
     async def opendir(self, inode: Inode) -> HandleId:
         node = self._folder(inode)
         with self._memory.failures.watch("readdir", node.path):
+            await self._folders.wait_for_moves(node)
             await self._memory.fresh.confirm_listing(node.path)
         handle = HandleId(next(self._folder_handle_ids))
         self._open_folders[handle] = _OpenFolder(node)
@@ -169,6 +219,7 @@ class Filesystem:
         """Each entry from `start` on, after the position at which to resume behind it.
 
         Positions index a snapshot, so that `rm -r` skips nothing. What has gone since is left out.
+        The kernel is taken to have received an entry once the next is asked for.
         """
         folder = self._open_folders[handle]
         path, now = folder.node.path, self._memory.clock.now()
@@ -176,9 +227,13 @@ class Filesystem:
             folder.members = [path, paths.parent(path), *self._tree.members(path)]
         for position in range(start, len(folder.members)):
             member = folder.members[position]
-            if node := self._tree.node_at(member):
-                name = member.rpartition("/")[2] if position > 1 else "." * (position + 1)
-                yield position + 1, name.encode(), self._describer.describe(node, now)
+            node = self._tree.node_at(member) if position else folder.node
+            name = member.rpartition("/")[2] if position > 1 else "." * (position + 1)
+            if isinstance(node, FolderNode):
+                yield position + 1, name.encode(), self._describer.entry(node, now)
+                node.lookups += position > 1
+            elif node:
+                yield position + 1, name.encode(), self._naming.listed(node, now)
 
     def releasedir(self, handle: HandleId) -> None:
         del self._open_folders[handle]
@@ -186,42 +241,51 @@ class Filesystem:
     # File handles
 
     async def open(self, inode: Inode, flags: int, caller: int = 0) -> Opened:
-        file = self._tree.find_file(inode)
-        with self._memory.failures.watch("open", file.path if file else ""):
-            return _opened(await self._opener.open(inode, Mode.of(flags), caller))
+        file = self._tree.file(inode)
+        with self._memory.failures.watch("open", file.path):
+            return _opened(await self._opener.open(file, Mode.of(flags), caller))
 
-    async def create(self, parent: Inode, name: bytes, flags: int) -> tuple[Opened, Attributes]:
-        path = self._path(parent, name)
+    async def create(
+        self, parent: Inode, name: bytes, flags: int, creator: Creator = _ANYONE
+    ) -> tuple[Opened, Attributes]:
+        path, mode = await self._path(parent, name), Mode.of(flags)
         with self._changing("create", path):
-            mode = Mode.of(flags)
             if not mode.overwrites and (held := self._tree.held_renames.get(path)):
                 # A log was rotated. Appends must merge, which an update of the old file wouldn't.
                 await self._temporaries.carry_out(held)
-            handle = await self._opener.create(path, mode)
-        return _opened(handle), self.getattr(handle.file.inode)
+            handle, is_new = await self._opener.create(path, mode, creator.caller)
+        return _opened(handle), self._entry(handle.file, creator if is_new else _ANYONE)
 
     def read(self, handle_id: HandleId, offset: int, size: int) -> bytes:
-        return bytes(self._tree.handles[handle_id].file.content[offset : offset + size])
+        handle = self._tree.handles[handle_id]
+        file = handle.file
+        if handle.snapshot is None or file.state is not FileState.LASTING:
+            return bytes(file.content[offset : offset + size])
+        if offset == 0 or handle.snapshot.text is None:
+            text = handle.snapshot.begin(size, file.base or b"")
+            if handle.draft is None or handle.draft.appends:
+                self._memory.note_read(file.path, text, handle.process)
+        return bytes(file.whole_text_for(handle)[offset : offset + size])
 
     async def write(self, handle_id: HandleId, offset: int, chunk: bytes) -> None:
         handle = self._tree.handles[handle_id]
         with self._memory.failures.watch("write", handle.file.path):
             await self._writer.write(handle, offset, chunk)
 
-    async def ftruncate(self, handle_id: HandleId, size: int) -> None:
+    async def ftruncate(self, handle_id: HandleId, size: int, *, by_path: bool = False) -> None:
         handle = self._tree.handles[handle_id]
         with self._memory.failures.watch("truncate", handle.file.path):
-            await self._writer.truncate(handle, size)
+            await self._writer.truncate(handle, size, by_path=by_path)
 
     async def truncate(self, inode: Inode, size: int, caller: int = 0) -> Attributes:
         """Truncation by path, which commits at once."""
-        handle_id, _ = await self.open(inode, os.O_WRONLY, caller)
+        handle = (await self.open(inode, os.O_WRONLY, caller)).handle
         try:
-            await self.ftruncate(handle_id, size)
-            await self.flush(handle_id)
-            return self.getattr(inode)
+            await self.ftruncate(handle, size, by_path=True)
+            await self.flush(handle)
+            return self.attributes(inode, caller)
         finally:
-            await self.release(handle_id)
+            await self.release(handle)
 
     async def flush(self, handle_id: HandleId) -> None:
         handle = self._tree.handles[handle_id]
@@ -244,8 +308,10 @@ class Filesystem:
             self._memory.limits.check_writable()
             yield
 
-    def _path(self, parent: Inode, name: bytes) -> str:
-        path = paths.join(self._folder(parent).path, names.decode(name))
+    async def _path(self, parent: Inode, name: bytes) -> str:
+        folder = self._folder(parent)
+        await self._folders.wait_for_moves(folder)
+        path = paths.join(folder.path, names.decode(name))
         self._memory.limits.check_path(path)
         return path
 
@@ -255,7 +321,21 @@ class Filesystem:
             raise PosixError(errno.ENOTDIR)
         return node
 
+    def _entry(self, node: Node, creator: Creator = _ANYONE) -> Attributes:
+        if creator.mode is not None:
+            asked = creator.mode & _MODE_BITS
+            node.mode = self._describer.mode_at_creation(node, asked, creator.umask)
+        if not isinstance(node, FolderNode):
+            return self._naming.entry(node)
+        node.lookups += 1
+        return self._describer.entry(node, self._memory.clock.now())
+
 
 def _opened(handle: Handle) -> Opened:
-    keep_pages, handle.file.pages_stale = not handle.file.pages_stale, False
-    return Opened(handle.id, keep_pages)
+    file, mode = handle.file, handle.mode
+    # Appends ignore their offset, so a shared mapping's pages would land at the end. Direct I/O
+    # makes the kernel refuse such a mapping.
+    is_direct = handle.snapshot is not None or (mode.appends and mode.reads and mode.writes)
+    keep_pages = not (file.pages_stale or handle.snapshot)
+    file.pages_stale &= bool(file.drafts)
+    return Opened(handle.id, keep_pages, is_direct)

@@ -4,172 +4,191 @@ Everything that a handle will read is fetched here, so that read never waits.
 """
 
 import errno
-import time
-from dataclasses import dataclass
 
-from agent_memory_fuse.fs.files import Draft, File, FileState, Handle, Inode, Mode, Stake
-from agent_memory_fuse.fs.tree import Node, Tree
-from agent_memory_fuse.fs.writing import check_truncation
+from cachetools import TTLCache
+
+from agent_memory_fuse.fs.files import Draft, File, FileState, Inode
+from agent_memory_fuse.fs.handles import Handle, Mode, Snapshot, Stake
+from agent_memory_fuse.fs.naming import Naming
+from agent_memory_fuse.fs.processes import Processes
+from agent_memory_fuse.fs.tree import Tree
+from agent_memory_fuse.fs.writing import Writer
 from agent_memory_fuse.memory import names
 from agent_memory_fuse.memory.errors import PosixError
+from agent_memory_fuse.memory.guard import Process
 from agent_memory_fuse.memory.memory import Memory
-from agent_memory_fuse.memory.writes import Kind
+from agent_memory_fuse.memory.past import past_content
+from agent_memory_fuse.memory.settings import STAT_THEN_OPEN
+from agent_memory_fuse.memory.writes import Base, Kind
 from agent_memory_fuse.model.items import sha256
 
-_RETRY_EXPECTED_WITHIN = 1.0
-
-
-@dataclass(frozen=True, slots=True)
-class _Loaded:
-    file: File
-    base: bytes
-
-    @property
-    def is_current(self) -> bool:
-        """False once a save through this mount has given the inode other bytes."""
-        return self.file.base is not None or self.file.base_sha256 == sha256(self.base)
-
-
-@dataclass(slots=True)
-class _Retry:
-    """An open that we answered with ESTALE, because its inode has been superseded.
-
-    The kernel then looks the path up and opens again, but only once. So that lookup does the
-    open's fetching, and the open takes what it found, even if yet another version has come since.
-    """
-
-    mode: Mode
-    since: float
-    expires_at: float
-    found: _Loaded | None = None
+_REOPENED_WITHIN = 1.0
 
 
 class Opener:
-    def __init__(self, memory: Memory, tree: Tree) -> None:
+    def __init__(
+        self, memory: Memory, tree: Tree, naming: Naming, writer: Writer, processes: Processes
+    ) -> None:
         self._memory = memory
         self._tree = tree
-        self._retries: dict[int, _Retry] = {}  # by calling thread
+        self._naming = naming
+        self._writer = writer
+        self._processes = processes
+        self._refused = TTLCache[tuple[int, Inode], None](1024, _REOPENED_WITHIN, memory.clock.now)
 
-    async def open(self, inode: Inode, mode: Mode, caller: int) -> Handle:
+    async def open(self, file: File, mode: Mode, caller: int) -> Handle:
         if mode.writes:
             self._memory.limits.check_writable()
-        since = self._freshness_needed(mode)
-        retry = self._take_retry(caller)
-        file = self._tree.find_file(inode)
-        if retry and retry.found and retry.found.file.inode == inode and retry.found.is_current:
-            return await self._attach(retry.found, mode)
-        if file is not None and file.state is not FileState.UNLINKED:
+        process, began_at = self._processes.of_thread(caller), self._memory.clock.now()
+        since = self._freshness_needed(file, mode, caller, began_at)
+        newest = None
+        if file.state is not FileState.UNLINKED:
             if mode.overwrites:
                 await self._memory.locks.wait_for(file)
-            loaded = await self._load(file.path, mode, since)
-            if loaded and loaded.file is file:
-                return await self._attach(loaded, mode)
-        if retry and file and file.handles:
-            # The same inode twice is a reopening through /proc, which no lookup can redirect.
-            return await self._attach(_Loaded(file, file.base or b""), mode)
-        self._expect_retry(caller, mode, since)
-        raise PosixError(errno.ESTALE)
+            newest = await self._load(file.path, mode, since)
+        if newest and newest[0] is file:
+            return await self._attach(file, newest[1], mode, process)
+        if mode.truncates and newest:  # a refusal must come on both of the kernel's tries
+            self._tree.show_newest(file.path)
+            self._writer.base_for_truncation(file, newest[1], process, by_path=True)
+        text = await self._outdated_text(file, mode, caller, began_at, newest)
+        if text is None:
+            self._refused[caller, file.inode] = None
+            raise self._naming.refusal(file)
+        present = newest[1] if newest else Base.of(text)
+        return await self._attach(file, Base.of(text), mode, process, present)
 
-    async def prepare_retry(self, caller: int, path: str, node: Node | None) -> Node | None:
-        """What a lookup of `path` should answer, given that it found `node`."""
-        if not self._retries or not isinstance(node, File | None):
-            return node
-        retry = self._take_retry(caller)
-        if retry is None or node is None:
-            return node
-        retry.found = await self._load(path, retry.mode, retry.since)
-        if retry.found is None:
-            return None
-        self._expect_retry(caller, retry.mode, retry.since, retry.found)
-        return retry.found.file
-
-    async def create(self, path: str, mode: Mode) -> Handle:
+    async def create(self, path: str, mode: Mode, caller: int) -> tuple[Handle, bool]:
+        """The handle, and whether the file is new."""
         names.check_new_file(path)
         self._memory.limits.check_path(path, to_store=True)
-        since = self._freshness_needed(mode)
+        process, since = self._processes.of_thread(caller), self._memory.clock.now()
         while True:
             async with self._memory.locks.paths(path):
                 if self._memory.remote.failing and not self._tree.is_ours_alone(path):
                     await self._memory.fresh.current(path)  # a shell won't see an error from close
                 if self._tree.is_folder(path):
                     raise PosixError(errno.EEXIST if mode.exclusive else errno.EISDIR)
-                if self._tree.file_at(path) is None and (file := await self._add(path, mode)):
-                    stake = Stake.WROTE if mode.exclusive else Stake.TRUNCATED
-                    return self._tree.add_handle(file, mode, stake)
+                if self._tree.file_at(path) is None and (
+                    new := await self._add(path, mode, process)
+                ):
+                    return new, True
             # The name was taken after the kernel looked it up.
             if mode.exclusive:
                 raise PosixError(errno.EEXIST)
-            if loaded := await self._load(path, mode, since):
-                return await self._attach(loaded, mode)
+            if newest := await self._load(path, mode, since):
+                self._tree.show_newest(path)
+                return await self._attach(*newest, mode, process), False
 
-    async def _add(self, path: str, mode: Mode) -> File | None:
-        """A new file, or None if checking the quota revealed that the name is taken."""
-        draft = Draft(bytearray(), time.time_ns(), Kind.CREATE if mode.exclusive else Kind.REPLACE)
+    async def _add(self, path: str, mode: Mode, process: Process | None) -> Handle | None:
+        """Open a new file. None if checking the quota revealed that the name is taken."""
+        stake = Stake.WROTE if mode.exclusive else Stake.TRUNCATED
         if held := self._tree.held_renames.get(path):
             # Moved aside and written anew: one update of the file that was here.
-            self._memory.guard.check(path, sha256(held.content))
-            file = self._tree.add_file(path, FileState.PENDING, draft)
+            rebaser = self._memory.rebaser
+            base = rebaser.base_for_truncation(path, Base.of(held.content), process, by_path=True)
+            file = self._tree.add_file(path, FileState.LASTING)
             self._tree.rebase(file, held.content)
-            return file
-        if not (mode.truncates or mode.exclusive):
-            draft.kind = Kind.APPEND
+            handle = self._add_handle(file, mode, process)
+            self._writer.empty(handle, base, stake)
+            return handle
+        state = FileState.LASTING
         if names.is_temporary(path, exclusive=mode.exclusive):
-            return self._tree.add_file(path, FileState.of_side_file(path), draft)
-        await self._memory.limits.check_quota(self._tree.count_unstored)
-        if self._tree.file_at(path):
-            return None
-        return self._tree.add_file(path, FileState.PENDING, draft)
+            state = FileState.of_side_file(path)
+        else:
+            await self._memory.limits.check_quota(self._tree.count_unstored)
+            if self._tree.file_at(path):
+                return None
+        file = self._tree.add_file(path, state)
+        handle = self._add_handle(file, mode, process)
+        kind = Kind.CREATE if mode.exclusive else Kind.REPLACE if mode.truncates else Kind.APPEND
+        owner = handle if state is FileState.LASTING and kind is not Kind.APPEND else None
+        file.claim(handle, Draft(kind, file.stored, owner=owner, process=process), stake)
+        return handle
 
-    def _freshness_needed(self, mode: Mode) -> float:
-        now = self._memory.clock.now()
+    def _freshness_needed(self, file: File, mode: Mode, caller: int, now: float) -> float:
+        lookup = self._naming.take_lookup(caller, file)
         # Asking gives an overwrite its precondition, and an outage an error that a shell reports.
         if mode.overwrites or (mode.writes and self._memory.remote.failing):
-            return now
-        return now - self._memory.settings.content_ttl
+            return lookup.began_at if lookup else now
+        since = now - self._memory.settings.content_ttl
+        is_offered = now < file.told.name_until + STAT_THEN_OPEN
+        return min(since, file.told.confirmed_at) if is_offered else since
 
-    async def _load(self, path: str, mode: Mode, since: float) -> _Loaded | None:
-        fetched = None
+    async def _load(self, path: str, mode: Mode, since: float) -> tuple[File, Base] | None:
+        """The file at `path` as of `since` or later, and its stored bytes."""
+        fetched, fresh = None, self._memory.fresh
         if not self._tree.is_ours_alone(path):
-            fetch = (
-                self._memory.fresh.content if mode.writes else self._memory.fresh.content_to_read
-            )
-            fetched = await fetch(path, since)
+            fetched = await (fresh.content if mode.writes else fresh.content_to_read)(path, since)
         file = self._tree.file_at(path)
         if file is None:
             return None
         if file.base is not None:
-            return _Loaded(file, file.base)
+            return file, file.stored
         assert fetched is not None and fetched.item.sha256 == file.base_sha256
-        return _Loaded(file, fetched.content)
+        return file, Base(file.base_sha256, fetched.content)
 
-    async def _attach(self, loaded: _Loaded, mode: Mode) -> Handle:
-        file = loaded.file
+    async def _outdated_text(
+        self, file: File, mode: Mode, caller: int, began_at: float, newest: tuple[File, Base] | None
+    ) -> bytes | None:
+        """The bytes of a file that has lost its name, if it is to be opened all the same."""
+        naming, told = self._naming, file.told
+        if file.handles and (caller, file.inode) in self._refused:
+            # The same inode twice is a reopening through /proc, which no lookup can redirect.
+            # Or it is two callers that can't be told apart, one of which must not read old text.
+            is_past_its_name = began_at > told.name_until + STAT_THEN_OPEN
+            if caller or is_past_its_name or (newest and not mode.reads):
+                return file.base
+        if mode.writes:
+            is_second_try = naming.is_retried(file.path) and naming.was_just_looked_up(file)
+            serves = newest and is_second_try and not told.was_outdated
+            return naming.text_at_hand(file) if serves else None
+        is_kept = naming.is_kept_for_stat(file, began_at)
+        if not (is_kept or (naming.was_just_looked_up(file) and not told.was_outdated)):
+            return None
+        text = naming.text_at_hand(file)
+        known = self._memory.index.find(file.path)
+        if text is None and is_kept and newest and known and file.base_sha256:
+            start = (newest[1].content or b"")[: file.base_size]
+            if sha256(start) == file.base_sha256:
+                return start
+            return await past_content(self._memory.remote, known.item, file.base_sha256)
+        return text
+
+    async def _attach(
+        self,
+        file: File,
+        stored: Base,
+        mode: Mode,
+        process: Process | None,
+        present: Base | None = None,
+    ) -> Handle:
+        """`present` is the newest version, if that is not the file's own."""
         if file.base is None:
-            file.base = loaded.base
+            file.base = stored.content
         # The handle comes first, since it keeps the bytes loaded during the wait below.
-        handle = self._tree.add_handle(file, mode, Stake.NONE)
+        handle = self._add_handle(file, mode, process)
         if not mode.truncates:
-            if mode.reads:
-                self._memory.guard.note_read(file.path, file.base_sha256)
+            if mode.reads and not (handle.snapshot and mode.writes):
+                self._memory.guard.note_read(file.path, file.base_sha256, process)
+            if handle.snapshot and any(d.owner not in (None, *file.handles) for d in file.drafts):
+                await self._memory.locks.wait_for(file)  # its close has returned, so it must show
             return handle
         try:
-            await self._memory.locks.wait_for(file)
-            check_truncation(self._memory, file)
+            await self._writer.wait_to_truncate(file)
+            base = self._writer.base_for_truncation(
+                file, present or file.stored, process, by_path=True
+            )
         except BaseException:
             self._tree.remove_handle(handle)
             self._tree.put_to_rest(file)
             raise
-        file.edit().resize(0)
-        handle.stake = Stake.TRUNCATED
+        self._writer.empty(handle, base, Stake.TRUNCATED)
         return handle
 
-    def _expect_retry(
-        self, caller: int, mode: Mode, since: float, found: _Loaded | None = None
-    ) -> None:
-        now = self._memory.clock.now()
-        self._retries = {pid: r for pid, r in self._retries.items() if r.expires_at > now}
-        self._retries[caller] = _Retry(mode, since, now + _RETRY_EXPECTED_WITHIN, found)
-
-    def _take_retry(self, caller: int) -> _Retry | None:
-        retry = self._retries.pop(caller, None)
-        return retry if retry and retry.expires_at > self._memory.clock.now() else None
+    def _add_handle(self, file: File, mode: Mode, process: Process | None) -> Handle:
+        snapshot = None
+        if file.state is FileState.LASTING and self._memory.rebaser.merges(file.path):
+            snapshot = Snapshot()
+            snapshot.note_stat(file.base_size, file.base or b"")
+        return self._tree.add_handle(file, mode, process, snapshot)

@@ -1,61 +1,66 @@
 """Renaming, linking and removing files."""
 
 import errno
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from agent_memory_fuse.fs.committing import commit
-from agent_memory_fuse.fs.files import Draft, File, FileState, Stake
+from agent_memory_fuse.fs.committing import Committer
+from agent_memory_fuse.fs.files import File, FileState
+from agent_memory_fuse.fs.handles import Stake
 from agent_memory_fuse.fs.temporary import Temporaries
-from agent_memory_fuse.fs.tree import HeldRename, Node, Tree
+from agent_memory_fuse.fs.tree import HeldRename, Tree
 from agent_memory_fuse.memory import names
 from agent_memory_fuse.memory.errors import PosixError
 from agent_memory_fuse.memory.freshness import Fetched
+from agent_memory_fuse.memory.guard import Process
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.writes import Kind, Write
 from agent_memory_fuse.model.errors import StoreError
-from agent_memory_fuse.model.items import sha256
 
 
 class Renamer:
-    def __init__(self, memory: Memory, tree: Tree, temporaries: Temporaries) -> None:
+    def __init__(
+        self, memory: Memory, tree: Tree, committer: Committer, temporaries: Temporaries
+    ) -> None:
         self._memory = memory
         self._tree = tree
+        self._committer = committer
         self._temporaries = temporaries
 
-    async def rename(self, source: str, target: str, *, replace: bool) -> None:
+    async def rename(
+        self, source: str, target: str, process: Process | None, *, replace: bool
+    ) -> None:
         held = self._tree.held_rename_of(self._existing(source))
         if held is not None and held.path != target:
             await self._temporaries.carry_out(held)
-        async with self._locked_with_recovery(self._existing(source), target, source) as write:
-            file = self._existing(source)
+        async with self._saving_as(self._existing(source), target, process) as write:
             self._check_target(target, replace=replace)
-            if self._needs_commit_first(file):
-                await commit(self._memory, self._tree, file)
-                file = self._existing(source)
+            await self._commit_first(self._existing(source))
+            file = self._existing(source)
             if file.is_local:
                 await self._rename_local(file, write, replace=replace)
             else:
-                await self._rename_stored(file, target, replace=replace)
+                await self._rename_stored(file, write, replace=replace)
 
-    async def link(self, file: Node, target: str) -> File:
+    async def link(self, file: File, target: str, process: Process | None) -> File:
         """Save a temporary file under a second name, as an independent file."""
-        if not isinstance(file, File) or not file.state.is_side_file:
+        if not file.state.is_side_file:
             raise PosixError(errno.EPERM)
-        async with self._locked_with_recovery(file, target) as write:
+        async with self._saving_as(file, target, process) as write:
             self._check_target(target, replace=False)
             if not file.state.is_side_file:
                 raise PosixError(errno.EPERM)
-            content = bytes(file.content)
             if self._stays_local(target):
-                draft = Draft(bytearray(content), time.time_ns())
-                copy = self._tree.add_file(target, FileState.of_side_file(target), draft)
+                copy = self._tree.add_file(target, FileState.of_side_file(target))
+                copy.fill(bytes(file.content))
                 self._temporaries.store_later(copy)
-                return copy
-            await self._save_as(file, write, replace=False)
-            self._tree.held_renames.pop(target, None)
-            return self._existing(target)
+            else:
+                await self._save_as(file, write, replace=False)
+                self._tree.held_renames.pop(target, None)
+                self._tree.folders.touch_parent(target)
+                copy = self._existing(target)
+            copy.mode = file.mode
+            return copy
 
     async def unlink(self, path: str) -> None:
         async with self._memory.locks.paths(path):
@@ -63,9 +68,10 @@ class Renamer:
             held = self._tree.held_rename_of(file)
             if not file.is_local:
                 await self._memory.delete(path)
-            elif file.draft and (attempt := file.draft.save.unsettled):
-                await self._memory.fresh.current(path)
-                await self._memory.delete(path, only=attempt.content)
+            for draft in file.drafts if file.is_local else ():
+                if attempt := draft.save.unsettled:
+                    await self._memory.fresh.current(path)
+                    await self._memory.delete(path, only=attempt.content)
             self._tree.unlink(path)
         if held is not None:
             await self._temporaries.carry_out(held)
@@ -80,14 +86,19 @@ class Renamer:
             return
         if held is None or held.content != content:  # else it only moves back
             await self._save_as(file, write, replace=replace)
-        await self._memory.failures.withdraw_copies(file.as_write())
-        self._tree.move(file, target)
-        self._tree.note_stored(file, content)
+        saves = [draft.save for draft in file.drafts]
+        self._move_as_saved(file, target)
+        self._tree.rebase(file, content)
+        file.note_renamed_into_place()
+        self._tree.put_to_rest(file)
+        for save in saves:
+            await self._memory.failures.withdraw_copies(save)
 
-    async def _rename_stored(self, file: File, target: str, *, replace: bool) -> None:
+    async def _rename_stored(self, file: File, write: Write, *, replace: bool) -> None:
+        target, write.kept_elsewhere = write.path, True
         source = file.path
         has_writer = any(
-            version.draft or any(handle.mode.writes for handle in version.handles)
+            version.drafts or any(handle.mode.writes for handle in version.handles)
             for version in self._tree.all_at(source)
         )
         aside = names.is_temporary(target) and not has_writer
@@ -103,19 +114,18 @@ class Renamer:
             await self._memory.fresh.current(target)
         while True:
             original = (await self._current(source)).content
-            # A draft of an older version only follows, and meets its conflict at its own commit.
-            draft = file.draft if file.base_sha256 == sha256(original) else None
-            content = bytes(draft.data) if draft else original
-            await self._memory.save(Write(target, content, kept_elsewhere=True))
+            write.content = original
+            await self._memory.save(write)
             # If someone changed the source meanwhile, their version is the one to move.
             if aside or await self._memory.delete(source, only=original):
                 break
-        self._tree.move(file, target)
-        if draft:
-            self._tree.note_stored(file, content)
+        self._move_as_saved(file, target)
         if aside:
             self._temporaries.hold(HeldRename(source, original, renamed=None))
-        self._tree.reconcile(target)
+
+    def _move_as_saved(self, file: File, target: str) -> None:
+        """Where saves merge, one that is under way must not go to a file that has no name."""
+        self._tree.move(file, target, as_a_save=self._memory.rebaser.merges(target))
 
     async def _move_aside(self, source: str, target: str) -> None:
         content = (await self._current(source)).content
@@ -127,29 +137,36 @@ class Renamer:
 
     async def _save_as(self, file: File, write: Write, *, replace: bool) -> None:
         write.content = bytes(file.content)
-        if not replace and write.path not in self._tree.held_renames:
-            write.kind = Kind.CREATE
+        is_exclusive = not replace and write.path not in self._tree.held_renames
+        write.kind = Kind.CREATE if is_exclusive else Kind.REPLACE
         if self._memory.index.find(write.path) is None:
             await self._memory.limits.check_quota(lambda: self._tree.count_unstored(file))
         await self._memory.save(write)
 
     @asynccontextmanager
-    async def _locked_with_recovery(
-        self, file: File, target: str, *others: str
+    async def _saving_as(
+        self, file: File, target: str, process: Process | None
     ) -> AsyncIterator[Write]:
-        """Lock the paths. On a failure or a time-out, a new file's bytes go to recovery.
+        """Lock both paths. On a failure or a time-out, a new file's bytes go to recovery.
 
-        Tools delete their side file when they can't put it in place.
+        Tools delete their side file when they can't put it in place. Or they try again, as the
+        kernel does after ESTALE, and that is still the same save.
         """
-        write = Write(target, b"", expected=self._memory.expected_at(target))
+        write = file.renaming if file.renaming and file.renaming.path == target else None
+        write = write or Write(target, b"")
+        write.process, write.expected = process, self._memory.rebaser.base_for(target, process)
+        file.renaming = write if file.is_local else None
         try:
-            async with self._memory.locks.paths(target, *others):
+            async with self._memory.locks.paths(file.path, target):
                 yield write
+            file.renaming = None
         except StoreError as error:
-            if file.is_local and file.draft:
+            if file.is_local and file.drafts:
                 write.content = bytes(file.content)
                 await self._memory.failures.keep(write, error.message)
             raise
+        finally:
+            self._tree.show_newest(target)
 
     def _check_target(self, target: str, *, replace: bool) -> None:
         if self._tree.is_folder(target):
@@ -163,12 +180,13 @@ class Renamer:
     def _stays_local(self, target: str) -> bool:
         return names.is_temporary(target) and self._memory.index.find(target) is None
 
-    def _needs_commit_first(self, file: File) -> bool:
+    async def _commit_first(self, file: File) -> None:
         """Written bytes are stored by the time a rename succeeds. A new file's go to the target."""
-        if file.is_unsettled:
-            return True
-        wrote = any(handle.stake is Stake.WROTE for handle in file.handles)
-        return not file.is_local and (wrote or file.state is FileState.TEMPORARY)
+        for draft in file.drafts:
+            wrote = any(handle.stake is Stake.WROTE for handle in file.stakeholders(draft))
+            is_due = not file.is_local and (wrote or file.state is FileState.TEMPORARY)
+            if draft in file.drafts and (is_due or draft.save.unsettled):
+                await self._committer.commit(file, draft)
 
     def _existing(self, path: str) -> File:
         file = self._tree.file_at(path)

@@ -20,3 +20,5 @@ class FilesystemStatus(msgspec.Struct, frozen=True):
     service_failing: bool  # the latest request got no usable answer, or its credential was refused
     failed_saves: int  # saves that failed and that no later try stored
     unrecovered_saves: int  # failed saves that the recovery folder couldn't take
+    merges: int = 0  # saves that were merged with someone else's change
+    merge_conflicts: int = 0  # and those that couldn't be

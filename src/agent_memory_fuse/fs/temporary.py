@@ -5,18 +5,16 @@ out of the way. Holding both back for a moment turns such a dance into one versi
 """
 
 import logging
-from collections.abc import Awaitable, Callable
 from functools import partial
 
-import trio
-
-from agent_memory_fuse.fs.committing import commit
+from agent_memory_fuse.fs.committing import Committer
+from agent_memory_fuse.fs.delays import Delay, may_pass
 from agent_memory_fuse.fs.files import File, FileState
 from agent_memory_fuse.fs.tree import HeldRename, Tree
 from agent_memory_fuse.memory.errors import PosixError
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.errors import FailureClass, StoreError
+from agent_memory_fuse.model.errors import StoreError
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +23,17 @@ _WAIT_AFTER_FAILURE = 10.0
 
 
 class Temporaries:
-    def __init__(self, memory: Memory, tree: Tree) -> None:
+    def __init__(self, memory: Memory, tree: Tree, committer: Committer) -> None:
         self._memory = memory
         self._tree = tree
-        self._waiting: set[File | HeldRename] = set()
+        self._committer = committer
+        self._later = Delay(memory, WAIT, _WAIT_AFTER_FAILURE).start
 
     def unstorable(self) -> list[str]:
         return sorted(
             file.path
             for file in self._tree.active
-            if file.state is FileState.TEMPORARY and file.draft and file.draft.refused
+            if file.state is FileState.TEMPORARY and file.is_unstorable
         )
 
     def store_later(self, file: File) -> None:
@@ -52,8 +51,7 @@ class Temporaries:
         async with self._memory.locks.file(file):
             if file.state is not FileState.TEMPORARY or self._tree.held_rename_of(file):
                 return
-            assert file.draft is not None
-            file.draft.refused = True  # until the commit drops the draft
+            [draft], file.is_unstorable = file.drafts, True  # until it is stored
             try:
                 self._memory.limits.check_content(bytes(file.content))
             except StoreError as error:
@@ -61,10 +59,10 @@ class Temporaries:
                 return
             await self._memory.limits.check_quota(self._tree.count_unstored)
             try:
-                await commit(self._memory, self._tree, file)
+                await self._committer.commit(file, draft)
             except StoreError as error:
                 if error.is_conflict:  # the name is someone else's now
-                    self._tree.revert(file, error.reason.errno)
+                    self._tree.revert(file, draft, error.reason.errno)
                 raise
 
     async def carry_out(self, held: HeldRename) -> None:
@@ -76,20 +74,17 @@ class Temporaries:
             try:
                 await self._catch_up(held)
             except StoreError as error:
-                if not _may_pass(error):
+                if not may_pass(error):
                     del self._tree.held_renames[held.path]
                 raise
             del self._tree.held_renames[held.path]
             self._tree.keep_if_emptied(paths.parent(held.path))
-            if renamed is None or renamed.state is not FileState.PENDING:
-                return
-            if renamed.content == renamed.base:
-                self._tree.note_stored(renamed, bytes(renamed.content))
-            else:
+            if renamed is not None and renamed.is_unsaved:
+                [draft] = renamed.drafts
                 try:
-                    await commit(self._memory, self._tree, renamed)
+                    await self._committer.commit(renamed, draft)
                 except StoreError as error:
-                    self._tree.revert(renamed, error.reason.errno)
+                    self._tree.revert(renamed, draft, error.reason.errno)
                     raise
 
     async def carry_out_within(self, folder: str) -> None:
@@ -109,27 +104,7 @@ class Temporaries:
             return
         if moved:
             self._tree.rebase(renamed, held.content)
+            renamed.follow(None, held.content, b"", None)
             renamed.become_lasting()
         else:
             log.warning("%r keeps its name: someone else has taken %r", held.path, renamed.path)
-
-    def _later(self, subject: File | HeldRename, work: Callable[[], Awaitable[None]]) -> None:
-        async def wait_then_work() -> None:
-            await trio.sleep(WAIT)
-            self._waiting.remove(subject)
-            while True:
-                try:
-                    return await work()
-                except StoreError as error:
-                    self._memory.failures.report("store", subject.path, error)
-                    if not _may_pass(error) or subject in self._waiting:
-                        return None
-                await trio.sleep(_WAIT_AFTER_FAILURE)
-
-        if subject not in self._waiting:
-            self._waiting.add(subject)
-            self._memory.tasks.start(wait_then_work)
-
-
-def _may_pass(error: StoreError) -> bool:
-    return error.reason.failure_class in (FailureClass.RETRYABLE, FailureClass.AUTH)

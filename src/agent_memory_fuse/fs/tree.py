@@ -1,8 +1,8 @@
 """What shows at each path right now, and under which inode. No I/O.
 
-The tree lays this mount's unstored changes over the index. It holds an inode while it has a name
-or an open handle, and never reuses a number. So the kernel's lookup counts aren't needed: asked
-about an inode that is gone, we answer ESTALE, and the kernel looks the path up again.
+The tree lays this mount's unstored changes over the index. It holds a file's inode while it has a
+name or an open handle, and never reuses a number. So the kernel's lookups of files needn't be
+counted: asked about one that is gone, we answer ESTALE, and the kernel looks the path up again.
 """
 
 import errno
@@ -14,9 +14,12 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
-from agent_memory_fuse.fs.files import Draft, File, FileState, Handle, HandleId, Inode, Mode, Stake
+from agent_memory_fuse.fs.files import Draft, DraftState, File, FileState, Inode
+from agent_memory_fuse.fs.folder_nodes import FolderNode, FolderNodes
+from agent_memory_fuse.fs.handles import Handle, HandleId, Mode, Snapshot
 from agent_memory_fuse.fs.local_names import LocalNames
 from agent_memory_fuse.memory.errors import PosixError
+from agent_memory_fuse.memory.guard import Process
 from agent_memory_fuse.memory.index import Index
 from agent_memory_fuse.model import paths
 
@@ -24,18 +27,7 @@ log = logging.getLogger(__name__)
 
 ROOT_INODE = Inode(1)
 _SWEEP_SLACK = 512
-
-
-@dataclass(slots=True, eq=False)
-class FolderNode:
-    inode: Inode
-    path: str
-    mtime_ns: int = 0
-    mtime_set_ns: int = 0  # when `mtime_ns` was set; a later change of members overrides it
-
-    def set_mtime(self, mtime_ns: int) -> None:
-        self.mtime_ns = mtime_ns
-        self.mtime_set_ns = time.time_ns()
+_RECENTLY_GONE = 1024
 
 
 @dataclass(slots=True, eq=False)
@@ -51,37 +43,43 @@ Node = File | FolderNode
 
 
 class Tree:
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, now: Callable[[], float]) -> None:
         self._index = index
+        self._now = now
         self._numbers = itertools.count(ROOT_INODE)
-        self._nodes: dict[Inode, Node] = {}
+        self._handle_ids = itertools.count(1)
+        self._nodes: dict[Inode, File] = {}
         self._files: dict[str, File] = {}
-        self._folders: dict[str, FolderNode] = {}
+        self._gone = LRUCache[Inode, File](_RECENTLY_GONE)  # calls for these may be on their way
         self._local = LocalNames()
         self._sweep_at = _SWEEP_SLACK
         self._reported_hidden = LRUCache[str, None](1024)
+        self.folders = FolderNodes(lambda: Inode(next(self._numbers)))
         # Files that have a handle or a draft, with or without a name.
         self.active: set[File] = set()
         self.handles: dict[HandleId, Handle] = {}
-        self._handle_ids = itertools.count(1)
         self.held_renames: dict[str, HeldRename] = {}
+        # By path: the version that showed there, until another writer's was found.
+        self.outdated: dict[str, File] = {}
         # Tells the kernel that an inode's attributes changed without its doing.
         self.on_stale_attributes: Callable[[Inode], None] = lambda inode: None
-        self._folder_node(paths.ROOT)
 
     @property
     def inode_count(self) -> int:
-        return len(self._nodes)
+        return len(self._nodes) + len(self.folders.by_inode)
 
     def node(self, inode: Inode) -> Node:
-        node = self._nodes.get(inode)
+        """It may be a file that has lost its name."""
+        node = self._nodes.get(inode) or self.folders.by_inode.get(inode) or self._gone.get(inode)
         if node is None:
             raise PosixError(errno.ESTALE)
         return node
 
-    def find_file(self, inode: Inode) -> File | None:
-        node = self._nodes.get(inode)
-        return node if isinstance(node, File) else None
+    def file(self, inode: Inode) -> File:
+        node = self.node(inode)
+        if not isinstance(node, File):
+            raise PosixError(errno.EPERM)
+        return node
 
     def node_at(self, path: str) -> Node | None:
         if not self.is_folder(path):
@@ -89,7 +87,8 @@ class Tree:
         if self._index.find(path) and path not in self._reported_hidden:
             self._reported_hidden[path] = None
             log.warning("the file %r is hidden by a folder of the same name", path)
-        return self._folders.get(path) or self._folder_node(path)
+        self._sweep_if_due()
+        return self.folders.at(path)
 
     def is_folder(self, path: str) -> bool:
         return self._index.folder(path) is not None or self._local.is_folder(path)
@@ -103,30 +102,25 @@ class Tree:
     def is_ours_alone(self, path: str) -> bool:
         """Whether the service has no say, for now, in what shows at `path`."""
         file = self._files.get(path)
-        if file is not None and (file.is_local or file.state is FileState.SAVING):
+        if file is not None and (file.is_local or file.is_saving):
             return True
         return path in self.held_renames
 
     def file_at(self, path: str) -> File | None:
-        if file := self.reconcile(path):
-            return file
-        record = self._index.find(path)
-        if record is None or path in self.held_renames:
-            return None
-        file = File(self._new_inode(), path, record.item.sha256, record.item.size, record.mtime_ns)
-        self._nodes[file.inode] = self._files[path] = file
-        return file
+        return self._reconcile(path) or self._add_stored(path)
 
-    def reconcile(self, path: str) -> File | None:
-        """The File at `path`, unless the index shows that it has been superseded."""
-        file = self._files.get(path)
-        if file is None or file.base_sha256 is None or file.state is FileState.SAVING:
-            return file
-        record = self._index.find(path)
-        if record is not None and record.item.sha256 == file.base_sha256:
-            return file
-        self.detach(file)
-        return None
+    def show_newest(self, path: str) -> None:
+        """Whoever writes here, or was refused, must not be shown an older version again."""
+        self._reconcile(path)
+        self.outdated.pop(path, None)
+
+    def note_changed(self, path: str) -> None:
+        """A command has changed `path`, behind the kernel's back."""
+        self.show_newest(path)
+        self.keep_if_emptied(paths.parent(path))
+        while path != paths.ROOT:
+            if folder := self.folders.find(path := paths.parent(path)):
+                self.on_stale_attributes(folder.inode)
 
     def members(self, folder: str) -> list[str]:
         """Paths of the files, then of the folders, each sorted. Read-ahead expects this order."""
@@ -147,21 +141,31 @@ class Tree:
             if file.is_local and self.is_named(file) and paths.is_within(file.path, top):
                 yield file.path
 
+    def all_at(self, path: str) -> set[File]:
+        """The file named `path`, and older versions of it that are still open."""
+        found = {f for f in self.active if f.path == path and f.state is not FileState.UNLINKED}
+        return found | {self._files[path]} if path in self._files else found
+
     def held_rename_of(self, file: File) -> HeldRename | None:
         return next((held for held in self.held_renames.values() if held.renamed is file), None)
 
     def count_unstored(self, besides: File | None = None) -> int:
         """How many new files are on their way to the service."""
-        waiting = (FileState.PENDING, FileState.SAVING)
-        return sum(f.is_local and f.state in waiting and f is not besides for f in self.active)
+        new = (f for f in self.active if f.is_local and f.is_unsaved and f is not besides)
+        return sum(any(d.state is not DraftState.FAILED for d in file.drafts) for file in new)
 
-    def add_file(self, path: str, state: FileState, draft: Draft) -> File:
-        file = File(self._new_inode(), path, None, 0, draft.mtime_ns, state, b"", draft)
+    # Files
+
+    def add_file(self, path: str, state: FileState) -> File:
+        file = File(Inode(next(self._numbers)), path, None, 0, time.time_ns(), state, base=b"")
         self._place(file, path)
+        self.active.add(file)
         return file
 
-    def add_handle(self, file: File, mode: Mode, stake: Stake) -> Handle:
-        handle = Handle(HandleId(next(self._handle_ids)), file, mode, stake)
+    def add_handle(
+        self, file: File, mode: Mode, process: Process | None, snapshot: Snapshot | None
+    ) -> Handle:
+        handle = Handle(HandleId(next(self._handle_ids)), file, mode, process, snapshot)
         self.handles[handle.id] = handle
         file.handles.append(handle)
         self.active.add(file)
@@ -173,42 +177,25 @@ class Tree:
 
     def put_to_rest(self, file: File) -> None:
         """Free what `file` needed only while it was open or had bytes to store."""
-        if file.handles or (file.draft and file.state is not FileState.UNLINKED):
+        if file.handles or (file.drafts and file.state is not FileState.UNLINKED):
             return
         self.active.discard(file)
-        file.base = file.draft = None
+        file.rest()
         if not self.is_named(file):
-            self._nodes.pop(file.inode, None)
-
-    def note_stored(self, file: File, content: bytes) -> None:
-        """The draft is in the service, and `file` shows `content` from now on."""
-        file.base_mtime_ns = file.mtime_ns
-        self.rebase(file, content)
-        file.drop_draft()
-        self.put_to_rest(file)
+            self._drop(file)
 
     def rebase(self, file: File, content: bytes) -> None:
         if file.is_local and self.is_named(file):
             self._local.discard(file.path)
         file.rebase(content)
 
-    def revert(self, file: File, errno: int) -> None:
-        """Drop the draft, and fail from now on the handles whose save it was."""
-        for handle in file.handles if file.is_local else file.stakeholders:
-            if handle.mode.writes:
-                handle.dead_save = errno
-        if file.is_local:
+    def revert(self, file: File, draft: Draft, errno: int) -> None:
+        file.drop(draft, errno)
+        if file.is_local and not file.drafts:
             self.discard(file)
-            return
-        file.drop_draft()
-        file.pages_stale = True
-        self.on_stale_attributes(file.inode)
-        self.put_to_rest(file)
-
-    def note_changed(self, path: str) -> None:
-        """A command has changed `path`, behind the kernel's back."""
-        self.reconcile(path)
-        self.keep_if_emptied(paths.parent(path))
+        else:
+            self.on_stale_attributes(file.inode)
+            self.put_to_rest(file)
 
     def detach(self, file: File) -> None:
         """Take its name from `file`. Its handles keep their bytes, and still save to that path."""
@@ -216,12 +203,18 @@ class Tree:
             del self._files[file.path]
             if file.is_local:
                 self._local.discard(file.path)
+            if file.mode is not None and file.state is not FileState.UNLINKED:
+                successor = self._add_stored(file.path)
+                if successor is not None:
+                    successor.mode = file.mode
         if file not in self.active:
-            self._nodes.pop(file.inode, None)
+            self._drop(file)
+        file.told.stat_until = min(file.told.stat_until, self._now())
         self.on_stale_attributes(file.inode)
 
     def unlink(self, path: str) -> None:
         """Whatever was at `path` is gone: the named file, and older versions still open."""
+        self.outdated.pop(path, None)
         for file in self.all_at(path):
             self.discard(file)
 
@@ -232,29 +225,43 @@ class Tree:
         self.detach(file)
         self.put_to_rest(file)
         self.keep_if_emptied(paths.parent(file.path))
+        self.folders.touch_parent(file.path)
 
-    def move(self, file: File, path: str) -> None:
-        """Give `file` another name, displacing what has it. Older versions still open follow."""
+    def move(self, file: File, path: str, *, as_a_save: bool = False) -> None:
+        """Give `file` another name. Older versions that are still open follow.
+
+        What had that name is unlinked. Or with `as_a_save`, its handles go on saving to it.
+        """
         source = file.path
         followers = self.all_at(source) - {file}
-        self.unlink(path)
+        if not as_a_save:
+            self.unlink(path)
+        while replaced := self._files.get(path):
+            replaced.mode = None
+            self.detach(replaced)
         if self.is_named(file):
             del self._files[source]
             self._local.discard(source)
         for follower in followers:
+            follower.mode = None
             self.detach(follower)
             follower.path = path
+        self.outdated.pop(source, None)
         self._place(file, path)
         self.keep_if_emptied(paths.parent(source))
+        self.folders.touch_parent(source)
+
+    # Folders
 
     def add_folder(self, path: str) -> FolderNode:
         self._local.keep_folder(path)
-        return self._folder_node(path)
+        self.folders.touch_parent(path)
+        return self.folders.at(path)
 
     def remove_folder(self, path: str) -> None:
         self._local.release_folder(path)
         self._index.note_folder_removed(path)
-        self._drop_folder_node(path)
+        self.folders.remove(path)
         self.keep_if_emptied(paths.parent(path))
 
     def move_folder(self, source: str, target: str) -> None:
@@ -265,11 +272,7 @@ class Tree:
             if not self.is_folder(moved):
                 self._local.keep_folder(moved)
         self._index.note_folder_removed(source)
-        for node in [n for path, n in self._folders.items() if paths.is_within(path, source)]:
-            del self._folders[node.path]
-            node.path = target + node.path.removeprefix(source)
-            self._drop_folder_node(node.path)
-            self._folders[node.path] = node
+        self.folders.move(source, target)
         self.keep_if_emptied(paths.parent(source))
 
     def keep_if_emptied(self, folder: str) -> None:
@@ -278,39 +281,54 @@ class Tree:
         if not (known and (known.files or known.folders)) and not self._local.members(folder):
             self._local.keep_folder(folder)
 
-    def all_at(self, path: str) -> set[File]:
-        """The file named `path`, and older versions of it that are still open."""
-        found = {f for f in self.active if f.path == path and f.state is not FileState.UNLINKED}
-        return found | {self._files[path]} if path in self._files else found
+    def sweep(self) -> None:
+        """Drop the inodes of what other writers removed, which no lookup may ever come to do."""
+        self._sweep_at = 2 * self.inode_count + _SWEEP_SLACK  # also while this adds successors
+        self.outdated = {p: f for p, f in self.outdated.items() if f.inode in self._gone}
+        for path in list(self._files):
+            self._reconcile(path)
+        self.folders.sweep(self.is_folder)
+        self._sweep_at = self.inode_count * 3 // 2 + _SWEEP_SLACK
+
+    def _reconcile(self, path: str) -> File | None:
+        """The File at `path`, unless the index shows that it has been superseded."""
+        file = self._files.get(path)
+        if file is None or file.base_sha256 is None or file.is_saving:
+            return file
+        record = self._index.find(path)
+        if record is not None and record.item.sha256 == file.base_sha256:
+            return file
+        self.detach(file)
+        earlier = self.outdated.get(path)
+        if record and not (earlier and earlier.told.stat_until > file.told.stat_until):
+            self.outdated[path] = file
+        return self._files.get(path)
+
+    def _add_stored(self, path: str) -> File | None:
+        record = self._index.find(path)
+        if record is None or path in self.held_renames:
+            return None
+        self._sweep_if_due()
+        item = record.item
+        file = File(Inode(next(self._numbers)), path, item.sha256, item.size, record.mtime_ns)
+        self._nodes[file.inode] = self._files[path] = file
+        return file
 
     def _place(self, file: File, path: str) -> None:
         self.held_renames.pop(path, None)
+        self.outdated.pop(path, None)
         file.path = path
         self._nodes[file.inode] = self._files[path] = file
-        if file.draft:
+        if file.drafts:
             self.active.add(file)
         if file.is_local:
             self._local.add(path)
+        self.folders.touch_parent(path)
 
-    def _folder_node(self, path: str) -> FolderNode:
-        self._drop_folder_node(path)
-        node = FolderNode(self._new_inode(), path, time.time_ns())
-        self._nodes[node.inode] = self._folders[path] = node
-        return node
+    def _drop(self, file: File) -> None:
+        self._nodes.pop(file.inode, None)
+        self._gone[file.inode] = file
 
-    def _drop_folder_node(self, path: str) -> None:
-        if node := self._folders.pop(path, None):
-            del self._nodes[node.inode]
-
-    def _new_inode(self) -> Inode:
-        if len(self._nodes) > self._sweep_at:
+    def _sweep_if_due(self) -> None:
+        if self.inode_count > self._sweep_at:
             self.sweep()
-        return Inode(next(self._numbers))
-
-    def sweep(self) -> None:
-        """Drop the inodes of what other writers removed, which no lookup may ever come to do."""
-        for path in list(self._files):
-            self.reconcile(path)
-        for path in [path for path in self._folders if not self.is_folder(path)]:
-            self._drop_folder_node(path)
-        self._sweep_at = len(self._nodes) * 3 // 2 + _SWEEP_SLACK

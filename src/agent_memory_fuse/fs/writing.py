@@ -1,101 +1,176 @@
 """What a handle does after open: write, truncate, flush, fsync and release."""
 
 import errno
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from agent_memory_fuse.fs import limits
-from agent_memory_fuse.fs.committing import commit
-from agent_memory_fuse.fs.files import File, FileState, Handle, Stake
+from agent_memory_fuse.fs.committing import Committer
+from agent_memory_fuse.fs.delays import Delay
+from agent_memory_fuse.fs.files import Draft, DraftState, File, FileState
+from agent_memory_fuse.fs.handles import Handle, Stake
 from agent_memory_fuse.fs.temporary import Temporaries
 from agent_memory_fuse.fs.tree import Tree
 from agent_memory_fuse.memory.errors import PosixError
+from agent_memory_fuse.memory.guard import Process
 from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.memory.writes import Base, Kind
 from agent_memory_fuse.model.errors import StoreError
+
+LINES_WAIT = 1.0  # before whole lines that were appended are stored unasked
 
 
 class Writer:
-    def __init__(self, memory: Memory, tree: Tree, temporaries: Temporaries) -> None:
+    def __init__(
+        self, memory: Memory, tree: Tree, committer: Committer, temporaries: Temporaries
+    ) -> None:
         self._memory = memory
         self._tree = tree
+        self._committer = committer
         self._temporaries = temporaries
+        self._lines = Delay(memory, LINES_WAIT, LINES_WAIT)
 
     async def write(self, handle: Handle, offset: int, chunk: bytes) -> None:
-        file = handle.file
-        await self._memory.locks.wait_for(file)
-        appends = handle.mode.appends
-        if appends:
-            offset = file.size  # the kernel's idea of the end may predate a revert
+        file, appending = handle.file, handle.mode.appends
+        draft = await self._draft_for(handle, None if appending else offset)
+        if appending:
+            offset = len(draft.data)  # the kernel's idea of the end may be out of date
         async with self._ending_save_if_refused(handle):
-            size = max(file.size, offset + len(chunk))
-            limits.check_growth(self._memory, self._tree, file, size, appending=appends)
-            limits.check_text(file, offset, chunk)
-        draft = file.edit()
-        draft.write(offset, chunk)
-        if not appends:
-            draft.make_whole()
-        handle.stake = Stake.WROTE
+            size = max(len(draft.data), offset + len(chunk))
+            limits.check_growth(self._memory, self._tree, file, draft, size)
+            limits.check_text(file, draft, offset, chunk)
+        file.write(handle, draft, offset, chunk)
+        if appending and b"\n" in chunk:
+            self._lines.start(file, partial(self.store_whole_lines, file))
+            self._temporaries.store_later(file)
 
-    async def truncate(self, handle: Handle, size: int) -> None:
+    async def truncate(self, handle: Handle, size: int, *, by_path: bool = False) -> None:
         file = handle.file
-        await self._memory.locks.wait_for(file)
+        if size == 0:
+            await self.wait_to_truncate(file)
+        draft = None if size == 0 else await self._draft_for(handle, size)
         async with self._ending_save_if_refused(handle):
-            if size > file.size:
-                limits.check_growth(self._memory, self._tree, file, size, appending=False)
-            check_truncation(self._memory, file)
-        if size != file.size or file.draft:
-            file.edit().resize(size)
-            handle.stake = Stake.WROTE
+            if draft and size > len(draft.data):
+                limits.check_growth(self._memory, self._tree, file, draft, size)
+            base = self.base_for_truncation(file, file.stored, handle.process, by_path=by_path)
+        if size == len(file.whole_text_for(handle)) == file.size and not file.drafts:
+            return
+        if draft is None:
+            self.empty(handle, base, Stake.WROTE)
+        else:
+            file.resize(handle, draft, size, Stake.WROTE)
+
+    async def wait_to_truncate(self, file: File) -> None:
+        """What was appended before a truncation is stored before it, as far as it can be."""
+        with suppress(StoreError), self._memory.failures.watch("store", file.path):
+            await self._store_appends(file)
+        await self._memory.locks.wait_for(file)
+
+    def base_for_truncation(
+        self, file: File, present: Base, process: Process | None, *, by_path: bool
+    ) -> Base:
+        if file.state is FileState.UNLINKED:  # it replaces nothing, whatever has its path now
+            return present
+        rebaser = self._memory.rebaser
+        return rebaser.base_for_truncation(file.path, present, process, by_path=by_path)
+
+    def empty(self, handle: Handle, base: Base, stake: Stake) -> None:
+        """Truncate to nothing, which gives `handle` a draft of its own."""
+        file, draft = handle.file, handle.draft
+        if file.state is not FileState.LASTING:
+            draft = file.draft_for(handle, appending=False)
+            file.make_whole()
+        elif draft is None or draft.appends or (handle.stake is Stake.NONE and draft.owner):
+            knows_its_base = self._memory.guard.own_read(file.path, handle.process)
+            overrides = not (self._memory.settings.merge and knows_its_base)
+            draft = Draft(Kind.REPLACE, base, owner=handle, process=handle.process)
+            draft.overrides = overrides
+        file.resize(handle, draft, 0, stake)
 
     async def flush(self, handle: Handle) -> None:
         """Comes at every close, a duplicate's too, so it commits only if this handle wrote."""
+        handle.was_flushed = True
         _repeat_error(handle)
-        if handle.stake is Stake.WROTE:
-            await self._commit(handle.file, while_=lambda: handle.stake is Stake.WROTE)
+        if (draft := handle.draft) and handle.stake is Stake.WROTE:
+            await self._committer.commit_in_turn(
+                handle.file, draft, only_if=lambda: handle.stake is Stake.WROTE
+            )
+            self._temporaries.store_later(handle.file)
             _repeat_error(handle)
 
     async def fsync(self, handle: Handle) -> None:
+        """Stores every draft but those that other open handles own, which may be half written."""
+        file = handle.file
         _repeat_error(handle)
-        await self._commit(handle.file)
+        for draft in file.drafts:
+            if draft is handle.draft or draft.owner not in file.handles:
+                await self._committer.commit_in_turn(file, draft)
+        self._temporaries.store_later(file)
         _repeat_error(handle)
 
     async def release(self, handle: Handle) -> None:
-        """Deal with what a handle leaves behind when it is released.
+        """Deal with what a handle leaves behind.
 
         The kernel doesn't wait for a release, so all that needs no request is done before the
         first await, and thereby before the next call that the kernel sends.
         """
-        file = handle.file
+        file, draft = handle.file, handle.draft
         self._tree.remove_handle(handle)
+        if draft is None or handle.stake is Stake.NONE:
+            self._tree.put_to_rest(file)
+            return
 
-        def is_never_tried_leftover() -> bool:
-            return file.state is FileState.PENDING and not file.stakeholders
+        def is_left(*states: DraftState) -> bool:
+            return draft.state in states and not file.stakeholders(draft)
 
         try:
-            if file.state.is_side_file:
-                if handle.stake is not Stake.NONE:
-                    self._temporaries.store_later(file)
-            elif is_never_tried_leftover() or (
-                file.state is FileState.SAVING and handle.stake is not Stake.NONE
-            ):
-                await self._commit(file, while_=is_never_tried_leftover)
+            self._temporaries.store_later(file)
+            if is_left(DraftState.PENDING, DraftState.SAVING):
+                await self._committer.commit_in_turn(
+                    file, draft, only_if=lambda: is_left(DraftState.PENDING, DraftState.SAVING)
+                )
         finally:
-            if file.state is FileState.FAILED and not file.stakeholders:
-                self._tree.revert(file, errno.ESTALE)
+            if file.state is FileState.LASTING and is_left(DraftState.FAILED):
+                self._tree.revert(file, draft, errno.ESTALE)
             self._tree.put_to_rest(file)
 
-    async def _commit(self, file: File, while_: Callable[[], bool] = lambda: True) -> None:
-        if file.state.is_unsaved:
-            try:
-                async with self._memory.locks.file(file):
-                    if file.state.is_unsaved and while_():
-                        await commit(self._memory, self._tree, file)
-            except StoreError as error:
-                file.time_out()  # perhaps while it still waited for the lock
-                if file.draft:
-                    await self._memory.failures.keep(file.as_write(), error.message)
-                raise
-        self._temporaries.store_later(file)
+    async def store_whole_lines(self, file: File) -> None:
+        """A log may be held open for hours, and a crash must not lose them."""
+        for draft in file.drafts:
+
+            def is_log(draft: Draft = draft) -> bool:
+                writers = file.stakeholders(draft)
+                return bool(writers and draft.whole_lines) and all(h.mode.appends for h in writers)
+
+            await self._committer.commit_in_turn(file, draft, only_if=is_log, whole_lines=True)
+
+    async def _draft_for(self, handle: Handle, offset: int | None) -> Draft:
+        """The draft for a change at `offset`, or with None at the end, ready to be changed."""
+        file = handle.file
+        draft = file.draft_for(handle, appending=offset is None)
+        if (
+            draft.appends
+            and draft.state is DraftState.SAVING
+            and file.is_unsaved
+            and offset is None
+        ):
+            return draft  # appends that come during one save go together in the next
+        # A change in place is a change of what the file shows, appends included.
+        in_place = offset is not None and (draft.owner is not handle or offset > len(draft.data))
+        if in_place and not handle.snapshot:
+            await self._store_appends(file)
+        await self._memory.locks.wait_for(file)
+        draft = file.draft_for(handle, appending=offset is None)
+        if in_place:
+            draft.take_in_tail()
+            if file.state is not FileState.LASTING:
+                file.make_whole()
+        return draft
+
+    async def _store_appends(self, file: File) -> None:
+        if (draft := file.appended) and draft.data:
+            await self._committer.commit_in_turn(file, draft)
 
     @asynccontextmanager
     async def _ending_save_if_refused(self, handle: Handle) -> AsyncIterator[None]:
@@ -104,20 +179,15 @@ class Writer:
         try:
             yield
         except StoreError as error:
-            file = handle.file
-            if file.state.is_unsaved and handle.stake is not Stake.NONE:
-                write = file.as_write(incomplete=True)
-                self._tree.revert(file, error.reason.errno)
-                await self._memory.failures.keep(write, error.message)
-            if not file.state.is_never_sent_as_is:
+            file, draft = handle.file, handle.draft
+            if file.state is FileState.LASTING:
                 handle.dead_save = error.reason.errno
+                await self._memory.locks.wait_for(file)
+                if draft and handle.stake is not Stake.NONE:
+                    write = file.as_write(draft, cut_off=True)
+                    self._tree.revert(file, draft, error.reason.errno)
+                    await self._memory.failures.keep(write, error.message)
             raise
-
-
-def check_truncation(memory: Memory, file: File) -> None:
-    """An unlinked file replaces nothing, whatever has its path now."""
-    if file.state is not FileState.UNLINKED:
-        memory.guard.check(file.path, file.base_sha256)
 
 
 def _repeat_error(handle: Handle) -> None:

@@ -1,4 +1,4 @@
-"""pyfuse3's handlers. They translate, and leave every decision to the core."""
+"""pyfuse3's handlers. They translate, and leave every decision to `fs`."""
 
 import errno
 import functools
@@ -13,8 +13,9 @@ import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
 from agent_memory_fuse.fs.attributes import Attributes
-from agent_memory_fuse.fs.files import HandleId, Inode
-from agent_memory_fuse.fs.filesystem import Filesystem, Opened
+from agent_memory_fuse.fs.files import Inode
+from agent_memory_fuse.fs.filesystem import Creator, Filesystem, Opened
+from agent_memory_fuse.fs.handles import HandleId
 from agent_memory_fuse.memory.errors import PosixError
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 
@@ -49,10 +50,7 @@ def answers_with_errno(
 
 
 class Operations(pyfuse3.Operations):
-    """The kernel's `forget` needs no handler, since the core drops inodes by itself.
-
-    Misses aren't cached in the kernel, because only a call that can deadlock could withdraw one.
-    """
+    """Misses aren't cached in the kernel: only a call that can deadlock could withdraw one."""
 
     supports_dot_lookup = False
     enable_writeback_cache = False  # it would hide write errors, and make the kernel own the size
@@ -68,9 +66,13 @@ class Operations(pyfuse3.Operations):
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
         return self._entry(await self._fs.lookup(Inode(parent_inode), name, ctx.pid), name)
 
+    async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
+        for inode, lookups in inode_list:
+            self._fs.forget(Inode(inode), lookups)
+
     @answers_with_errno
     async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
-        return self._entry(self._fs.getattr(Inode(inode)))
+        return self._entry(await self._fs.getattr(Inode(inode), ctx.pid))
 
     @answers_with_errno
     async def setattr(
@@ -82,19 +84,23 @@ class Operations(pyfuse3.Operations):
         ctx: RequestContext,
     ) -> EntryAttributes:
         if not fields.update_size:
-            self._fs.set_mtime(Inode(inode), attr.st_mtime_ns if fields.update_mtime else None)
+            self._fs.set_attributes(
+                Inode(inode),
+                mode=attr.st_mode if fields.update_mode else None,
+                mtime_ns=attr.st_mtime_ns if fields.update_mtime else None,
+            )
         elif fh is not None:
             await self._fs.ftruncate(HandleId(fh), attr.st_size)
         else:
             return self._entry(await self._fs.truncate(Inode(inode), attr.st_size, ctx.pid))
-        return self._entry(self._fs.getattr(Inode(inode)))
+        return self._entry(self._fs.attributes(Inode(inode), ctx.pid))
 
     @answers_with_errno
     async def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:
-        is_folder = self._fs.getattr(Inode(inode)).is_folder
+        node = self._fs.attributes(Inode(inode))
         if mode & os.W_OK and self._fs.read_only:
             raise PosixError(errno.EROFS)
-        return is_folder or not mode & os.X_OK
+        return node.is_folder or not mode & os.X_OK or bool(node.mode & 0o111)
 
     @answers_with_errno
     async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:
@@ -112,7 +118,9 @@ class Operations(pyfuse3.Operations):
     async def mkdir(
         self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext
     ) -> EntryAttributes:
-        return self._entry(self._fs.mkdir(Inode(parent_inode), name), name)
+        return self._entry(
+            await self._fs.mkdir(Inode(parent_inode), name, _creator(mode, ctx)), name
+        )
 
     @answers_with_errno
     async def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
@@ -134,15 +142,14 @@ class Operations(pyfuse3.Operations):
     ) -> None:
         if flags & ~pyfuse3.RENAME_NOREPLACE:
             raise PosixError(errno.EINVAL)
-        await self._fs.rename(
-            Inode(parent_inode_old), name_old, Inode(parent_inode_new), name_new, replace=not flags
-        )
+        old, new = (Inode(parent_inode_old), name_old), (Inode(parent_inode_new), name_new)
+        await self._fs.rename(old, new, ctx.pid, replace=not flags)
 
     @answers_with_errno
     async def link(
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
     ) -> EntryAttributes:
-        linked = await self._fs.link(Inode(inode), Inode(new_parent_inode), new_name)
+        linked = await self._fs.link(Inode(inode), Inode(new_parent_inode), new_name, ctx.pid)
         return self._entry(linked, new_name)
 
     @answers_with_errno
@@ -157,7 +164,9 @@ class Operations(pyfuse3.Operations):
     ) -> EntryAttributes:
         if not stat.S_ISREG(mode):
             raise PosixError(errno.EROFS if self._fs.read_only else errno.EPERM)
-        opened, created = await self._fs.create(Inode(parent_inode), name, os.O_WRONLY | os.O_EXCL)
+        opened, created = await self._fs.create(
+            Inode(parent_inode), name, os.O_WRONLY | os.O_EXCL, _creator(mode, ctx)
+        )
         await self._fs.release(opened.handle)
         return self._entry(created, name)
 
@@ -182,14 +191,16 @@ class Operations(pyfuse3.Operations):
 
     @answers_with_errno
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
-        return _file_info(await self._fs.open(Inode(inode), flags, ctx.pid), flags)
+        return _file_info(await self._fs.open(Inode(inode), flags, ctx.pid))
 
     @answers_with_errno
     async def create(
         self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
-        opened, created = await self._fs.create(Inode(parent_inode), name, flags)
-        return _file_info(opened, flags), self._entry(created, name)
+        opened, created = await self._fs.create(
+            Inode(parent_inode), name, flags, _creator(mode, ctx)
+        )
+        return _file_info(opened), self._entry(created, name)
 
     @answers_with_errno
     async def read(self, fh: int, off: int, size: int) -> bytes:
@@ -248,13 +259,14 @@ class Operations(pyfuse3.Operations):
         return entry
 
     def _fill(self, entry: EntryAttributes, attributes: Attributes, name: bytes) -> None:
-        mode = stat.S_IFDIR | 0o755 if attributes.is_folder else stat.S_IFREG | 0o644
+        mode = attributes.mode | (stat.S_IFDIR if attributes.is_folder else stat.S_IFREG)
         entry.st_mode = mode & ~0o222 if self._fs.read_only else mode
         entry.st_ino = attributes.inode
         entry.st_nlink = attributes.has_name  # 1 for folders too: "count the subfolders yourself"
         entry.st_size = attributes.size
         entry.st_blocks = (attributes.size + 511) // 512
-        entry.st_atime_ns = entry.st_ctime_ns = entry.st_mtime_ns = attributes.mtime_ns
+        entry.st_atime_ns = entry.st_mtime_ns = attributes.mtime_ns
+        entry.st_ctime_ns = attributes.ctime_ns
         entry.entry_timeout = attributes.name_ttl if _has_one_spelling(name) else 0
         entry.attr_timeout = attributes.attribute_ttl
 
@@ -264,8 +276,9 @@ def _has_one_spelling(name: bytes) -> bool:
     return name.isascii() or all(is_normalized(form, name.decode()) for form in ("NFC", "NFD"))
 
 
-def _file_info(opened: Opened, flags: int) -> FileInfo:
-    # Appends ignore their offset, so a shared mapping's pages would land at the end. Direct I/O
-    # makes the kernel refuse such a mapping.
-    mappable_append = bool(flags & os.O_APPEND) and flags & os.O_ACCMODE == os.O_RDWR
-    return FileInfo(fh=opened.handle, keep_cache=opened.keep_pages, direct_io=mappable_append)
+def _creator(mode: int, ctx: RequestContext) -> Creator:
+    return Creator(ctx.pid, mode, ctx.umask)
+
+
+def _file_info(opened: Opened) -> FileInfo:
+    return FileInfo(fh=opened.handle, keep_cache=opened.keep_pages, direct_io=opened.is_direct)

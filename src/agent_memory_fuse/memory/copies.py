@@ -83,9 +83,8 @@ class Copy(msgspec.Struct, frozen=True, kw_only=True):
     def of(cls, write: Write, cause: str, time: datetime, origin: Origin, session: str) -> Self:
         base, append = write.base or write.expected, write.kind is Kind.APPEND
         attempts: tuple[Sent, ...] = ()
-        if (attempt := write.unsettled) and (append or attempt.own_text == write.own_text):
-            covers = len(write.content) - (len(write.own_text) - len(attempt.own_text))
-            attempts = (Sent.of(attempt, write.path, covers, origin, session),)
+        if (attempt := write.unsettled) and (append or attempt.own_text == write.content):
+            attempts = (Sent.of(attempt, write.path, len(attempt.own_text), origin, session),)
         return cls(
             id=secrets.token_hex(6),
             service=origin.service,

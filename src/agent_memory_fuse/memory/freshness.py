@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from cachetools import TTLCache
+
 from agent_memory_fuse.memory.clock import NEVER, READ_BOUND, deadline
 from agent_memory_fuse.memory.index import KnownFile
 from agent_memory_fuse.memory.readahead import Need, ReadAhead
@@ -19,6 +21,7 @@ _PAGES_WORTH_WAITING_FOR = 3
 _SMALL_FILE = 16 * 1024
 # For this long after a failure, stale answers are given without waiting for another one.
 _OUTAGE_ASSUMED_FOR = 2.0
+_OPENED_WITHIN = 2.0
 
 
 class Fetched(NamedTuple):
@@ -34,6 +37,8 @@ class Freshness:
         self._settings = settings
         self._read_ahead = ReadAhead(remote, settings, tasks)
         self._listings = Flights[None](tasks, remote.clock)
+        # For the open that follows a lookup, since the cache may be too small to keep them.
+        self._just_fetched = TTLCache[str, bytes](64, _OPENED_WITHIN, remote.clock.now)
 
     async def confirm_name(self, path: str) -> None:
         """Learn whether `path` is a file, a folder or nothing, recently enough for a stat."""
@@ -84,32 +89,33 @@ class Freshness:
 
     async def content(self, path: str, since: float) -> Fetched | None:
         """The version at `path` as of `since` or later, which the index holds on return."""
-        fetched: Item | None = None
-        while (record := self._index.find(path)) or self._index.no_file_at(path) < since:
-            if record and record.confirmed_at >= since:
-                # The cache may be too small to have kept what was just fetched.
-                if fetched and fetched.content is not None and fetched.sha256 == record.item.sha256:
-                    return Fetched(record.item, fetched.content)
-                if cached := self._cached(path, since):
-                    return cached
+        while self._index.find(path) or self._index.no_file_at(path) < since:
+            if cached := self._cached(path, since):
+                return cached
             with deadline(READ_BOUND):
-                fetched = await self._ask_for_file(path, since)
+                await self._ask_for_file(path, since)
         return None
 
     async def current(self, path: str) -> Fetched | None:
         """The version at `path`, asked of the service now."""
         return await self.content(path, self._clock.now())
 
+    def text_of(self, digest: str) -> bytes | None:
+        """If it is at hand."""
+        return self._remote.cache.get(digest) or self._just_fetched.get(digest)
+
     def _cached(self, path: str, since: float) -> Fetched | None:
         record = self._index.find(path)
         if record is None or record.confirmed_at < since:
             return None
-        content = self._remote.cache.get(record.item.sha256) if record.item.size else b""
+        content = self.text_of(record.item.sha256) if record.item.size else b""
         return None if content is None else Fetched(record.item, content)
 
     def _is_name_fresh(self, path: str, now: float) -> bool:
-        if known := self._index.folder(path) or self._index.find(path):
-            return known.confirmed_at >= now - self._settings.metadata_ttl
+        if folder := self._index.folder(path):
+            return folder.confirmed_at >= now - self._settings.metadata_ttl
+        if record := self._index.find(path):
+            return record.confirmed_at >= now - self._settings.file_stat_ttl
         return self._index.absent_at(path) >= now - self._settings.negative_ttl
 
     async def _ask_about_name(self, path: str, now: float) -> None:
@@ -121,7 +127,9 @@ class Freshness:
                 whole = self._index.holds_fewer_than(path, self._remote.dialect.page_size)
                 await self._peek(Listing(path, shallow=not whole), since).result()
             elif record := self._index.find(path):
-                await self._wait_for_read_ahead(record, since, with_content=False)
+                since = now - self._settings.file_stat_ttl
+                opening = self._read_ahead.opens_files
+                await self._wait_for_read_ahead(record, since, with_content=opening)
                 if record.confirmed_at < since:
                     await self._ask_for_file(path, since)
             elif self._fits_one_page(paths.parent(path)) and not tried_parent:
@@ -134,16 +142,16 @@ class Freshness:
                 await self._ask_for_file(path, now - self._settings.negative_ttl)
                 await as_folder.result()
 
-    async def _ask_for_file(self, path: str, since: float) -> Item | None:
+    async def _ask_for_file(self, path: str, since: float) -> None:
         if record := self._index.find(path):
-            item = record.item
-            full = item.size <= _SMALL_FILE or item.sha256 not in self._remote.cache
-            return await self._remote.get(item.path, since, with_content=full).result()
-        flights = [
-            self._remote.get(stored, since, with_content=True)
-            for stored in paths.stored_forms(path)
-        ]
-        return next(filter(None, [await flight.result() for flight in flights]), None)
+            full = record.item.size <= _SMALL_FILE or record.item.sha256 not in self._remote.cache
+            flights = [self._remote.get(record.item.path, since, with_content=full)]
+        else:
+            forms = paths.stored_forms(path)
+            flights = [self._remote.get(stored, since, with_content=True) for stored in forms]
+        for item in [await flight.result() for flight in flights]:
+            if item and item.content is not None and item.sha256 not in self._remote.cache:
+                self._just_fetched[item.sha256] = item.content
 
     async def _wait_for_read_ahead(
         self, record: KnownFile, since: float, *, with_content: bool = True

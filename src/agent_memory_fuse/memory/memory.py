@@ -9,18 +9,19 @@ from agent_memory_fuse.memory.clock import Clock
 from agent_memory_fuse.memory.exact import ExactWriter
 from agent_memory_fuse.memory.failures import Failures
 from agent_memory_fuse.memory.freshness import Freshness
-from agent_memory_fuse.memory.guard import ReadGuard
+from agent_memory_fuse.memory.guard import Process, ReadGuard
 from agent_memory_fuse.memory.limits import Limits
 from agent_memory_fuse.memory.locks import Locks
 from agent_memory_fuse.memory.new_files import NewFiles
 from agent_memory_fuse.memory.parallel import for_each
+from agent_memory_fuse.memory.rebasing import Rebaser
 from agent_memory_fuse.memory.recovery import ScopeRecovery
 from agent_memory_fuse.memory.remote import Listing, Remote
 from agent_memory_fuse.memory.saving import Saver
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.memory.tasks import Tasks
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.model.items import Dialect, sha256
 from agent_memory_fuse.model.store import Store
 
 # Listing by folder costs up to one extra request for each, which is worth it only for a few.
@@ -39,24 +40,32 @@ class Memory:
         self.tasks = Tasks(nursery)
         self.locks = Locks(settings.mutation_timeout)
         self.failures = Failures(recovery)
-        self.guard = ReadGuard(settings.read_guard, self.clock)
+        self.guard = ReadGuard(settings, self.clock)
         self.remote = Remote(store, settings.cache_size, self.clock, self.tasks)
         self.index = self.remote.index
         self.fresh = Freshness(self.remote, settings, self.tasks)
         self.limits = Limits(settings, self.remote, self.fresh)
         self.new_files = NewFiles(self.remote, self.fresh, self.limits)
+        self.rebaser = Rebaser(settings, self.remote, self.fresh, self.guard)
         saver = Saver(
             self.remote,
             self.fresh,
             self.guard,
+            self.rebaser,
             self.limits,
             self.locks,
             self.failures,
             self.new_files,
         )
         self.save, self.move, self.delete = saver.save, saver.move, saver.delete
-        self.expected_at = saver.expected_at
+        self.merge_counts = saver.merge_counts
         self.exact = ExactWriter(saver)
+
+    def note_read(self, path: str, content: bytes, process: Process | None) -> None:
+        """`content` is the base of the next save by `process`, so keep it for a merge."""
+        digest = sha256(content)
+        self.remote.cache.offer(digest, content)
+        self.guard.note_read(path, digest, process)
 
     async def load(self) -> None:
         """List the whole scope. There is no deadline but each page's, since it can be large."""

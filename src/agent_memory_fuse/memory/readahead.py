@@ -54,6 +54,7 @@ class Scan:
     def __init__(self, folder: str) -> None:
         self.root = folder
         self.position = ""  # the files before this one in its folder are done with
+        self.opens_files = False  # so a lookup is taken for the start of an open
         self.listed: set[str] = set()
         self.files: set[str] = set()
         self.files_by_folder = Counter[str]()
@@ -92,9 +93,9 @@ class ReadAhead:
         self._cache = remote.cache
         self._tasks = tasks
         self._ttl = {
-            Need.NAMES: settings.directory_ttl,
-            Need.ATTRIBUTES: settings.metadata_ttl,
-            Need.CONTENT: settings.content_ttl,
+            Need.NAMES: settings.folder_stat_ttl,
+            Need.ATTRIBUTES: settings.file_stat_ttl,
+            Need.CONTENT: settings.file_stat_ttl,
         }
         self._ahead_limit = min(_BYTES_AHEAD, settings.cache_size // 4)
         self._scan = Scan(paths.ROOT)
@@ -104,6 +105,10 @@ class ReadAhead:
         self._queue = deque[_Step]()
         self._steps: dict[str | tuple[str, bool], _Step] = {}  # queued or in flight
         self._in_flight: set[_Step] = set()
+
+    @property
+    def opens_files(self) -> bool:
+        return self._scan.opens_files
 
     def note_listing(self, folder: str, now: float) -> None:
         scan = self._continue_scan(folder, now)
@@ -120,8 +125,11 @@ class ReadAhead:
             if folder not in scan.files_by_folder:
                 scan.files_on_offer += len(self._index.records_in(folder))
             scan.files_by_folder[folder] += 1
+        is_open = need is Need.CONTENT
+        scan.opens_files |= is_open
+        need = Need.CONTENT if scan.opens_files else need
         caught_up = need is Need.CONTENT and item.sha256 not in self._cache
-        if need is Need.CONTENT:
+        if is_open or caught_up:
             unread = self._bytes_ahead - item.size - _FILE_WEIGHT
             self._bytes_ahead = 0 if caught_up else max(0, unread)
         thorough = scan.is_thorough

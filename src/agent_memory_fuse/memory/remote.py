@@ -147,9 +147,6 @@ class Remote:
         item = await self._request(request, changing=base)
         self.index.note_written(item, asked_at)
         if content is not None:
-            # A file that is appended to all day would fill the cache with its own past.
-            if base is not None and base.sha256 != item.sha256:
-                self.cache.pop(base.sha256, None)
             self.cache.offer(item.sha256, content)
         return item
 

@@ -1,15 +1,15 @@
 """Every change to the scope: names, limits, the guard, settling and recovery are applied here."""
 
 import errno
+import logging
 import random
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import trio
 from msgspec.structs import replace
 
-from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.errors import FinalConflict, PosixError
 from agent_memory_fuse.memory.failures import Failures
 from agent_memory_fuse.memory.freshness import Freshness
@@ -17,10 +17,13 @@ from agent_memory_fuse.memory.guard import ReadGuard
 from agent_memory_fuse.memory.limits import Limits
 from agent_memory_fuse.memory.locks import Locks
 from agent_memory_fuse.memory.new_files import NewFiles
+from agent_memory_fuse.memory.rebasing import MergeConflict, Rebaser
 from agent_memory_fuse.memory.remote import Remote
 from agent_memory_fuse.memory.writes import Attempt, Base, Kind, Write
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Item, sha256
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -29,40 +32,45 @@ _PAUSE_PER_CONFLICT = 0.01
 _LONGEST_PAUSE = 0.25
 
 
+@dataclass(slots=True)
+class MergeCounts:
+    merged: int = 0
+    conflicts: int = 0
+
+
 @dataclass(frozen=True, slots=True)
 class Saver:
     remote: Remote
     fresh: Freshness
     guard: ReadGuard
+    rebaser: Rebaser
     limits: Limits
     locks: Locks
     failures: Failures
     new_files: NewFiles
+    merge_counts: MergeCounts = field(default_factory=MergeCounts)
 
     async def save(self, write: Write) -> Item:
         """Returns the version, with its content. A failure puts the bytes in recovery first."""
-        write.expected = self.expected_at(write.path)
+        write.expected = self.rebaser.base_for(write.path, write.process)
         try:
             async with self.locks.paths(write.path):
                 if write.exact:
                     base, again = write.base.item if write.base else None, bool(write.unsettled)
                     if not (base or again or write.held_before):
                         await self.new_files.check(write.path)
-                    return await self._send(write, base, write.content, again=again)
-                await self._settle_earlier_attempt(write)
-                saved = await self._against_newest(write.path, lambda it: self._try(write, it))
+                    attempt = Attempt(base, write.content, write.content)
+                    return await self._send(write, attempt, again=again)
+                saved = await self._settle_earlier_attempt(write) or await self._against_newest(
+                    write.path, lambda newest: self._try(write, newest)
+                )
         except StoreError as error:
+            self.merge_counts.conflicts += isinstance(error, MergeConflict) and not write.copies
             if not (write.exact or write.kept_elsewhere):
                 await self.failures.keep(write, error.message)
             raise
         await self.failures.note_saved(write, saved.content or b"")
         return saved
-
-    def expected_at(self, path: str) -> Base:
-        """The version that someone here who replaces `path` means to replace."""
-        newest = self._newest(path)
-        digest = self.guard.last_seen(path) or (newest.sha256 if newest else None)
-        return Base(digest, self.remote.cache.get(digest or ""))
 
     async def move(self, source: str, target: str) -> bool:
         """The service's rename, which keeps a file's history. False if `target` is taken."""
@@ -97,85 +105,75 @@ class Saver:
             return await self._against_newest(path, send)
 
     async def _try(self, write: Write, newest: Item | None) -> Item:
-        """Decide what `write` means, given the newest known version, and send that."""
-        path, content = write.path, write.own_text
-        found = newest.sha256 if newest else None
-        if write.kind is Kind.APPEND:
-            if write.base is None or write.base.sha256 != found:
-                fetched = await self.fresh.content(path, NEVER)
-                newest = fetched.item if fetched else None
-                content = (fetched.content if fetched else b"") + write.content
-        elif write.kind is Kind.CREATE and newest:
-            if write.base is None:
-                raise PosixError(errno.EEXIST)
-            raise FinalConflict(Reason.ALREADY_EXISTS, "someone else created the file meanwhile")
-        elif write.base is None:
-            if found == sha256(content):  # no write will prove that it's still so
-                fetched = await self.fresh.current(path)
-                newest = fetched.item if fetched else None
-            if newest and newest.sha256 == sha256(content):
-                # The writer has just shown that it knows all of this version.
-                self.guard.note_saved(path, self.guard.last_seen(path), newest.sha256)
-            self.guard.check(path, newest.sha256 if newest else None)
-        elif write.base.sha256 != found:
-            raise FinalConflict(
-                Reason.STALE_VERSION, "someone else changed the file after it was opened here"
-            )
-        if newest is not None and newest.sha256 == sha256(content):
-            return replace(newest, content=content)
-        return await self._send(write, newest, content)
+        attempt = await self.rebaser.onto(newest, write)
+        base = attempt.base
+        if base is None or base.sha256 != sha256(attempt.content):
+            return await self._send(write, attempt)
+        if write.base is None:  # no open has asked, and no write will prove that it's still so
+            await self.fresh.current(write.path)
+            if (now := self._newest(write.path)) is None or now.sha256 != base.sha256:
+                return await self._try(write, now)
+        return self._note_landed(write, attempt, base)
 
-    async def _send(
-        self, write: Write, base: Item | None, content: bytes, *, again: bool = False
-    ) -> Item:
-        self.limits.check_content(content)
-        # Recorded first, so that it is there if the write is cancelled in flight.
-        write.unsettled = attempt = Attempt(base, content, write.own_text)
+    async def _send(self, write: Write, attempt: Attempt, *, again: bool = False) -> Item:
+        self.limits.check_content(attempt.content)
+        write.unsettled = attempt  # first, so that it is there if the write is cancelled in flight
         try:
-            item = await self._request(write, attempt, again=again)
+            if attempt.base is None:
+                item = await self.remote.create(write.path, attempt.content, again=again)
+            else:
+                item = await self.remote.update(attempt.base, attempt.content, again=again)
         except StoreError as error:
+            self.limits.count_suspect |= error.reason is Reason.QUOTA_EXCEEDED
             if not error.outcome_open:
                 write.unsettled = None
             raise
         write.unsettled = None
-        return replace(item, content=content)
+        saved = self._note_landed(write, attempt, item)
+        if not write.exact:
+            await self.failures.note_landed(write, attempt)
+        return saved
 
-    async def _settle_earlier_attempt(self, write: Write) -> None:
-        """Finish a write whose outcome was left open, so that its bytes can't land twice."""
-        attempt = write.unsettled
+    def _note_landed(self, write: Write, attempt: Attempt, item: Item) -> Item:
+        write.landed, replaced = attempt, attempt.base.sha256 if attempt.base else None
+        successors = {replaced: item.sha256}
+        if attempt.merged_from:
+            self.merge_counts.merged += 1
+            log.info("merged the save of %r with someone else's change", write.path)
+            # The writer knows only its own text, so its next save is an edit of that.
+            successors[attempt.merged_from.sha256] = own = sha256(attempt.own_text)
+            self.remote.cache.offer(own, attempt.own_text)
+        if not write.exact:
+            self.guard.note_saved(write.path, write.process, successors)
+        # A file that is appended to all day would fill the cache with its own past.
+        if replaced and replaced != item.sha256 and not self.guard.is_a_base(write.path, replaced):
+            self.remote.cache.pop(replaced, None)
+        return replace(item, content=attempt.content)
+
+    async def _settle_earlier_attempt(self, write: Write) -> Item | None:
+        """Finish a try whose outcome was left open, so that its bytes can't land twice.
+
+        If it landed, `write` becomes what is left to do. Returns the version if that is nothing.
+        """
+        attempt, made = write.unsettled, None
         if attempt is None:
-            return
+            return None
         try:
-            await self._request(write, attempt, again=True)
+            made = await self._send(write, attempt, again=True)
         except StoreError as error:
             if not error.is_conflict:
+                write.unsettled = attempt
                 raise
-        else:
-            if write.kind is Kind.APPEND:
-                write.content = write.own_text[len(attempt.own_text) :]
-            else:
-                write.kind = Kind.REPLACE
-            write.base = Base.of(attempt.own_text)
-        write.unsettled = None
+        is_all = write.content == attempt.own_text
+        if made and write.kind is Kind.APPEND:
+            write.content = write.content[len(attempt.own_text) :]
+        elif made:
+            write.kind, write.base = Kind.REPLACE, Base.of(attempt.own_text)
         # What the write made may be history by now, under a name that the file has left.
         sent_to = self.remote.index.shown_path(attempt.base.path) if attempt.base else write.path
         for path in {sent_to, write.path}:
             await self.fresh.current(path)
-
-    async def _request(self, write: Write, attempt: Attempt, *, again: bool = False) -> Item:
-        base = attempt.base
-        try:
-            if base is None:
-                item = await self.remote.create(write.path, attempt.content, again=again)
-            else:
-                item = await self.remote.update(base, attempt.content, again=again)
-        except StoreError as error:
-            self.limits.count_suspect |= error.reason is Reason.QUOTA_EXCEEDED
-            raise
-        if not write.exact:
-            self.guard.note_saved(write.path, base.sha256 if base else None, item.sha256)
-            await self.failures.note_landed(write, attempt)
-        return item
+        return made if is_all else None
 
     async def _against_newest(self, path: str, send: Callable[[Item | None], Awaitable[T]]) -> T:
         """Call `send` with the newest known version, and again while another writer gets ahead."""

@@ -2,11 +2,14 @@
 
 from datetime import UTC, datetime
 from enum import Enum, auto
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
 from agent_memory_fuse.model.items import Item, sha256
+
+if TYPE_CHECKING:
+    from agent_memory_fuse.memory.guard import Process
 
 
 class Kind(Enum):
@@ -32,7 +35,8 @@ class Attempt(msgspec.Struct, frozen=True):
 
     base: Item | None
     content: bytes
-    own_text: bytes  # as the writer sees the file, without what others had added
+    own_text: bytes  # the part of `content` that is the writer's: its text, or its append
+    merged_from: Base | None = None  # what `own_text` was an edit of, if that is not `base`
     began: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
 
 
@@ -43,15 +47,12 @@ class Write(msgspec.Struct):
     content: bytes  # of an append, only the bytes to add
     kind: Kind = Kind.REPLACE
     base: Base | None = None  # None: whatever is there, if the read guard allows
+    process: "Process | None" = None  # the writer, where it is known
     exact: bool = False  # a command's: one try on `base.item`, and someone else's to the guard
     held_before: bool = False  # an exact create of a path that the scope once had: any name goes
     kept_elsewhere: bool = False  # a failure loses nothing, so it needs no recovery copy
     expected: Base | None = None  # with no base: what it was to replace, for its recovery copy
     incomplete: bool = False  # the writer was cut off, so this may be only the start of its text
     unsettled: Attempt | None = None
+    landed: Attempt | None = None  # the latest try that was stored
     copies: list[str] = []  # its ids in recovery, oldest first
-
-    @property
-    def own_text(self) -> bytes:
-        before = self.base.content if self.base and self.kind is Kind.APPEND else None
-        return (before or b"") + self.content
