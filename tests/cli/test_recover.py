@@ -1,4 +1,5 @@
 import json
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -141,6 +142,18 @@ def test_two_commands_at_once_apply_equal_appends_once_and_in_order(service, mou
     summaries = sorted(run.result().stdout.splitlines()[-1] for run in runs)
     assert summaries == ["applied 0 of 0; left: none", "applied 4 of 4; left: none"]
     assert (mount.path / "log.md").read_text() == "0ABAA"
+
+
+def test_a_mount_that_is_killed_in_mid_write_doubles_nothing(service, mount):
+    service.files.put("/log.md", "0")
+    refuse_writes(service)
+    mount.sh("for text in A B A A; do printf $text >> log.md; done", code=None)
+    service.heal()
+    kill = faults.after(mount.process.kill, faults.drop(applied=True))
+    service.inject(kill, "UpdateItem", skip=2)
+    assert "applied 2 of 4; left: 1 failed, 1 not tried" in apply(mount, "--all", code=2).stdout
+    apply(mount.restart(signal.SIGKILL), "--all")
+    assert (service.files.get("/log.md"), mount.recovered()) == (b"0ABAA", [])
 
 
 def test_a_destination_is_refused_as_a_create_would_be(service, mount, keep):

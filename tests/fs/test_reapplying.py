@@ -108,6 +108,24 @@ async def test_killed_and_run_again_it_doubles_nothing(world, start, how, mount_
     assert world.files.get("/log.md") == (start or b"") + b"ABAA"
 
 
+@pytest.mark.parametrize("step", range(7))
+async def test_killed_between_changes_to_the_folder_it_doubles_nothing(world, monkeypatch, step):
+    def sync_or_die():
+        if next(steps) == step:
+            raise Killed
+
+    world.files.put("/log.md", b"0")
+    k = await world.mount(mutation_timeout=1)
+    for text in b"A", b"B", b"A":
+        await fail_to_append(world, k, text, "lost")
+    steps = itertools.count()
+    monkeypatch.setattr(world.recovery, "_sync", sync_or_die)
+    with pytest.raises(Killed):
+        await apply_all(world, k)
+    await apply_all(world, await world.mount())
+    assert (world.files.get("/log.md"), world.recovered()) == (b"0ABA", [])
+
+
 @pytest.mark.parametrize(
     "fates", [("landed", "lost"), ("lost", "landed"), ("lost", "stored"), ("landed", "stored")]
 )

@@ -68,6 +68,15 @@ def test_a_copy_is_private_plain_files(folder):
     assert list(folder.path.iterdir()) == []
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can change another user's copy")
+def test_a_record_that_root_amends_stays_its_owners(folder):
+    copy = keep(folder, "/a.md", b"text")
+    [record] = folder.path.glob("*.json")
+    os.chown(record, 1234, -1)
+    folder.amend(copy.id, lambda copy: msgspec.structs.replace(copy, superseded=True))
+    assert (folder.find(copy.id).superseded, record.stat().st_uid) == (True, 1234)
+
+
 def test_format_1_is_read(folder):
     plant(folder, FORMAT_1)
     [copy] = folder.copies()

@@ -62,7 +62,8 @@ class RecoveryFolder:
             if (old := self._read_record(copy_id)) is None:
                 return None
             if (new := change(old)) != old:
-                self._write_record(new)
+                # What root's command rewrites must stay the user's.
+                self._write_record(new, owner=self._file(copy_id, "json").stat().st_uid)
             return new
 
     def drop(self, copy_id: str) -> None:
@@ -170,15 +171,15 @@ class RecoveryFolder:
             f"then `recover drop {copy_id}`"
         )
 
-    def _write_record(self, copy: Copy) -> None:
-        self._write(self._file(copy.id, "json"), msgspec.json.encode(copy))
+    def _write_record(self, copy: Copy, owner: int | None = None) -> None:
+        self._write(self._file(copy.id, "json"), msgspec.json.encode(copy), owner)
 
-    def _write(self, path: Path, content: bytes) -> None:
+    def _write(self, path: Path, content: bytes, owner: int | None = None) -> None:
         descriptor, part = tempfile.mkstemp(dir=self.path, suffix=".part")
         try:
             with open(descriptor, "wb") as file:
-                with suppress(OSError):  # what root's command rewrites must stay the user's
-                    os.fchown(descriptor, self.path.stat().st_uid, -1)
+                if owner is not None and os.geteuid() == 0:
+                    os.fchown(descriptor, owner, -1)
                 file.write(content)
                 file.flush()
                 os.fsync(descriptor)
