@@ -119,6 +119,8 @@ CONFLICTS = {
     "a section that only looks reworded": ("# A/a/ok/", "# A/a/ok/o/", "# B/b/ok/"),
     "a new section that takes lines over": ("# A/a/b/", "# A/a/b/o/", "# B/t/a/b/"),
     "moved to where the other adds its like": ("x/a/b/c/", "x/a/b/c/x/", "a/b/c/x/"),
+    "the same, under a reworded heading": ("# A/x/a/b/c/", "# B/a/b/c/x/", "# A/x/a/b/c/t/x/"),
+    "the same, from another section": ("# A/x/# B/b/", "# A/# B/b/x/", "# A/x/# B/b/t/x/"),
     "moved to two places": ("a/b/c/d/e/", "b/c/a/d/e/", "b/c/d/e/a/"),
     "a sub-item of a deleted item": ("- a/- b/", "- a/- b/  - o/", "- a/"),
     "a sub-item of a replaced item": ("- Al/", "- Al/  - o/", "- Bo/"),

@@ -4,7 +4,7 @@ from codecs import BOM_UTF8
 from itertools import product
 
 from agent_memory_fuse.memory.merging.changes import readings
-from agent_memory_fuse.memory.merging.checks import check_moves, check_places
+from agent_memory_fuse.memory.merging.checks import check_counts, check_moves, check_places
 from agent_memory_fuse.memory.merging.combining import combine
 from agent_memory_fuse.memory.merging.merged import Conflict, changed_one
 from agent_memory_fuse.memory.merging.outline import parse
@@ -55,7 +55,9 @@ def _merge_lines(*texts: bytes) -> bytes:
         merged = combine(base, our_edit, their_edit)
         check_moves(merged, our_edit, their_edit)
         text = render(merged, base, ours, theirs)
-        check_places(merged, parse(text), our_edit, their_edit)
+        result = parse(text)
+        check_places(merged, result, our_edit, their_edit)
+        check_counts(result, base, ours, theirs)
         results.add(text)
     if len(results) > 1:
         raise Conflict("the result depends on how equal lines are aligned")

@@ -1,11 +1,26 @@
 """Refusing a result in which every change was applied, but not as its writer meant it."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Hashable
 
 from agent_memory_fuse.memory.merging.changes import Edit
 from agent_memory_fuse.memory.merging.merged import Conflict, Merged, changed_one
 from agent_memory_fuse.memory.merging.outline import Kind, Line
+
+
+def check_counts(result: list[Line], *texts: list[Line]) -> None:
+    """Nothing is lost, doubled or back. This goes by the four texts alone, and trusts no diff."""
+    merged, base, ours, theirs = (
+        Counter(line.text.strip() for line in lines) for lines in (result, *texts)
+    )
+    for text in merged.keys() | ours.keys() | theirs.keys():
+        our, their = ours[text] - base[text], theirs[text] - base[text]
+        # Where both add a line or both remove it, they may mean the same one.
+        shared = min(our, their, key=abs) if our * their > 0 else 0
+        least, most = sorted((our + their, our + their - shared))
+        if not least <= merged[text] - base[text] <= most:
+            raise Conflict("a line would be lost, doubled or back")
 
 
 def check_moves(merged: list[Merged], ours: Edit, theirs: Edit) -> None:
