@@ -42,7 +42,8 @@ def mounted(
     if allow_other:
         options.add("allow_other")
     try:
-        pyfuse3.init(Operations(fs, rotate), str(mountpoint), options)
+        # fusermount3 refuses a symlink.
+        pyfuse3.init(Operations(fs, rotate), str(Path(mountpoint).resolve()), options)
     except RuntimeError:
         advice = "; --allow-other needs user_allow_other in /etc/fuse.conf" if allow_other else ""
         raise ConfigError(
