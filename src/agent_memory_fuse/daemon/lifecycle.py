@@ -96,6 +96,10 @@ class Daemon:
     def _attached(self, mount: Mount, source: str) -> Iterator[Session]:
         # Again, since someone may have mounted here during the first listing.
         mountpoint.prepare(self._path, self._options, create=False)
+        if mountpoint.holds_files(self._path):
+            log.warning(
+                "%s holds files, which the mount hides while it lasts", Nameless(self._path)
+            )
         allow_other = self._options.allow_other
 
         def is_still_there() -> bool:

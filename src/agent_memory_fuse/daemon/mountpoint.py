@@ -65,10 +65,22 @@ def _refuse_to_cover_own_files(path: str, options: MountOptions) -> None:
         own_files["--database"] = service.database
     else:
         own_files["--credential-file"] = service.credential.file
-    folder = mount_table.resolve(path)
     for flag, file in own_files.items():
-        if file and paths.is_within(mount_table.resolve(str(file)), folder):
-            raise ConfigError(f"the mount would cover {file}; give a {flag} outside {path}")
+        if file:
+            refuse_to_cover(path, file, flag)
+
+
+def refuse_to_cover(path: str, file: Path, flag: str) -> None:
+    if paths.is_within(mount_table.resolve(str(file)), mount_table.resolve(path)):
+        raise ConfigError(f"the mount would cover {file}; give a {flag} outside {path}")
+
+
+def holds_files(path: str) -> bool:
+    try:
+        with os.scandir(path) as entries:
+            return any(entries)
+    except OSError:
+        return False
 
 
 def is_dead(mount: MountEntry) -> bool:
