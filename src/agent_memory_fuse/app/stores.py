@@ -8,6 +8,7 @@ from agent_memory_fuse.app.splitting import Part
 from agent_memory_fuse.control.protocol import Caller, Request
 from agent_memory_fuse.model.ages import When, service_time
 from agent_memory_fuse.model.conversations import Receipt, StoreInfo, Task
+from agent_memory_fuse.model.scope import Scope
 from agent_memory_fuse.model.store import LONGEST_READ
 
 
@@ -57,3 +58,8 @@ class GetStore(Request[StoreInfo], frozen=True):
 class ListStores(Request[list[StoreInfo]], frozen=True):
     async def answer(self, to: Connected, caller: Caller) -> list[StoreInfo]:
         return await to.connection.stores.list_all()
+
+
+class ListScopes(Request[list[Scope]], frozen=True):
+    async def answer(self, to: Connected, caller: Caller) -> list[Scope]:
+        return await to.connection.stores.scopes(to.target.store)

@@ -17,10 +17,23 @@ from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.scope import Scope
 
 SYNC_TIMEOUT = 300.0  # The service does all its work before it answers.
+_SCOPES_A_PAGE = 100
 
 
 class _StorePage(msgspec.Struct, rename="camel"):
     stores: list[StoreInfo | str] | None
+    next_token: str | None = None
+
+
+class _ListedScope(msgspec.Struct, rename="camel"):
+    app_id: str | None = None
+    tenant_id: str | None = None
+    agent_id: str | None = None
+    run_id: str | None = None
+
+
+class _ScopePage(msgspec.Struct, rename="camel"):
+    scopes: list[_ListedScope] | None
     next_token: str | None = None
 
 
@@ -52,6 +65,20 @@ class Stores:
             stores += (StoreInfo(s) if isinstance(s, str) else s for s in page.stores or ())
             cursor = cursor.advance(page.next_token)
         return stores
+
+    async def scopes(self, store: str) -> list[Scope]:
+        """Those with all four fields. The service also lists wider ones, which can't be mounted."""
+        everything = scope_fields(Scope("*", "*", "*", "*"))
+        query = {"memoryStoreName": store, "scope": everything, "limit": _SCOPES_A_PAGE}
+        scopes: list[Scope] = []
+        cursor: Cursor | None = Cursor(query)
+        while cursor:
+            request = Request("ListMemoryStoreScopes", cursor.fields, partial(decode, _ScopePage))
+            page = await self._channel.read(request)
+            listed = map(msgspec.structs.astuple, page.scopes or ())
+            scopes += (Scope(*fields) for fields in listed if all(fields))
+            cursor = cursor.advance(page.next_token)
+        return scopes
 
 
 class Conversations:
