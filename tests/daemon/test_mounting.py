@@ -57,7 +57,7 @@ def test_local_mounts_create_what_they_need_share_it_and_open_no_port(mounts, tm
 def test_a_cloud_mount_imports_nothing_of_the_local_service(service, mounts):
     log = mounts.start(service, env={"PYTHONPROFILEIMPORTTIME": 1}).log
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "pyfuse3" in imported
+    assert "agent_memory_fuse.fuse.session" in imported
     assert imported.isdisjoint({"agent_memory_fuse.local", "sqlite3", "rich"})
 
 
