@@ -12,8 +12,9 @@ from agent_memory_fuse.app.options import CredentialOptions, LocalService
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.connection_options import mount_or_connection
 from agent_memory_fuse.cli.main import cli
-from agent_memory_fuse.cli.mount import mount, run
+from agent_memory_fuse.cli.mount import mount
 from agent_memory_fuse.cli.mount_options import mount_options
+from agent_memory_fuse.cli.run import run
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect

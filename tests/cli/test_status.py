@@ -81,5 +81,7 @@ def test_prometheus(service, mounts, tmp_path):
     labels = f'mountpoint="{tmp_path}/say \\"\\\\hi\\"",store="agent_files"'
     assert f"agent_memory_files{{{labels}}} 1" in lines
     assert f'agent_memory_requests_total{{{labels},action="AddItem"}} 1' in lines
-    shape = r"# TYPE \w+ (gauge|counter)|\w+\{.+\} \d+"
+    described = {line.split()[2] for line in lines if line.startswith("# HELP")}
+    assert {line.partition("{")[0] for line in lines if line[0] != "#"} <= described
+    shape = r"# HELP \w+ \w.+\.|# TYPE \w+ (gauge|counter)|\w+\{.+\} \d+"
     assert [line for line in lines if not re.fullmatch(shape, line)] == []

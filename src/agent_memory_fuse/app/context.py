@@ -42,6 +42,8 @@ class Connected:
     def require_writable(self) -> None:
         if flag := self.read_only_flag:
             raise StoreError(Reason.READ_ONLY_STORE, f"the mount is read-only, because of {flag}")
+        if self.target.read_only:
+            raise StoreError(Reason.READ_ONLY_STORE, "the profile is read-only")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import logging
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -55,8 +55,16 @@ class UntilSignal:
         return 0  # a save that failed earlier was reported to its writer
 
 
+class Process(Protocol):
+    def send_signal(self, number: int, /) -> None: ...
+
+    async def wait(self) -> int:
+        """The exit code, or minus the signal that ended it."""
+
+
 class WhileCommandRuns:
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], start: Callable[[], Process] | None = None) -> None:
+        """`start` starts a process that runs the command in our place."""
         self.signals: Sequence[int] = [
             *_ending_signals(),
             signal.SIGQUIT,
@@ -64,7 +72,8 @@ class WhileCommandRuns:
             signal.SIGUSR2,
         ]
         self._command = command
-        self._process: trio.Process | None = None
+        self._start = start
+        self._process: Process | None = None
         self._early_signals: list[int] = []
         self._code = 0
 
@@ -79,9 +88,7 @@ class WhileCommandRuns:
 
     async def run(self) -> None:
         try:
-            self._process = await trio.lowlevel.open_process(
-                self._command, env=_child_environment(), preexec_fn=_enter_working_directory
-            )
+            self._process = self._start() if self._start else await _open(self._command)
         except OSError as error:
             log.error("can't run %s: %s", self._command[0], error.strerror)
             self._code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
@@ -91,7 +98,8 @@ class WhileCommandRuns:
         try:
             code = await self._process.wait()
         finally:
-            self._process.terminate()  # if the mount failed, writes would land in the bare folder
+            # If the mount failed, writes would land in the bare folder.
+            self._process.send_signal(signal.SIGTERM)
         self._code = code if code >= 0 else _SIGNALLED - code
 
     def exit_code(self, *, interrupted_by: int | None = None, failed_saves: int = 0) -> int:
@@ -100,6 +108,12 @@ class WhileCommandRuns:
         if failed_saves:  # shells ignore an error from close, so the command may not know
             log.error("%d save(s) failed; see `agent-memory-fuse recover list`", failed_saves)
         return self._code or int(failed_saves > 0)
+
+
+async def _open(command: Sequence[str]) -> Process:
+    return await trio.lowlevel.open_process(
+        command, env=_child_environment(), preexec_fn=_enter_working_directory
+    )
 
 
 def _child_environment() -> dict[str, str]:

@@ -46,6 +46,7 @@ class ConnectionOptions:
     scope: Scope
     session: str
     dialect: Dialect | None  # None: tell from the first reply
+    read_only: bool = False  # by a profile, for a command that has no such flag
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,12 +1,14 @@
-"""What every command has in common: examples in its help, and Go's way of writing flags."""
+"""What every command has in common: examples in its help, profiles, and Go's way with flags."""
 
 import sys
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import click
 from click.core import ParameterSource
+
+from agent_memory_fuse.cli.profiles import Context, Setting, profile_options
 
 PROGRAM = "agent-memory-fuse"
 
@@ -14,11 +16,14 @@ PROGRAM = "agent-memory-fuse"
 class Command(click.Command):
     # Refused below instead, as click would quote them, and one may be half of a mistyped secret.
     allow_extra_args = True
+    context_class = Context
 
     def __init__(self, *args: Any, examples: Sequence[str], **kwargs: Any) -> None:
         """An example is what follows the program's name, unless it holds that name itself."""
         super().__init__(*args, **kwargs)
         self.examples = [text if PROGRAM in text else f"{PROGRAM} {text}" for text in examples]
+        if any(isinstance(parameter, Setting) for parameter in self.params):
+            self.params += profile_options()
 
     def get_short_help_str(self, limit: int = 45) -> str:
         """The whole first sentence, which the list of commands wraps."""
@@ -30,8 +35,8 @@ class Command(click.Command):
                 formatter.write(f"  {line}\n")
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        args, switches = self._translate_go_flags(ctx, args)
-        extra = super().parse_args(ctx, args)
+        args, remainder, switches = self._translate_go_flags(ctx, args)
+        extra = self.parse_words(ctx, args, remainder)
         if extra and not ctx.resilient_parsing and not isinstance(self, click.Group):
             ctx.fail(f"Got {len(extra)} more argument(s) than expected. Is a quote missing?")
         for name, value in switches.items():
@@ -39,9 +44,18 @@ class Command(click.Command):
             ctx.set_parameter_source(name, ParameterSource.COMMANDLINE)
         return extra
 
+    def parse_words(self, ctx: click.Context, own: list[str], remainder: list[str]) -> list[str]:
+        """`remainder` begins with `--`, or with the name of a subcommand."""
+        return super().parse_args(ctx, [*own, *remainder])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if len(cast(Context, ctx).profile_names) > 1:
+            ctx.fail("Only `run` takes more than one --profile.")
+        return super().invoke(ctx)
+
     def _translate_go_flags(
         self, ctx: click.Context, args: list[str]
-    ) -> tuple[list[str], dict[str, bool]]:
+    ) -> tuple[list[str], list[str], dict[str, bool]]:
         """Give `-endpoint` its second dash, and set apart the likes of `--read-only=false`.
 
         Scripts for the vendor's tool use both.
@@ -57,7 +71,7 @@ class Command(click.Command):
         switches: dict[str, bool] = {}
         for word in words:
             if word == "--" or not (word.startswith("-") or ctx.allow_interspersed_args):
-                return [*rest, word, *words], switches  # the remainder is another command's
+                return rest, [word, *words], switches  # the remainder is another command's
             flag, equals, value = word.partition("=")
             if flag.startswith("-") and f"-{flag}" in options:
                 flag = f"-{flag}"
@@ -69,7 +83,7 @@ class Command(click.Command):
             rest.append(flag + equals + value)
             if option and not (option.is_flag or option.count or equals):
                 rest += islice(words, option.nargs)
-        return rest, switches
+        return rest, [], switches
 
 
 class Group(Command, click.Group):

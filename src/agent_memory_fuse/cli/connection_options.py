@@ -1,7 +1,6 @@
 """The flags that name a service, a credential, a store and a scope."""
 
 import os
-import re
 import secrets
 import sys
 from collections.abc import Callable
@@ -18,22 +17,29 @@ from agent_memory_fuse.app.options import (
     LocalService,
     RemoteService,
 )
-from agent_memory_fuse.cli import values
+from agent_memory_fuse.cli import profiles, values
 from agent_memory_fuse.cli.command import PROGRAM
 from agent_memory_fuse.cli.options import (
     FILE,
     MOUNTPOINT,
     PATH_IN_MOUNT,
-    VARIABLE_PREFIX,
     Decorator,
     as_flags,
     database_flag,
     database_path,
     flag,
     option_group,
+    setting,
     typed,
 )
-from agent_memory_fuse.control.mount_table import MountEntry, locate, require_mount_at, require_utf8
+from agent_memory_fuse.cli.profiles import VARIABLE_PREFIX, Source, source_of, strongest
+from agent_memory_fuse.control.mount_table import (
+    MountEntry,
+    locate,
+    require_mount_at,
+    require_utf8,
+    resolve,
+)
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
@@ -41,8 +47,6 @@ from agent_memory_fuse.model.scope import Scope
 
 LOCAL_STORE = "agent_files"
 _CREDENTIAL_SOURCES = ("credential", "credential_file", "credential_command", "credential_stdin")
-# A missing file or command would be named in the log.
-_LOOKS_SECRET = re.compile(r"\s*(\{|(apikey|aksk|sts):)", re.IGNORECASE)
 _REMOTE_ONLY = ("endpoint", "instance", "region", "allow_insecure_http", *_CREDENTIAL_SOURCES)
 
 stdin_timeout_option = flag(
@@ -62,11 +66,11 @@ def _credential(
 ) -> CredentialOptions:
     sources = (credential, credential_file, credential_command, credential_stdin or None)
     given = [n for n, value in zip(_CREDENTIAL_SOURCES, sources, strict=True) if value is not None]
-    chosen = typed(*given) or given  # a flag outranks the environment
+    chosen = strongest(*given)
     if len(chosen) > 1:
         raise ConfigError(f"give the credential one way only, not by {as_flags(chosen)}")
-    if any(_LOOKS_SECRET.match(str(place)) for place in (credential_file, credential_command)):
-        raise ConfigError("that is a credential, not where to get one; pass it with --credential")
+    values.refuse_secret(credential_file)
+    values.refuse_secret(credential_command)
     return CredentialOptions(
         value=os.fsencode(credential or "") if "credential" in chosen else None,
         file=credential_file if "credential_file" in chosen else None,
@@ -137,8 +141,9 @@ class _ConnectionFlags:
     database: Path | None
 
     def checked(self, *, needs_store: bool) -> ConnectionOptions:
-        service = self._local_service() if self.local else self._remote_service()
-        store = self.store or (LOCAL_STORE if self.local else "")
+        is_local = self.local and source_of("local") >= source_of("endpoint")
+        service = self._local_service() if is_local else self._remote_service()
+        store = self.store or (LOCAL_STORE if is_local else "")
         if needs_store and not store:
             raise ConfigError("give --store, the name of the memory store")
         return ConnectionOptions(
@@ -147,10 +152,11 @@ class _ConnectionFlags:
             scope=self.scope or Scope(),
             session=self.session or f"fuse-{secrets.token_hex(6)}",
             dialect=None if self.protocol == "auto" else Dialect(self.protocol),
+            read_only=profiles.forbids_changes(),
         )
 
     def _local_service(self) -> LocalService:
-        if clashing := typed(*_REMOTE_ONLY):
+        if clashing := [name for name in _REMOTE_ONLY if source_of(name) is source_of("local")]:
             raise ConfigError(f"--local can't be combined with {as_flags(clashing)}")
         return LocalService(database_path(self.database))
 
@@ -173,6 +179,9 @@ class _ConnectionFlags:
             allow_insecure_http=self.allow_insecure_http,
             credential=credential,
         )
+
+
+_CONNECTION_FLAGS = (*_ConnectionFlags.__slots__, *_CREDENTIAL_SOURCES[1:])
 
 
 def _connection_flags(*, selects_author: bool = False) -> Decorator:
@@ -201,7 +210,7 @@ def _connection_flags(*, selects_author: bool = False) -> Decorator:
         ),
         flag("--allow-insecure-http", "Allow plain HTTP beyond loopback.", is_flag=True),
         _credential_flags,
-        click.option("--local", is_flag=True, help="Use a store on this machine, with no account."),
+        setting("--local", "Use a store on this machine, with no account.", is_flag=True),
         database_flag,
     )
 
@@ -219,9 +228,9 @@ def mount_or_connection(*, needs_store: bool, selects_author: bool = False) -> D
 
     def target(mountpoint: str | None, flags: _ConnectionFlags) -> MountEntry | ConnectionOptions:
         if mountpoint is None:
-            if not (flags.local or flags.endpoint):
+            if not (flags.local or flags.endpoint or profiles.profile_mountpoint()):
                 raise ConfigError("give --mountpoint, --endpoint or --local")
-            return flags.checked(needs_store=needs_store)
+            return _as_configured(flags, needs_store=needs_store)
         if clashing := _typed_flags():
             raise ConfigError(f"--mountpoint can't be combined with {as_flags(clashing)}")
         return require_mount_at(mountpoint)
@@ -251,14 +260,25 @@ class Place(NamedTuple):
 
 def _place(path: str, flags: _ConnectionFlags) -> Place:
     """A typed flag outranks a mount that holds the path, which outranks the environment."""
-    if not _typed_flags():
+    home = profiles.profile_mountpoint()
+    if not (_typed_flags() or typed("profile", "config")):
         try:
             return Place(*locate(path))
         except (ConfigError, OSError) as error:  # the latter where there is no /proc
-            if not flags.endpoint:
+            if not (flags.local or flags.endpoint or home):
                 problem = error if isinstance(error, ConfigError) else "no mount can be found"
                 raise ConfigError(f"{problem}; with no mount, give --endpoint or --local") from None
-    return Place(flags.checked(needs_store=True), from_root(path))
+    if home and paths.is_within(resolve(path), resolve(home)):
+        path = os.path.relpath(resolve(path), resolve(home))
+    return Place(_as_configured(flags, needs_store=True), from_root(path))
+
+
+def _as_configured(flags: _ConnectionFlags, *, needs_store: bool) -> MountEntry | ConnectionOptions:
+    """A profile's own connection comes first, since another scope may be at its mountpoint."""
+    home = profiles.profile_mountpoint()
+    if home and max(map(source_of, _CONNECTION_FLAGS)) <= Source.VARIABLE:
+        return require_mount_at(home)
+    return flags.checked(needs_store=needs_store)
 
 
 def from_root(text: str) -> str:
@@ -270,4 +290,4 @@ def from_root(text: str) -> str:
 
 
 def _typed_flags() -> list[str]:
-    return typed(*_ConnectionFlags.__slots__, *_CREDENTIAL_SOURCES[1:])
+    return typed(*_CONNECTION_FLAGS)

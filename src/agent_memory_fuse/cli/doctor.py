@@ -6,7 +6,7 @@ from agent_memory_fuse.app import logs
 from agent_memory_fuse.app.options import MountOptions
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.mount_options import mount_options
-from agent_memory_fuse.cli.options import MOUNTPOINT, log_options
+from agent_memory_fuse.cli.options import log_options, mountpoint_argument
 from agent_memory_fuse.cli.output import print_table
 
 
@@ -16,7 +16,7 @@ from agent_memory_fuse.cli.output import print_table
 )
 @mount_options
 @log_options
-@click.argument("mountpoint", type=MOUNTPOINT, required=False)
+@mountpoint_argument(required=False)
 def doctor(options: MountOptions, log: logs.LogOptions, mountpoint: str | None) -> None:
     """Check what a mount with these flags needs, without writing anything."""
     import trio

@@ -3,7 +3,7 @@
 import importlib
 import signal
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -16,7 +16,7 @@ from agent_memory_fuse.model.errors import FailureClass, first_error
 # Each command's module in this package. Its function has the command's name.
 _MODULES = {
     "mount": "mount",
-    "run": "mount",
+    "run": "run",
     "sync": "sync",
     "umount": "umount",
     "status": "status",
@@ -32,6 +32,7 @@ _MODULES = {
     "remember": "remember",
     "task": "remember",
     "store": "store",
+    "scope": "scope",
     "serve": "serve",
     "completion": "about",
     "version": "about",
@@ -67,7 +68,7 @@ def main() -> NoReturn:
     # httpx would import its own command line, and with that rich and pygments where installed.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
-        code = cli.main(prog_name=PROGRAM, standalone_mode=False)
+        code = _dispatch(sys.argv[1:])
     except click.ClickException as error:
         error.show()
         # Supervisors take click's 2 to mean "try again".
@@ -78,6 +79,15 @@ def main() -> NoReturn:
     except (Exception, BaseExceptionGroup) as raised:
         code = _report(first_error(raised))
     sys.exit(code)
+
+
+def _dispatch(words: list[str]) -> Any:
+    match words:
+        case [source, mountpoint, "-o", options] if not source.startswith("-"):  # from mount(8)
+            from agent_memory_fuse.cli import fstab
+
+            return fstab.main(source, mountpoint, options)
+    return cli.main(prog_name=PROGRAM, standalone_mode=False)
 
 
 def _report(error: BaseException) -> int:

@@ -1,83 +1,99 @@
-"""`mount` and `run`."""
+"""`mount`."""
 
 import gc
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from agent_memory_fuse.app import logs
-from agent_memory_fuse.app.options import LocalService, MountOptions
+from agent_memory_fuse.app.options import LocalService, MountOptions, RemoteService
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.mount_options import mount_options
-from agent_memory_fuse.cli.options import MOUNTPOINT, as_flags, log_options, typed
-from agent_memory_fuse.cli.sync import (
-    allow_deletes_option,
-    in_place_of_mount,
-    interval_option,
-    keep_syncing,
+from agent_memory_fuse.cli.options import (
+    FILE,
+    flag,
+    log_options,
+    mountpoint_argument,
+    setting,
+    typed,
 )
+from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.model.errors import ConfigError
+
+if TYPE_CHECKING:
+    from agent_memory_fuse.app.lifetime import Lifetime
+
+log_file_option = flag(
+    "--log-file", "The log of a mount in the background.  [default: in the state folder]", type=FILE
+)
 
 
 @command(
     "mount --local ~/memory",
+    "mount --daemon --profile org",
     "mount --endpoint https://demo.cn-hangzhou.ots.aliyuncs.com --instance demo \\\n"
     "    --store agent_files --scope 'app#tenant#agent#run' --credential-file key ~/memory",
 )
+@setting("--daemon", "Return once it is mounted, and go on in the background.", is_flag=True)
+@log_file_option
 @mount_options
 @log_options
-@click.argument("mountpoint", type=MOUNTPOINT)
-def mount(options: MountOptions, log: logs.LogOptions, mountpoint: str) -> None:
-    """Mount a scope, and stay in the foreground until it is unmounted.
-
-    An AGENT_MEMORY_* variable can stand in for any flag but --local and --at:
-    AGENT_MEMORY_ENDPOINT for --endpoint, and so on.
-    """
-    _run_daemon(options, log, mountpoint, ())
-
-
-@command("run --local /memory -- python agent.py", "run --sync --local memory -- python agent.py")
-@click.option("--sync", is_flag=True, help="Sync an ordinary folder, for a machine with no FUSE.")
-@interval_option
-@allow_deletes_option
-@mount_options
-@log_options
-@click.argument("mountpoint", type=MOUNTPOINT)
-@click.argument("program", nargs=-1, required=True, metavar="-- COMMAND...")
-def run(
+@mountpoint_argument()
+def mount(
     options: MountOptions,
     log: logs.LogOptions,
     mountpoint: str,
-    program: Sequence[str],
-    sync: bool,
-    interval: float,
-    allow_deletes: bool,
+    daemon: bool,
+    log_file: Path | None,
 ) -> None:
-    """Mount, run a command, store what it wrote, and unmount.
+    """Mount a scope, and stay in the foreground until it is unmounted.
 
-    With --sync there is no mount: the folder is synced before, during and after the command.
-    Exits with the command's code, or with 1 if that is 0 but a save failed.
+    An AGENT_MEMORY_* variable can stand in for any flag but --local, --at and --daemon:
+    AGENT_MEMORY_ENDPOINT for --endpoint, and so on.
     """
-    if "--" in sys.argv and len(sys.argv[sys.argv.index("--") + 1 :]) > len(program):
-        raise click.UsageError("The mountpoint goes before --.")  # or we'd mount on the command
-    if sync:
-        logs.configure(log)
-        synced = in_place_of_mount(options, mountpoint, interval, allow_deletes=allow_deletes)
-        click.get_current_context().exit(keep_syncing(synced, program))
-    if needless := typed("interval", "allow_deletes"):
-        raise ConfigError(f"give --sync, or leave out {as_flags(needless)}")
-    _run_daemon(options, log, mountpoint, program)
+    if daemon:
+        code = mount_in_background(options, log, mountpoint, log_file)
+    elif typed("log_file"):
+        raise ConfigError("give --daemon, or leave out --log-file; the log then goes to stderr")
+    else:
+        hold = mounter(options, log, mountpoint)
+        from agent_memory_fuse.app.lifetime import UntilSignal
+
+        code = hold(UntilSignal())
+    click.get_current_context().exit(code)
 
 
-def _run_daemon(
-    options: MountOptions, log: logs.LogOptions, path: str, program: Sequence[str]
-) -> None:
+def mount_in_background(
+    options: MountOptions, log: logs.LogOptions, mountpoint: str, log_file: Path | None
+) -> int:
+    """It leaves the working folder, so as not to keep that busy, unless a command may need it."""
+    path, service = mount_table.resolve(mountpoint), options.connection.service
+    if isinstance(service, RemoteService) and (file := service.credential.file):
+        service = replace(
+            service, credential=replace(service.credential, file=file.expanduser().absolute())
+        )
+        options = replace(options, connection=replace(options.connection, service=service))
+    hold = mounter(options, log, path)
+    from agent_memory_fuse.daemon import background
+    from agent_memory_fuse.daemon.mountpoint import refuse_to_cover
+
+    file = (log_file or background.default_log_file(options.state_dir, path)).expanduser()
+    refuse_to_cover(path, file, "--log-file" if log_file else "--state-dir")
+    has_command = isinstance(service, RemoteService) and service.credential.command is not None
+    return background.run(hold, file, keep_folder=has_command)
+
+
+def mounter(
+    options: MountOptions, log: logs.LogOptions, path: str, *, create: bool = False
+) -> "Callable[[Lifetime], int]":
+    """A function that holds the mount for a lifetime, and returns the exit code."""
     gc.disable()  # What imports create lasts for good, so collecting only delays the mount.
     import trio
 
-    from agent_memory_fuse.app.lifetime import UntilSignal, WhileCommandRuns
     from agent_memory_fuse.daemon.host import check_binding
 
     check_binding()
@@ -85,7 +101,10 @@ def _run_daemon(
 
     gc.freeze()
     gc.enable()
-    logs.configure(log)
-    daemon = Daemon(options, path, WhileCommandRuns(program) if program else UntilSignal())
-    create = bool(program) or isinstance(options.connection.service, LocalService)
-    click.get_current_context().exit(trio.run(partial(daemon.run, create_mountpoint=create)))
+    create = create or isinstance(options.connection.service, LocalService)
+
+    def hold(lifetime: "Lifetime") -> int:
+        logs.configure(log)
+        return trio.run(partial(Daemon(options, path, lifetime).run, create_mountpoint=create))
+
+    return hold

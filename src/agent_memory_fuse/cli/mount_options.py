@@ -9,7 +9,7 @@ import click
 from agent_memory_fuse.app.options import ConnectionOptions, MountOptions
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.connection_options import connection_options
-from agent_memory_fuse.cli.options import Decorator, flag, option_group, state_dir_option
+from agent_memory_fuse.cli.options import Decorator, flag, option_group, setting, state_dir_option
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.ages import When
 
@@ -96,7 +96,7 @@ mount_options = option_group(
     _mount_options,
     connection_options,
     _settings_options,
-    click.option("--at", type=values.TIME, help="Show the scope as it was then, read-only."),
+    setting("--at", "Show the scope as it was then, read-only.", type=values.TIME),
     flag("--allow-other", "Let other users read and write the files.", is_flag=True),
     state_dir_option,
     shutdown_timeout_option,

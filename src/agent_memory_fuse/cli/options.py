@@ -7,30 +7,31 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from agent_memory_fuse.app import logs
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.command import PROGRAM
+from agent_memory_fuse.cli.profiles import (
+    VARIABLE_PREFIX,
+    MountpointArgument,
+    SettingOption,
+    Source,
+    source_of,
+)
 from agent_memory_fuse.control import mount_table
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-VARIABLE_PREFIX = "AGENT_MEMORY_"
-
-
-class _Flag(click.Option):
-    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
-        """Trimmed, since an environment file saved with CRLF leaves a CR on every value."""
-        return (super().resolve_envvar_value(ctx) or "").strip() or None
-
 
 def flag(name: str, help: str, **attributes: Any) -> Decorator:
-    """An option that its AGENT_MEMORY_* variable can set too."""
+    """An option that a profile or its AGENT_MEMORY_* variable can set too."""
     variable = VARIABLE_PREFIX + name.removeprefix("--").replace("-", "_").upper()
-    return click.option(
-        name, cls=_Flag, help=help, envvar=variable, show_default=True, **attributes
-    )
+    return setting(name, help, envvar=variable, **attributes)
+
+
+def setting(name: str, help: str, **attributes: Any) -> Decorator:
+    """An option that a profile can set too."""
+    return click.option(name, cls=SettingOption, help=help, show_default=True, **attributes)
 
 
 def option_group(name: str, build: Callable[..., object], *options: Decorator) -> Decorator:
@@ -53,8 +54,7 @@ def option_group(name: str, build: Callable[..., object], *options: Decorator) -
 
 def typed(*names: str) -> list[str]:
     """Those of the parameters that were on the command line."""
-    source = click.get_current_context().get_parameter_source
-    return [name for name in names if source(name) is ParameterSource.COMMANDLINE]
+    return [name for name in names if source_of(name) is Source.FLAG]
 
 
 def as_flags(names: list[str]) -> str:
@@ -71,13 +71,19 @@ MOUNTPOINT = _UncheckedPath(file_okay=False)
 PATH_IN_MOUNT = _UncheckedPath()
 FILE = _UncheckedPath(dir_okay=False, path_type=Path)
 
+
+def mountpoint_argument(name: str = "mountpoint", **attributes: Any) -> Decorator:
+    """A folder that a profile's `mountpoint` stands in for."""
+    return click.argument(name, cls=MountpointArgument, type=MOUNTPOINT, **attributes)
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 
 # Passes `mount: MountEntry`.
 mountpoint_option = option_group(
     "mount",
     mount_table.require_mount_at,
-    click.option("--mountpoint", type=MOUNTPOINT, required=True, help="A running mount."),
+    setting("--mountpoint", "A running mount.", type=MOUNTPOINT, required=True),
 )
 
 # Passes `log: LogOptions`.

@@ -1,41 +1,94 @@
 """`status`, for people, programs and Prometheus."""
 
+import os
 from collections.abc import Iterator, Mapping
 
 import click
 import msgspec
 
+from agent_memory_fuse.cli import metrics
 from agent_memory_fuse.cli.command import command
-from agent_memory_fuse.cli.options import json_option, mountpoint_option
-from agent_memory_fuse.cli.output import print_json, print_table
+from agent_memory_fuse.cli.options import MOUNTPOINT, json_option, setting, typed
+from agent_memory_fuse.cli.output import print_json, print_table, say
 from agent_memory_fuse.cli.values import format_size
 from agent_memory_fuse.control import client as control_client
+from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.control.mount_table import MountEntry
-from agent_memory_fuse.daemon.requests import GetStatus, MountStatus
-from agent_memory_fuse.model.text import printable
+from agent_memory_fuse.daemon.requests import GetStatus, MountStatus, Problem
+from agent_memory_fuse.model.errors import ConfigError, FailureClass, StoreError
+
+_AT_ONCE = 32
+
+# A mount that doesn't answer has only a problem.
+Answer = MountStatus | Problem
 
 
-@command("status --mountpoint ~/memory")
-@mountpoint_option
+@command("status", "status --mountpoint ~/memory")
+@setting("--mountpoint", "A running mount.  [default: list all of yours]", type=MOUNTPOINT)
 @json_option
 @click.option("--prometheus", is_flag=True, help="Print the counters in Prometheus' text format.")
-def status(mount: MountEntry, as_json: bool, prometheus: bool) -> None:
-    """Show how a mount is doing. Exits with 0 only if it is healthy."""
+def status(mountpoint: str | None, as_json: bool, prometheus: bool) -> None:
+    """Show how one mount is doing, or list them all. Exits with 0 only if each is healthy."""
     if as_json and prometheus:
         raise click.UsageError("Choose one of --json and --prometheus.")
-    report = control_client.call(mount, GetStatus())
-    if as_json:
-        fields = msgspec.to_builtins(report)
-        filesystem = fields.pop("filesystem")
-        print_json(
-            {"mountpoint": mount.mountpoint, "healthy": not report.problem} | fields | filesystem
-        )
-    elif prometheus:
-        click.echo("\n".join(_metrics(mount, report)))
+    report = None
+    if mountpoint is None:
+        if typed("profile"):  # or a health check would pass with nothing mounted
+            raise ConfigError("the profile has no mountpoint; give --mountpoint")
+        answers = _ask_all()
     else:
+        mount = mount_table.require_mount_at(mountpoint)
+        report = control_client.call(mount, GetStatus())
+        answers = {mount.mountpoint: report}
+    if as_json:
+        objects = [_fields(*answer) for answer in answers.items()]
+        print_json(objects[0] if report else objects)
+    elif prometheus:
+        reports = {path: a if isinstance(a, MountStatus) else None for path, a in answers.items()}
+        click.echo("\n".join(metrics.lines(reports)))
+    elif report:
         print_table(None, _rows(report))
-    if report.problem:
-        click.get_current_context().exit(report.problem.failure_class.exit_code)
+    elif answers:
+        header = ["MOUNTPOINT", "STORE", "SCOPE", "FILES", "PENDING", "HEALTH"]
+        print_table(header, (_summary(*answer) for answer in answers.items()))
+    else:
+        say("no mounts")
+    problems = filter(None, map(_problem, answers.values()))
+    click.get_current_context().exit(max((p.failure_class.exit_code for p in problems), default=0))
+
+
+def _ask_all() -> dict[str, Answer]:
+    """Those that this user can control. At once, since a stuck one takes its whole time-out."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def ask(mount: MountEntry) -> tuple[str, Answer]:
+        try:
+            return mount.mountpoint, control_client.call(mount, GetStatus())
+        except StoreError as error:
+            return mount.mountpoint, Problem(error.reason.failure_class, error.message)
+        except ConfigError as error:
+            return mount.mountpoint, Problem(FailureClass.CONFIG, str(error))
+
+    mounts = [mount for mount in mount_table.our_mounts() if os.geteuid() in (0, mount.owner)]
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return dict(pool.map(ask, mounts))
+
+
+def _problem(answer: Answer) -> Problem | None:
+    return answer.problem if isinstance(answer, MountStatus) else answer
+
+
+def _fields(mountpoint: str, answer: Answer) -> dict[str, object]:
+    fields = msgspec.to_builtins(answer if isinstance(answer, MountStatus) else {"problem": answer})
+    filesystem = fields.pop("filesystem", {})
+    return {"mountpoint": mountpoint, "healthy": not _problem(answer), **fields, **filesystem}
+
+
+def _summary(mountpoint: str, answer: Answer) -> list[object]:
+    if isinstance(answer, Problem):
+        return [mountpoint, None, None, None, None, answer.message]
+    fs, health = answer.filesystem, answer.problem.message if answer.problem else "ok"
+    return [mountpoint, answer.store, answer.scope, fs.files, fs.pending_files, health]
 
 
 def _rows(report: MountStatus) -> Iterator[tuple[str, object]]:
@@ -69,43 +122,3 @@ def _rows(report: MountStatus) -> Iterator[tuple[str, object]]:
 
 def _tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} {count}" for name, count in sorted(counts.items())) or "none"
-
-
-def _metrics(mount: MountEntry, report: MountStatus) -> Iterator[str]:
-    fs, expiry = report.filesystem, report.credential_expires_at
-    gauges = {
-        "healthy": report.problem is None,
-        "read_only": fs.read_only,
-        "files": fs.files,
-        "open_files": fs.open_files,
-        "pending_files": fs.pending_files,
-        "temporary_files": fs.temporary_files,
-        "unstorable_files": len(fs.unstorable_files),
-        "failed_saves": fs.failed_saves,
-        "unrecovered_saves": fs.unrecovered_saves,
-        "recovery_copies": report.recovery_copies,
-        "inodes": fs.inodes,
-        "cache_bytes": fs.cache_bytes,
-        "cache_limit_bytes": fs.cache_limit,
-        **({"credential_expiry_timestamp_seconds": expiry.timestamp()} if expiry else {}),
-    }
-    counters = {
-        "requests_total": ("action", report.requests),
-        "request_errors_total": ("reason", report.request_errors),
-        "failed_calls_total": ("reason", fs.failures),
-    }
-    labels = f"mountpoint={_label(mount.mountpoint)},store={_label(report.store)}"
-    for name, value in gauges.items():
-        yield f"# TYPE agent_memory_{name} gauge"
-        yield f"agent_memory_{name}{{{labels}}} {int(value)}"
-    for name, value in {"merges": fs.merges, "merge_conflicts": fs.merge_conflicts}.items():
-        yield f"# TYPE agent_memory_{name}_total counter"
-        yield f"agent_memory_{name}_total{{{labels}}} {value}"
-    for name, (label, counts) in counters.items():
-        yield f"# TYPE agent_memory_{name} counter"
-        for kind, count in sorted(counts.items()):
-            yield f"agent_memory_{name}{{{labels},{label}={_label(kind)}}} {count}"
-
-
-def _label(text: str) -> str:
-    return '"' + printable(text).replace("\\", "\\\\").replace('"', '\\"') + '"'

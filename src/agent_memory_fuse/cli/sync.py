@@ -1,8 +1,8 @@
 """`sync`, and what `run --sync` shares with it."""
 
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -18,11 +18,12 @@ from agent_memory_fuse.cli.mount_options import (
     shutdown_timeout_option,
 )
 from agent_memory_fuse.cli.options import (
-    MOUNTPOINT,
     as_flags,
     flag,
     json_option,
     log_options,
+    mountpoint_argument,
+    setting,
     state_dir_option,
     typed,
 )
@@ -32,6 +33,9 @@ from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.sync.sides import Direction
 from agent_memory_fuse.sync.steps import Action, Report, Step
+
+if TYPE_CHECKING:
+    from agent_memory_fuse.app.lifetime import Lifetime
 
 _DONE = {
     Action.PUSH: "pushed",
@@ -59,12 +63,11 @@ allow_deletes_option = click.option(
     "sync --watch --endpoint https://demo.cn-hangzhou.ots.aliyuncs.com --instance demo \\\n"
     "    --store agent_files --scope 'app#tenant#agent#run' --credential-file key ~/memory",
 )
-@click.option(
+@setting(
     "--direction",
+    "push only imports the folder, and pull only exports the scope.",
     type=values.Choice(*map(str, Direction)),
     default="both",
-    show_default=True,
-    help="push only imports the folder, and pull only exports the scope.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 @allow_deletes_option
@@ -77,7 +80,7 @@ allow_deletes_option = click.option(
 @state_dir_option
 @shutdown_timeout_option
 @log_options
-@click.argument("folder", type=MOUNTPOINT, metavar="DIR")
+@mountpoint_argument("folder", metavar="DIR")
 def sync(
     connection: ConnectionOptions,
     log: logs.LogOptions,
@@ -102,6 +105,8 @@ def sync(
         raise ConfigError("--watch can't be combined with --dry-run or --json")
     if not watch and (needless := typed("interval", "shutdown_timeout")):
         raise ConfigError(f"give --watch, or leave out {as_flags(needless)}")
+    if connection.read_only and not typed("direction"):
+        direction = Direction.PULL
     options = SyncOptions(
         connection=connection,
         settings=Settings(max_files=max_files, max_file_size=max_file_size),
@@ -114,7 +119,7 @@ def sync(
         dry_run=dry_run,
     )
     logs.configure(log)
-    code = keep_syncing(options, ()) if watch else _sync_once(options, as_json=as_json)
+    code = keep_syncing(options) if watch else _sync_once(options, as_json=as_json)
     click.get_current_context().exit(code)
 
 
@@ -142,15 +147,14 @@ def _folder_path(text: str) -> Path:
     return Path(text).absolute()
 
 
-def keep_syncing(options: SyncOptions, program: Sequence[str]) -> int:
-    """While `program` runs, or with none until a signal."""
+def keep_syncing(options: SyncOptions, command: "Lifetime | None" = None) -> int:
+    """While `command` runs, or with none until a signal."""
     import trio
 
-    from agent_memory_fuse.app.lifetime import UntilSignal, WhileCommandRuns
+    from agent_memory_fuse.app.lifetime import UntilSignal
     from agent_memory_fuse.app.watching import Watcher
 
-    lifetime = WhileCommandRuns(program) if program else UntilSignal()
-    return trio.run(Watcher(options, lifetime, for_command=bool(program)).run)
+    return trio.run(Watcher(options, command or UntilSignal(), for_command=bool(command)).run)
 
 
 def _sync_once(options: SyncOptions, *, as_json: bool) -> int:

@@ -3,7 +3,7 @@
 import click
 
 from agent_memory_fuse.cli.command import command
-from agent_memory_fuse.cli.options import MOUNTPOINT
+from agent_memory_fuse.cli.options import mountpoint_argument
 from agent_memory_fuse.cli.output import complain
 from agent_memory_fuse.control import client as control_client
 from agent_memory_fuse.control import mount_table
@@ -12,7 +12,7 @@ from agent_memory_fuse.daemon.requests import AwaitShutdown
 
 
 @command("umount ~/memory")
-@click.argument("mountpoint", type=MOUNTPOINT)
+@mountpoint_argument()
 def umount(mountpoint: str) -> None:
     """Unmount, and wait until pending writes are settled."""
     mount = mount_table.require_mount_at(mountpoint)

@@ -81,6 +81,12 @@ def parse_name(text: str) -> str:
     return name
 
 
+def refuse_secret(place: object) -> None:
+    """A file or a command that can't be found is named in the log."""
+    if re.match(r"\s*(\{|(apikey|aksk|sts):)", str(place), re.IGNORECASE):
+        raise ConfigError("that is a credential, not where to get one; pass it with --credential")
+
+
 class _Parsed(click.ParamType[Any]):
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name = name

@@ -39,6 +39,15 @@ def parse(mountinfo: bytes) -> dict[str, MountEntry]:
     return table
 
 
+def our_mounts() -> list[MountEntry]:
+    """One for each process: of its bind mounts, the first that shows the whole scope."""
+    by_source: dict[str, MountEntry] = {}
+    for entry in sorted(_read().values(), key=lambda entry: entry.root != "/"):
+        if entry.is_ours:
+            by_source.setdefault(entry.source, entry)
+    return sorted(by_source.values(), key=lambda entry: entry.mountpoint)
+
+
 def mount_at(path: str) -> MountEntry | None:
     """Our mount whose mountpoint is `path`, if there is one."""
     table = _read()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from agent_memory_fuse import __version__
-from agent_memory_fuse.app.options import LocalService
+from agent_memory_fuse.app.options import ConnectionOptions, LocalService
 from agent_memory_fuse.control.protocol import Caller, Request
 from agent_memory_fuse.fs.status import FilesystemStatus
 from agent_memory_fuse.model.errors import FailureClass, StoreError
@@ -50,14 +50,13 @@ class GetStatus(Request[MountStatus], frozen=True):
         import trio
 
         problem = await _problem(mount)
-        service, counters = mount.target.service, mount.connection.counters
-        place = service.database if isinstance(service, LocalService) else service.endpoint
+        counters = mount.connection.counters
         credential = None if mount.is_local else mount.keyring.current
         copies = await trio.to_thread.run_sync(mount.recovery.copies)
         return MountStatus(
             version=__version__,
             pid=os.getpid(),
-            endpoint=_text(place),
+            endpoint=place_of(mount.target),
             store=mount.target.store,
             scope=str(mount.target.scope),
             session=mount.target.session,
@@ -104,6 +103,11 @@ class Relist(Request[None], frozen=True):
 
     async def answer(self, mount: "Mount", caller: Caller) -> None:
         await mount.fs.refresh()
+
+
+def place_of(target: ConnectionOptions) -> str:
+    service = target.service
+    return _text(service.database if isinstance(service, LocalService) else service.endpoint)
 
 
 def _text(path: os.PathLike[str] | str) -> str:
