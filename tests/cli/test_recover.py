@@ -22,7 +22,8 @@ def keep(service, mount):
 
 
 def refuse_writes(service):
-    service.inject(faults.refuse(403, "OTSAuthFailed"), "AddItem", "UpdateItem", times=None)
+    """Each for its own sake. After a refused credential, the next open would fail instead."""
+    service.inject(faults.refuse(403, "OTSValidationFail"), "AddItem", "UpdateItem", times=None)
 
 
 def apply(mount, copy_id, *flags, code=0):

@@ -228,6 +228,16 @@ class Kernel:
     async def append(self, path, content):
         await self.save(path, content, APPEND)
 
+    async def append_at(self, folder, name, content):
+        """Relative to a working folder, which is an inode."""
+        try:
+            found = await self.fs.lookup(folder, name.encode(), self._caller())
+            opened = await self.fs.open(found.inode, APPEND, self._caller())
+        except PosixError:
+            opened, _ = await self.fs.create(folder, name.encode(), APPEND)
+        await self.write(opened.handle, content)
+        await self.close(opened.handle)
+
     async def grep(self, folder="/"):
         """Every file's content by path, read in the order that `grep -r` takes."""
         found = {}

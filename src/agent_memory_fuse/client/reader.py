@@ -174,7 +174,7 @@ class Reader:
             return item
 
         fields = name | (grammar.get_item(with_content=with_content) if grammar else {})
-        item = await self._unless_missing(self.request("GetItem", fields, read), retry)
+        item = await self.unless_missing(self.request("GetItem", fields, read), retry)
         if item:
             self.detector.learn(item)
         self.detector.check()
@@ -231,7 +231,7 @@ class Reader:
             "ListItemVersions", cursor.fields, partial(wire.decode, wire.History)
         )
         if cursor.query.get("itemId") and not cursor.token:
-            history = await self._unless_missing(request, retry) or wire.History([])
+            history = await self.unless_missing(request, retry) or wire.History([])
         else:
             history = await self.channel.read(request, retry)
         return history.versions or [], cursor.advance(history.next_token)
@@ -245,14 +245,14 @@ class Reader:
 
         fields = self.name_version(version, with_content=True)
         request = self.request("GetItemVersion", fields, read)
-        return await self._unless_missing(request, retry or Retry())
+        return await self.unless_missing(request, retry or Retry())
 
     def name_version(self, version: Version, *, with_content: bool) -> Fields:
         """A scope whose files are all deleted has history, but no item to tell the dialect by."""
         dialect = self.dialect or (Dialect.CURRENT if version.seq is None else Dialect.LEGACY)
         return GRAMMARS[dialect].name_version(version, with_content=with_content)
 
-    async def _unless_missing(self, request: Request[T], retry: Retry) -> T | None:
+    async def unless_missing(self, request: Request[T], retry: Retry) -> T | None:
         listings_before = self.listings
         try:
             return await self.channel.read(request, retry)

@@ -1,6 +1,7 @@
 """`model.store.Store` over HTTP."""
 
 import math
+import uuid
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -60,6 +61,23 @@ class HttpStore(Reader):
     async def delete(self, base: Item) -> None:
         change = Change(Operation.DELETED, base, base.path, base.sha256, base.size)
         await self._write("DeleteItem", change, {})
+
+    async def probe_write(self, *, creating: bool) -> None:
+        """Send writes that no service can carry out. Being told why shows that others could be."""
+        grammar, name = self.detector.grammar, uuid.uuid4().hex
+        probes: dict[str, Fields] = {}
+        if grammar:
+            absent = Item(name, f"/{name}.md", sha256(name.encode()), 0, None, name, None)
+            probes["UpdateItem"] = grammar.name_item(absent) | grammar.guard(absent)
+        if creating or not grammar:
+            probes["AddItem"] = {"path": paths.ROOT}
+        for action, fields in probes.items():
+            fields |= {"content": "", "sessionId": self._author.session}
+            try:
+                await self.unless_missing(self.request(action, fields, bytes), Retry())
+            except StoreError as error:
+                if not error.is_about_the_request:
+                    raise
 
     async def redact(self, version: Version) -> None:
         fields = self.name_version(version, with_content=False)

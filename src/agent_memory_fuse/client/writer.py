@@ -11,7 +11,7 @@ from agent_memory_fuse.client.reader import Reader
 from agent_memory_fuse.client.refusals import is_missing, restate
 from agent_memory_fuse.client.retry import SETTLE_WINDOW, Retry
 from agent_memory_fuse.client.settling import Author, Change, Settling, Verdict
-from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
+from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Item
 
 LONGEST_TURN = 0.5
@@ -154,5 +154,4 @@ class Write:
 
 def _is_final(failure: StoreError) -> bool:
     """Whether the service judged the write itself, as it would judge every other copy."""
-    rejected = failure.reason.failure_class is FailureClass.REJECTED
-    return rejected or failure.reason in (Reason.VALIDATION_FAILED, Reason.READ_ONLY_STORE)
+    return failure.is_about_the_request or failure.reason is Reason.READ_ONLY_STORE

@@ -39,6 +39,7 @@ class Opener:
     async def open(self, file: File, mode: Mode, caller: int) -> Handle:
         if mode.writes:
             self._memory.limits.check_writable()
+            await self._memory.remote.check_writing_works()
         process, began_at = self._processes.of_thread(caller), self._memory.clock.now()
         since = self._freshness_needed(file, mode, caller, began_at)
         newest = None
@@ -55,13 +56,13 @@ class Opener:
         if text is None:
             self._refused[caller, file.inode] = None
             raise self._naming.refusal(file)
-        present = newest[1] if newest else Base.of(text)
-        return await self._attach(file, Base.of(text), mode, process, present)
+        return await self._attach(file, Base.of(text), mode, process)
 
     async def create(self, path: str, mode: Mode, caller: int) -> tuple[Handle, bool]:
         """The handle, and whether the file is new."""
         names.check_new_file(path)
         self._memory.limits.check_path(path, to_store=True)
+        await self._memory.remote.check_writing_works()
         process, since = self._processes.of_thread(caller), self._memory.clock.now()
         while True:
             async with self._memory.locks.paths(path):
@@ -156,14 +157,8 @@ class Opener:
         return text
 
     async def _attach(
-        self,
-        file: File,
-        stored: Base,
-        mode: Mode,
-        process: Process | None,
-        present: Base | None = None,
+        self, file: File, stored: Base, mode: Mode, process: Process | None
     ) -> Handle:
-        """`present` is the newest version, if that is not the file's own."""
         if file.base is None:
             file.base = stored.content
         # The handle comes first, since it keeps the bytes loaded during the wait below.
@@ -176,15 +171,20 @@ class Opener:
             return handle
         try:
             await self._writer.wait_to_truncate(file)
-            base = self._writer.base_for_truncation(
-                file, present or file.stored, process, by_path=True
-            )
+            present = self._newest_at_path_of(file)  # only now, as a save may have ended the wait
+            base = self._writer.base_for_truncation(file, present, process, by_path=True)
         except BaseException:
             self._tree.remove_handle(handle)
             self._tree.put_to_rest(file)
             raise
         self._writer.empty(handle, base, Stake.TRUNCATED)
         return handle
+
+    def _newest_at_path_of(self, file: File) -> Base:
+        named = None if file.state is FileState.UNLINKED else self._tree.file_at(file.path)
+        if named is None or named.base is not None:
+            return (named or file).stored
+        return Base(named.base_sha256, self._memory.remote.cache.get(named.base_sha256 or ""))
 
     def _add_handle(self, file: File, mode: Mode, process: Process | None) -> Handle:
         snapshot = None

@@ -64,6 +64,9 @@ class SeenIdsStore:
     async def delete(self, base: Item) -> None:
         await self._store.delete(self._note(base))
 
+    async def probe_write(self, *, creating: bool) -> None:
+        await self._store.probe_write(creating=creating)
+
     async def list_versions(
         self,
         *,

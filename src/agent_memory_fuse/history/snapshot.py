@@ -117,4 +117,5 @@ class Snapshot:
     async def _refuse(self, *arguments: object, **options: object) -> NoReturn:
         raise StoreError(Reason.READ_ONLY_STORE, "a snapshot only has its files to read")
 
-    create = update = rename = delete = redact = list_versions = version_content = _refuse
+    create = update = rename = delete = probe_write = _refuse
+    redact = list_versions = version_content = _refuse

@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 from cachetools import LRUCache
 
-from agent_memory_fuse.memory.clock import NEVER, Clock
+from agent_memory_fuse.memory.clock import NEVER, READ_BOUND, Clock, deadline
 from agent_memory_fuse.memory.index import Index
 from agent_memory_fuse.memory.outage import Outage
 from agent_memory_fuse.memory.tasks import Flight, Flights, Tasks
@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 # What a cached file costs beyond its bytes, so that tiny files can't outgrow the limit.
 _ENTRY_OVERHEAD = 300
-_VERDICTS = (Reason.VALIDATION_FAILED, Reason.READ_ONLY_STORE)
 
 
 class ContentCache(LRUCache[str, bytes]):
@@ -58,6 +57,9 @@ class Remote:
         self.outage_at = NEVER  # when it failed, if the failure was retryable
         self.outage = Outage(clock)
         self.credential_refused = False
+        # Why the latest write failed, if that wasn't about its file. Reads can't disprove it.
+        self.write_failure: StoreError | None = None
+        self._failed_to_create = False
         self.wants_markdown = False
         self._gets = Flights[Item | None](tasks, clock)
 
@@ -122,8 +124,20 @@ class Remote:
         return moved
 
     async def delete(self, base: Item) -> None:
-        await self._request(self.store.delete(base), changing=base)
+        await self._change(self.store.delete(base), base)
         self.index.note_deleted(base.path)
+
+    async def check_writing_works(self) -> None:
+        """Sends nothing unless a write has failed. Raises what the next one would meet."""
+        if self.write_failure is None:
+            return
+        try:
+            with deadline(READ_BOUND):
+                await self._request(self.store.probe_write(creating=self._failed_to_create))
+        except StoreError as error:
+            self.write_failure = error
+            raise
+        self.write_failure = None
 
     async def _get(self, stored: str, with_content: bool) -> Item | None:
         asked_at = self.clock.now()
@@ -144,7 +158,7 @@ class Remote:
         self, request: Awaitable[Item], content: bytes | None, base: Item | None = None
     ) -> Item:
         asked_at = self.clock.now()
-        item = await self._request(request, changing=base)
+        item = await self._change(request, base)
         self.index.note_written(item, asked_at)
         if content is not None:
             self.cache.offer(item.sha256, content)
@@ -174,16 +188,26 @@ class Remote:
             self.outage.note_failed_read(error, asked_at)
             raise
 
-    async def _request(self, request: Awaitable[T], changing: Item | None = None) -> T:
+    async def _change(self, request: Awaitable[T], base: Item | None) -> T:
+        try:
+            answer = await self._request(request)
+        except StoreError as error:
+            if base is not None and error.outcome_open:
+                self.index.doubt(base.path)
+            if not error.is_about_the_request:
+                self.write_failure, self._failed_to_create = error, base is None
+            raise
+        self.write_failure = None
+        return answer
+
+    async def _request(self, request: Awaitable[T]) -> T:
         try:
             answer = await request
         except StoreError as error:
-            kind = error.reason.failure_class
-            self.failing = kind is not FailureClass.REJECTED and error.reason not in _VERDICTS
+            is_verdict = error.is_about_the_request or error.reason is Reason.READ_ONLY_STORE
+            self.failing = not is_verdict
             self.outage_at = self.clock.now() if error.retryable else NEVER
-            self.credential_refused |= kind is FailureClass.AUTH
-            if changing is not None and error.outcome_open:
-                self.index.doubt(changing.path)
+            self.credential_refused |= error.reason.failure_class is FailureClass.AUTH
             raise
         self.failing = self.credential_refused = False
         self.outage_at = NEVER

@@ -84,6 +84,12 @@ class StoreError(Exception):
         """Whether another writer got there first."""
         return self.reason in (Reason.STALE_VERSION, Reason.ALREADY_EXISTS)
 
+    @property
+    def is_about_the_request(self) -> bool:
+        """Whether it was judged and found wrong, which says nothing of any other."""
+        rejected = self.reason.failure_class is FailureClass.REJECTED
+        return rejected or self.reason is Reason.VALIDATION_FAILED
+
     def event_fields(self) -> dict[str, str | int]:
         """The fields that the `mount_error` and `mutation_error` log events share."""
         fields = {

@@ -70,6 +70,9 @@ class Store(ItemWriter, Protocol):
     async def update(self, base: Item, content: bytes, *, again: bool = False) -> Item:
         """`again` is as for `create`."""
 
+    async def probe_write(self, *, creating: bool) -> None:
+        """Raise what a write would meet now, whatever its file. Nothing is stored."""
+
     async def list_versions(
         self,
         *,

@@ -1,0 +1,77 @@
+"""A stat and the open after it see one version, whoever the callers are."""
+
+import errno
+import random
+
+import pytest
+import trio
+
+from tests.fs.world import fails_with
+
+UNKNOWN_CALLER = 0
+
+
+def text(number):
+    return b"%d" % number + b"." * (number * 7 % 23)
+
+
+@pytest.mark.parametrize("pid", [None, UNKNOWN_CALLER], ids=["threads", "another namespace"])
+@pytest.mark.parametrize("settings", [{}, {"cache_size": 0}, {"metadata_ttl": 0.3}], ids=str)
+async def test_they_agree_and_keep_to_the_ttls_while_another_client_writes(world, pid, settings):
+    world.files.put("/a.md", text(0))
+    k, rng = (await world.mount(**settings)).called_by(pid), random.Random(1)
+    written_at = [trio.current_time()]
+
+    async def keep_writing():
+        while True:
+            await trio.sleep(rng.uniform(0, 0.8))
+            world.files.put("/a.md", text(len(written_at)))
+            written_at.append(trio.current_time())
+
+    async def archive():
+        for _ in range(60):
+            await trio.sleep(rng.choice([0, 0.05, 0.3, 0.9, 3]))
+            if rng.random() < 0.3:
+                await k.ls()
+            size = (await k.stat("/a.md")).size
+            await trio.sleep(rng.uniform(0, 0.1))
+            began, content = trio.current_time(), await k.cat("/a.md")
+            assert len(content) == size
+            replaced_at = written_at[int(content.rstrip(b".")) + 1 :]
+            assert not replaced_at or replaced_at[0] >= began - 1
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(keep_writing)
+        async with trio.open_nursery() as readers:
+            for _ in range(3):
+                readers.start_soon(archive)
+        nursery.cancel_scope.cancel()
+
+
+async def test_callers_that_cannot_be_told_apart_all_store_what_they_write(world):
+    world.files.put("/a.md", "old")
+    k = (await world.mount(read_guard=0)).called_by(UNKNOWN_CALLER)
+    for turn in range(5):
+        await k.stat("/a.md")
+        world.files.put("/a.md", f"theirs {turn}")
+        async with trio.open_nursery() as nursery:
+            for agent in range(4):
+                nursery.start_soon(k.save, "/a.md", b"%d by %d" % (turn, agent))
+        mine = {b"%d by %d" % (turn, agent) for agent in range(4)}
+        assert set(world.files.contents("/a.md")[-4:]) == mine
+
+
+async def test_a_refusal_reaches_each_caller_that_cannot_be_told_apart(world):
+    world.files.put("/a.md", "old")
+    k = (await world.mount()).called_by(UNKNOWN_CALLER)
+    await k.cat("/a.md")
+    world.files.put("/a.md", "theirs")
+
+    async def overwrite():
+        with fails_with(errno.ESTALE):
+            await k.save("/a.md", b"mine")
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(4):
+            nursery.start_soon(overwrite)
+    assert world.files.get("/a.md") == b"theirs"
