@@ -134,6 +134,9 @@ async def test_generated_files_with_no_history_show_their_present_version(world)
             answer = await reading.log(Archive(connection.store), path, limit=5)
             assert [(entry.path, entry.author) for entry in answer.versions] == [("/a.md", None)]
             assert NO_HISTORY in answer.notes
+        if (await connection.store.get("/a.md", with_content=False)).seq == 1:  # known to be new
+            comparison = await reading.compare(Archive(connection.store), "/a.md", None)
+            assert (comparison.old, NO_HISTORY in comparison.notes) == (None, True)
         snapshot = await open_snapshot(connection.store, world.now())
         assert (await snapshot.get("/a.md", with_content=True)).content == b"made"
 

@@ -1,7 +1,7 @@
 """Reading history from the service, as far as its dialect allows."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from datetime import datetime, timedelta
 
 import trio
@@ -15,6 +15,8 @@ from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, Ver
 from agent_memory_fuse.model.store import Store
 
 Progress = Callable[[str, int, int | None], Awaitable[None]]
+# Whether the versions that a listing has given so far, newest first, will do.
+Enough = Callable[[list[Version]], bool]
 
 LEGACY_LIMIT = (
     "the legacy dialect lists history only per file, so deleted files are missing unless this "
@@ -28,6 +30,10 @@ _LONGEST_LAG = timedelta(minutes=2)  # An older version that doesn't show was pu
 
 async def _unwatched(label: str, done: int, total: int | None) -> None:
     pass
+
+
+def _never(versions: list[Version]) -> bool:
+    return False
 
 
 def _is_vague(item: Item) -> bool:
@@ -67,13 +73,37 @@ class Archive:
             page = await self.store.list_page(path, token=page.next_token)
         return bool(page.items)
 
-    async def timeline(self, item: Item, path: str) -> Timeline:
-        """Of the live item that shows at `path`."""
+    async def timeline(self, item: Item, path: str, newest: int | None = None) -> Timeline:
+        """Of the live item that shows at `path`. It may lack all but the `newest` steps."""
+
+        def enough(versions: list[Version]) -> bool:
+            return newest is not None and len(versions) > newest and bool(versions[-1].path)
+
         pauses = iter(_PAUSES_FOR_HISTORY)
         while True:
-            timeline = Timeline(await self._versions_of(item.id), item, literal={path})
+            timeline = Timeline(await self._versions_of(item.id, enough), item, literal={path})
             if not await self._waited_for([timeline], pauses):
                 return timeline
+
+    async def versions_down_to(self, item_id: str, wanted: Sequence[Version]) -> list[Version]:
+        """An item's newest, with the `wanted` ones and one before them that says where it was."""
+        ids = {version.id for version in wanted}
+
+        def enough(versions: list[Version]) -> bool:
+            newer = {version.id for version in versions[:-1]}
+            return bool(newer and ids <= newer and versions[-1].path)
+
+        return await self._versions_of(item_id, enough)
+
+    async def read_on(self, page: VersionPage, enough: Enough) -> tuple[list[Version], bool]:
+        """The listing that begins with `page`, and whether it was read to its end."""
+        versions = list(page.versions)
+        while page.next_token and not enough(versions):
+            self._versions_read += len(page.versions)
+            await self._progress("reading versions", self._versions_read, None)
+            page = await self.store.list_versions(token=page.next_token)
+            versions += page.versions
+        return versions, not page.next_token
 
     async def ledger(self, about: str = paths.ROOT) -> Ledger:
         """The whole scope. Authors may be missing for items that were never within `about`."""
@@ -81,12 +111,13 @@ class Archive:
         versions: dict[str, list[Version]] = defaultdict(list)
         listed: list[str] = []
         unrelated: set[str] = set()
-        if page := await self._first_page_of_scope():
-            for version in await self._all_from(page):
+        if page := await self.first_page_of_scope():
+            everything, _ = await self.read_on(page, _never)
+            for version in everything:
                 versions[version.item_id].append(version)
                 listed.append(version.id)
         elif not self._keeps_no_history:
-            self._note(LEGACY_LIMIT)
+            self.note(LEGACY_LIMIT)
             unrelated = {
                 item.id
                 for item in items
@@ -146,7 +177,7 @@ class Archive:
 
         None if the service can't list a scope's history.
         """
-        page = await self._first_page_of_scope(session, since)
+        page = await self.first_page_of_scope(session, since)
         if page is None:
             return None
         found: dict[str, Timeline] = {}
@@ -194,13 +225,17 @@ class Archive:
             items += page.items
         return items
 
-    async def _first_page_of_scope(
-        self, session: str | None = None, since: datetime | None = None
+    async def first_page_of_scope(
+        self,
+        session: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> VersionPage | None:
+        """None if the service can't list a scope's history."""
         if self.store.dialect is Dialect.LEGACY:
             return None
         try:
-            return await self.store.list_versions(session=session, since=since)
+            return await self.store.list_versions(session=session, since=since, until=until)
         except StoreError as error:
             # An empty scope doesn't reveal its dialect, but only the legacy one refuses this.
             maybe_legacy = self.store.dialect is None and error.reason is Reason.VALIDATION_FAILED
@@ -218,7 +253,7 @@ class Archive:
         await for_each(sorted(item_ids), read)
         return found
 
-    async def _versions_of(self, item_id: str) -> list[Version]:
+    async def _versions_of(self, item_id: str, enough: Enough = _never) -> list[Version]:
         if self._keeps_no_history:
             return []
         try:
@@ -227,15 +262,8 @@ class Archive:
             if await self._means_no_history(error):
                 return []
             raise
-        return await self._all_from(page)
-
-    async def _all_from(self, page: VersionPage) -> list[Version]:
-        versions = list(page.versions)
-        while page.next_token:
-            self._versions_read += len(page.versions)
-            await self._progress("reading versions", self._versions_read, None)
-            page = await self.store.list_versions(token=page.next_token)
-            versions += page.versions
+        is_ordered = self.store.dialect is Dialect.CURRENT
+        versions, _ = await self.read_on(page, enough if is_ordered else _never)
         return versions
 
     async def _means_no_history(self, error: StoreError) -> bool:
@@ -243,9 +271,9 @@ class Archive:
             return False
         if (await self.store.list_page(paths.ROOT, limit=1)).read_only:
             self._keeps_no_history = True
-            self._note(NO_HISTORY)
+            self.note(NO_HISTORY)
         return self._keeps_no_history
 
-    def _note(self, note: str) -> None:
+    def note(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)

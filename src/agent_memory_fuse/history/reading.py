@@ -5,8 +5,10 @@ history by path, so the file that is there now is asked first, and the whole sco
 """
 
 from datetime import datetime
+from itertools import takewhile
 
 from agent_memory_fuse.history.archive import Archive
+from agent_memory_fuse.history.earlier_files import earlier_files, out_of_reach
 from agent_memory_fuse.history.results import Comparison, Entry, Exposure, Log, Text
 from agent_memory_fuse.history.timeline import (
     Ledger,
@@ -18,7 +20,7 @@ from agent_memory_fuse.history.timeline import (
 )
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
-from agent_memory_fuse.model.items import Item
+from agent_memory_fuse.model.items import Dialect, Item, Operation
 
 
 async def log(
@@ -39,6 +41,10 @@ async def log(
         return passes(step) and _concerns(step, path)
 
     is_folder = await archive.is_folder(path)
+    if limit and not is_folder:
+        steps = list(filter(passes, await _newest_in_place(archive, path, limit)))
+        if len(steps) >= limit:
+            return Log([Entry.of(step) for step in steps[:limit]], archive.notes)
     timelines = None
     if is_folder and (session or since or limit):
         timelines = await archive.recent(session, since, limit, counts)
@@ -51,6 +57,19 @@ async def log(
     else:
         steps = list(filter(passes, _lineage(timelines, path)))
     return Log([Entry.of(step) for step in steps[:limit]], archive.notes)
+
+
+async def _newest_in_place(archive: Archive, path: str, count: int) -> list[Step]:
+    """The present file's newest steps since it came to `path`. No other file's can be newer."""
+
+    def is_in_place(step: Step) -> bool:
+        is_new = step.version.operation is Operation.CREATED
+        return step.listed and step.path == path and (is_new or step.previous_path == path)
+
+    if (live := await archive.find(path)) is None:
+        return []
+    timeline = await archive.timeline(live, path, count)
+    return list(takewhile(is_in_place, reversed(timeline.steps)))
 
 
 def was_folder(ledger: Ledger, path: str) -> bool:
@@ -143,7 +162,13 @@ async def _file_now(archive: Archive, path: str, *, with_content: bool = False) 
 async def _state(
     archive: Archive, path: str, live: Item | None, which: str | datetime | None
 ) -> PastState:
-    own = await archive.timeline(live, path) if live else None
+    own = None
+    if live and which is None and live.seq == 1 and live.updated_ns:
+        own = Timeline([], live, literal={path})  # A first version needs no listing.
+    elif live:
+        own = await archive.timeline(live, path, None if which else 1)
+    if own and which is None and (state := await _before_new_file(archive, path, own)):
+        return state
     # The whole scope may show that what looks like a gap is only how the service counts.
     if own and (state := _state_in([own], path, which)) and not state.doubt:
         return state
@@ -154,6 +179,20 @@ async def _state(
         raise _no_such_version(archive, path, which)
     # Nothing had this path then, but the present file may have had another.
     return own.at(which) if own and which else PastState()
+
+
+async def _before_new_file(archive: Archive, path: str, own: Timeline) -> PastState | None:
+    """What last had the path, if the present file is new and a short search can tell."""
+    first = own.steps[0]
+    if first.follows_gap or not first.live or archive.store.dialect is not Dialect.CURRENT:
+        return None
+    if (found := await earlier_files(archive, path, first)) is None:
+        return None
+    if found.timelines:
+        return _previous(found.timelines, path)
+    if not found.is_whole:
+        archive.note(out_of_reach(path))
+    return PastState()
 
 
 def _state_in(holders: list[Timeline], path: str, which: str | datetime | None) -> PastState | None:
