@@ -7,13 +7,16 @@ import logging
 import os
 import re
 import warnings
+from contextlib import nullcontext
 
 import pytest
 
 from agent_memory_fuse.app import logs, vendor_log
+from agent_memory_fuse.client.keyring import Keyring
+from agent_memory_fuse.client.sources import CredentialFile
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.log_events import FailureEvent, Nameless
-from tests.client.scripted import keyring_of
+from tests.support.service import in_process_service
 
 PATH = "/plans/layoffs.md"
 GO_TIME = r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d "
@@ -130,15 +133,22 @@ def test_the_vendors_format_keeps_what_is_no_name(start):
 
 
 @pytest.mark.parametrize("level", ["info", "error"])
-async def test_each_refused_credential_is_logged_once(start, level):
-    lines, keyring = start("vendor", level), keyring_of("aksk:id:secret")
-    for _ in range(2):
-        fail(Reason.AUTH_REJECTED, 403)
-        fail(Reason.AUTH_REJECTED, 403)
-        keyring.rotate(b"aksk:id:other")
-        text = "\n".join(lines())
-        assert text.count("file memory auth failed") == 1
-        assert ("credential rotated: kind=" in text) == (level == "info")
+@pytest.mark.parametrize(("accepted", "refusals"), [("aksk:id:new", 1), ("aksk:id:other", 2)])
+async def test_each_refused_credential_is_logged_once_even_if_renewal_cures_it(
+    start, tmp_path, level, accepted, refusals
+):
+    (file := tmp_path / "key").write_text("aksk:id:old")
+    file.chmod(0o600)
+    lines, keyring = start("vendor", level), await Keyring.from_source(CredentialFile(file))
+    file.write_text("aksk:id:new")
+    with in_process_service(credential=accepted) as service:
+        async with service.connect(keyring=keyring) as connection:
+            for _ in range(2):
+                with pytest.raises(StoreError) if refusals == 2 else nullcontext():
+                    await connection.stores.list_all()
+    text = "\n".join(lines())
+    assert len(re.findall(f"^{GO_TIME}file memory auth failed$", text, re.MULTILINE)) == refusals
+    assert ("credential renewed: kind=" in text) == (level == "info")
 
 
 def test_a_mount_started_as_the_vendors_tool_is(mounts, service):

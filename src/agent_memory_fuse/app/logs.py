@@ -7,7 +7,7 @@ import traceback
 from dataclasses import dataclass
 
 from agent_memory_fuse.app import vendor_log
-from agent_memory_fuse.model.errors import Reason, first_error
+from agent_memory_fuse.model.errors import first_error
 from agent_memory_fuse.model.log_events import FailureEvent
 from agent_memory_fuse.model.text import printable
 
@@ -39,31 +39,13 @@ class JsonFormatter(logging.Formatter):
 
 
 class VendorFormatter(logging.Formatter):
-    def __init__(self) -> None:
-        super().__init__()
-        self._refusal_is_known = False
-
     def format(self, record: logging.LogRecord) -> str:
         stamp = time.strftime("%Y/%m/%d %H:%M:%S", time.localtime(record.created))  # as in Go
-        if (event := _event(record)) is None:
-            return _lines(f"{stamp} {vendor_log.nameless_message(record)}", record)
-        lines = [f"{stamp} {vendor_log.HEADLINES[event.name]}", vendor_log.event_line(event)]
-        if event.error.reason is Reason.AUTH_REJECTED and not self._refusal_is_known:
-            self._refusal_is_known = True
-            lines.insert(0, f"{stamp} {vendor_log.AUTH_FAILED}")
-        return "\n".join(lines)
-
-    def follow_credentials(self, least_level: int) -> None:
-        """A refusal is logged once for each credential, so learn of new ones at any level."""
-
-        def notice(record: logging.LogRecord) -> bool:
-            if record.levelno == logging.INFO:
-                self._refusal_is_known = False
-            return record.levelno >= least_level
-
-        keyring = logging.getLogger(vendor_log.KEYRING_LOGGER)
-        keyring.setLevel(min(least_level, logging.INFO))
-        keyring.addFilter(notice)
+        if hasattr(record, "refusal"):
+            return f"{stamp} {vendor_log.AUTH_FAILED}"
+        if event := _event(record):
+            return f"{stamp} {vendor_log.HEADLINES[event.name]}\n{vendor_log.event_line(event)}"
+        return _lines(f"{stamp} {vendor_log.nameless_message(record)}", record)
 
 
 FORMATS = {"text": LineFormatter, "json": JsonFormatter, "vendor": VendorFormatter}
@@ -79,8 +61,10 @@ def configure(options: LogOptions) -> None:
         # Python would print both past the formatter: warnings, and a faulty call's arguments.
         logging.captureWarnings(True)
         logging.raiseExceptions = False
-    if isinstance(formatter, VendorFormatter):
-        formatter.follow_credentials(level)
+    if isinstance(formatter, VendorFormatter):  # whose collectors expect a refusal at any level
+        keyring = logging.getLogger(vendor_log.KEYRING_LOGGER)
+        keyring.setLevel(min(level, logging.INFO))
+        keyring.addFilter(lambda record: record.levelno >= level or hasattr(record, "refusal"))
     logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler])
     logging.getLogger("agent_memory_fuse").setLevel(level)
 

@@ -13,7 +13,7 @@ from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.model.log_events import FailureEvent, Nameless
 
-# It deals in credentials alone and never learns of a file. At INFO it logs each new credential.
+# It deals in credentials alone and never learns of a file.
 KEYRING_LOGGER = "agent_memory_fuse.client.keyring"
 
 AUTH_FAILED = "file memory auth failed"

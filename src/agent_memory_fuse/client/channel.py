@@ -161,6 +161,8 @@ class Channel:
             self._proven = credential
             return self._interpret(request, reply, signer, trio.current_time() - sent_at)
         except StoreError as error:
+            if error.reason is Reason.AUTH_REJECTED:
+                self._keyring.note_refusal(credential)
             if not is_missing(error) or action == "ListItems":
                 self._proven = None
                 self.counters.count_error(error)

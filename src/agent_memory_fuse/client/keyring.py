@@ -29,6 +29,7 @@ class Keyring:
         self._quiet_until = -math.inf
         self._last_complaint: str | None = None
         self._api_key_allowed = True
+        self._refused: set[int] = set()  # hashes, so that old secrets aren't kept
 
     @classmethod
     async def from_source(cls, source: CredentialSource) -> Self:
@@ -43,6 +44,12 @@ class Keyring:
     def rotate(self, data: bytes) -> None:
         """Swap in a credential given by hand, or raise ConfigError and keep the old one."""
         self._adopt(parse_credential(data, allow_bare_key=False), "rotated")
+
+    def note_refusal(self, refused: Credential) -> None:
+        """Logged once for each credential, whether or not a renewal then cures it."""
+        if hash(refused) not in self._refused:
+            self._refused.add(hash(refused))
+            log.info("credential refused: kind=%s", refused.kind, extra={"refusal": True})
 
     async def renew(self, refused: Credential) -> None:
         """Try to replace a credential that the service refused.
