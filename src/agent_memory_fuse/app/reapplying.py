@@ -12,7 +12,7 @@ from agent_memory_fuse.app.context import Sender
 from agent_memory_fuse.app.recovery import CopyPlan, GetOrigin, PlanCopy, SendCopy
 from agent_memory_fuse.memory.copies import Copy, Sent
 from agent_memory_fuse.memory.recovery import DamagedRecord, RecoveryFolder
-from agent_memory_fuse.model.errors import ConfigError, FailureClass, Reason, StoreError
+from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.items import sha256
 
 _MOST_TRIES = 50  # while other writers keep getting ahead
@@ -71,7 +71,7 @@ class Reapplier:
             except (StoreError, ConfigError) as error:
                 report(copy, error)
                 tally.errors.append(error)
-                if isinstance(error, StoreError) and not _is_about_one_copy(error):
+                if isinstance(error, StoreError) and not error.is_about_the_request:
                     break
         return tally
 
@@ -147,8 +147,3 @@ def reapplying(
     """Waits until no other command is applying copies from `folder`."""
     with folder.applying(on_wait):
         yield Reapplier(folder, send)
-
-
-def _is_about_one_copy(error: StoreError) -> bool:
-    rejected = error.reason.failure_class is FailureClass.REJECTED
-    return rejected or error.reason is Reason.VALIDATION_FAILED
