@@ -12,6 +12,7 @@ import msgspec
 from agent_memory_fuse.app.context import OpenScope
 from agent_memory_fuse.control.protocol import Caller, Request
 from agent_memory_fuse.history import applying
+from agent_memory_fuse.history.bookmarks import Bookmark, News
 from agent_memory_fuse.history.plans import Action, Plan
 from agent_memory_fuse.history.results import Comparison, Exposure, Log, Text
 from agent_memory_fuse.model.ages import When, service_time
@@ -53,6 +54,19 @@ class ReadLog(Request[Log], frozen=True):
         return await reading.log(
             archive, self.path, session=self.session, since=since, limit=self.limit
         )
+
+
+class ReadNews(Request[News], frozen=True):
+    """With no bookmark, the reply has one at the present."""
+
+    bookmark: Bookmark | None
+
+    async def answer(self, scope: OpenScope, caller: Caller) -> News:
+        from agent_memory_fuse.history import following
+
+        if self.bookmark is None:
+            return await following.start(_archive(scope, caller))
+        return await following.since(_archive(scope, caller), self.bookmark)
 
 
 class ReadVersion(Request[Text], frozen=True):

@@ -226,19 +226,46 @@ connection_options = option_group("connection", _connection, _connection_flags()
 def mount_or_connection(*, needs_store: bool, selects_author: bool = False) -> Decorator:
     """Passes `target: MountEntry | ConnectionOptions`."""
 
-    def target(mountpoint: str | None, flags: _ConnectionFlags) -> MountEntry | ConnectionOptions:
-        if mountpoint is None:
-            if not (flags.local or flags.endpoint or profiles.profile_mountpoint()):
-                raise ConfigError("give --mountpoint, --endpoint or --local")
-            return _as_configured(flags, needs_store=needs_store)
-        if clashing := _typed_flags():
-            raise ConfigError(f"--mountpoint can't be combined with {as_flags(clashing)}")
-        return require_mount_at(mountpoint)
-
     return option_group(
         "target",
-        target,
-        click.option("--mountpoint", type=MOUNTPOINT, help="Use this mount's connection."),
+        lambda mountpoint, flags: _target(mountpoint, flags, needs_store=needs_store),
+        _mountpoint_flag,
+        _connection_flags(selects_author=selects_author),
+    )
+
+
+_mountpoint_flag = click.option(
+    "--mountpoint", type=MOUNTPOINT, help="Use this mount's connection."
+)
+
+
+def _target(
+    mountpoint: str | None, flags: _ConnectionFlags, *, needs_store: bool
+) -> MountEntry | ConnectionOptions:
+    if mountpoint is None:
+        if not (flags.local or flags.endpoint or profiles.profile_mountpoint()):
+            raise ConfigError("give --mountpoint, --endpoint or --local")
+        return _as_configured(flags, needs_store=needs_store)
+    if clashing := _typed_flags():
+        raise ConfigError(f"--mountpoint can't be combined with {as_flags(clashing)}")
+    return require_mount_at(mountpoint)
+
+
+def path_or_whole_scope(*, selects_author: bool = False) -> Decorator:
+    """Takes PATH, or else what `mount_or_connection` does for the root. Passes `place: Place`."""
+
+    def place(path: str | None, mountpoint: str | None, flags: _ConnectionFlags) -> Place:
+        if path is None:
+            return Place(_target(mountpoint, flags, needs_store=True), paths.ROOT)
+        if mountpoint is not None:
+            raise ConfigError("give PATH or --mountpoint, not both")
+        return _place(path, flags)
+
+    return option_group(
+        "place",
+        place,
+        click.argument("path", type=PATH_IN_MOUNT, required=False),
+        _mountpoint_flag,
         _connection_flags(selects_author=selects_author),
     )
 

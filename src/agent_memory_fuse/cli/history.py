@@ -46,7 +46,7 @@ def history(
         print_json(log.versions)
     elif log.versions:
         header = ["VERSION", "TIME", "AUTHOR", "OPERATION", "SIZE", "PATH"]
-        print_table(header, map(_row, log.versions))
+        print_table(header, map(cells_of, log.versions))
     else:
         say("no versions")
     print_notes(log.notes)
@@ -74,7 +74,7 @@ def diff(place: Place, point: Point | None) -> None:
     print_notes(comparison.notes)
 
 
-def _row(entry: Entry) -> list[object]:
+def cells_of(entry: Entry) -> list[object]:
     size = "redacted" if entry.redacted else entry.size
     path = f"{entry.renamed_from} -> {entry.path}" if entry.renamed_from else entry.path
     return [entry.version, format_time(entry.time), entry.author, entry.operation, size, path]

@@ -26,6 +26,7 @@ _MODULES = {
     "history": "history",
     "show": "history",
     "diff": "history",
+    "watch": "watch",
     "restore": "history_changes",
     "undo": "history_changes",
     "redact": "history_changes",

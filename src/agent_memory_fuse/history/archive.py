@@ -25,7 +25,7 @@ LEGACY_LIMIT = (
 NO_HISTORY = "the service keeps no history of these generated files"
 
 _PAUSES_FOR_HISTORY = (0.25, 0.5, 1, 2, 4)
-_LONGEST_LAG = timedelta(minutes=2)  # An older version that doesn't show was purged.
+LONGEST_LAG = timedelta(minutes=2)  # An older version that doesn't show was purged.
 
 
 async def _unwatched(label: str, done: int, total: int | None) -> None:
@@ -52,7 +52,7 @@ class Archive:
         self.notes: list[str] = []
         self._progress = progress
         self._versions_read = 0
-        self._keeps_no_history = False
+        self.keeps_no_history = False
 
     def nothing_found(self, message: str) -> ConfigError:
         return ConfigError("; ".join([message, *self.notes]))
@@ -107,7 +107,7 @@ class Archive:
 
     async def ledger(self, about: str = paths.ROOT) -> Ledger:
         """The whole scope. Authors may be missing for items that were never within `about`."""
-        items = await self._live_items()
+        items = await self.live_items()
         versions: dict[str, list[Version]] = defaultdict(list)
         listed: list[str] = []
         unrelated: set[str] = set()
@@ -116,7 +116,7 @@ class Archive:
             for version in everything:
                 versions[version.item_id].append(version)
                 listed.append(version.id)
-        elif not self._keeps_no_history:
+        elif not self.keeps_no_history:
             self.note(LEGACY_LIMIT)
             unrelated = {
                 item.id
@@ -127,13 +127,28 @@ class Archive:
             }
             seen = self.store.item_ids if isinstance(self.store, SeenIdsStore) else []
             versions = await self._versions_by_item({*seen, *(i.id for i in items)} - unrelated)
+        return await self._caught_up(versions, items, listed, unrelated)
+
+    async def ledger_of(self, item_ids: set[str], items: list[Item]) -> Ledger:
+        """With the history of those items only. `items` are all the live ones."""
+        unrelated = {item.id for item in items} - item_ids
+        return await self._caught_up(await self._versions_by_item(item_ids), items, [], unrelated)
+
+    async def _caught_up(
+        self,
+        versions: dict[str, list[Version]],
+        items: list[Item],
+        listed: list[str],
+        unrelated: set[str],
+    ) -> Ledger:
+        """Gives history a while to show the present of every item but the `unrelated`."""
 
         def unfinished(ledger: Ledger) -> list[Timeline]:
             return [t for t in ledger.timelines if not (t.shows_present or t.item_id in unrelated)]
 
         ledger = Ledger(versions, items, listed)
         if vague := [t.live for t in unfinished(ledger) if t.live and _is_vague(t.live)]:
-            items += await self._look_up(vague)
+            items = [*items, *await self._look_up(vague)]
             ledger = Ledger(versions, items, listed)
         pauses = iter(_PAUSES_FOR_HISTORY)
         while await self._waited_for(behind := unfinished(ledger), pauses):
@@ -156,9 +171,9 @@ class Archive:
     async def _waited_for(self, timelines: list[Timeline], pauses: Iterator[float]) -> bool:
         """Pause if history may be about to show a change, unless the pauses are used up."""
         lasts = [timeline.steps[-1] for timeline in timelines if not timeline.shows_present]
-        if not lasts or self._keeps_no_history:
+        if not lasts or self.keeps_no_history:
             return False
-        long_ago = await self.store.now() - _LONGEST_LAG
+        long_ago = await self.store.now() - LONGEST_LAG
         # An item that is gone with no deletion, listed or implied, may have gone just now.
         if all(s.version.created_at < long_ago and (s.live or s.is_deletion) for s in lasts):
             return False
@@ -216,7 +231,7 @@ class Archive:
             return None
         return await self.store.version_content(step.version)
 
-    async def _live_items(self) -> list[Item]:
+    async def live_items(self) -> list[Item]:
         page = await self.store.list_page(paths.ROOT)
         items = list(page.items)
         while page.next_token:
@@ -254,7 +269,7 @@ class Archive:
         return found
 
     async def _versions_of(self, item_id: str, enough: Enough = _never) -> list[Version]:
-        if self._keeps_no_history:
+        if self.keeps_no_history:
             return []
         try:
             page = await self.store.list_versions(item_id=item_id)
@@ -270,9 +285,9 @@ class Archive:
         if error.reason is not Reason.VALIDATION_FAILED:
             return False
         if (await self.store.list_page(paths.ROOT, limit=1)).read_only:
-            self._keeps_no_history = True
+            self.keeps_no_history = True
             self.note(NO_HISTORY)
-        return self._keeps_no_history
+        return self.keeps_no_history
 
     def note(self, note: str) -> None:
         if note not in self.notes:
