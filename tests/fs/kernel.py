@@ -9,7 +9,8 @@ from contextlib import suppress
 
 import trio
 
-from agent_memory_fuse.fs.filesystem import Creator, Filesystem
+from agent_memory_fuse.fs.amf.overlay import FilesystemWithAmf
+from agent_memory_fuse.fs.filesystem import Creator
 from agent_memory_fuse.fs.tree import ROOT_INODE
 from agent_memory_fuse.memory.errors import PosixError
 from agent_memory_fuse.model import paths
@@ -58,7 +59,7 @@ class Kernel:
 
     def __init__(self, memory, proc):
         self.memory = memory
-        self.fs = Filesystem(memory, proc)
+        self.fs = FilesystemWithAmf(memory, proc)
         self.pid = None
         self._names = {}
         self._lookups = Counter()

@@ -18,7 +18,7 @@ from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.control import server as control_server
 from agent_memory_fuse.daemon import host, mountpoint, requests, supervisor  # noqa: F401
 from agent_memory_fuse.daemon.context import Mount
-from agent_memory_fuse.fs.filesystem import Filesystem
+from agent_memory_fuse.fs.amf.overlay import FilesystemWithAmf
 from agent_memory_fuse.fuse.session import Session, mounted
 from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.history.snapshot import open_snapshot
@@ -213,5 +213,5 @@ async def _loaded(options: MountOptions) -> AsyncIterator[Mount]:
                 copies=copies,
                 options=options,
                 keyring=keyring,
-                fs=Filesystem(memory),
+                fs=FilesystemWithAmf(memory),
             )

@@ -103,6 +103,9 @@ class Filesystem:
     def read_only(self) -> bool:
         return self._memory.limits.read_only
 
+    def is_writable(self, inode: Inode) -> bool:
+        return not self.read_only
+
     def status(self) -> FilesystemStatus:
         return FilesystemStatus(
             read_only=self.read_only,
@@ -190,7 +193,7 @@ class Filesystem:
     ) -> None:
         await self._folders.wait_for_moves(self._folder(old[0]), self._folder(new[0]))
         source, target = await self._path(*old), await self._path(*new)
-        with self._changing("rename", source):
+        with self._changing("rename", source, target):
             if source == target:
                 return
             if self._tree.is_folder(source):
@@ -241,9 +244,9 @@ class Filesystem:
     # File handles
 
     async def open(self, inode: Inode, flags: int, caller: int = 0) -> Opened:
-        file = self._tree.file(inode)
-        with self._memory.failures.watch("open", file.path):
-            return _opened(await self._opener.open(file, Mode.of(flags), caller))
+        file, mode = self._tree.file(inode), Mode.of(flags)
+        with self._memory.failures.watch("open", file.path, file.path if mode.writes else None):
+            return _opened(await self._opener.open(file, mode, caller))
 
     async def create(
         self, parent: Inode, name: bytes, flags: int, creator: Creator = _ANYONE
@@ -303,8 +306,8 @@ class Filesystem:
             await self._writer.release(handle)
 
     @contextmanager
-    def _changing(self, operation: str, path: str) -> Iterator[None]:
-        with self._memory.failures.watch(operation, path):
+    def _changing(self, operation: str, path: str, target: str | None = None) -> Iterator[None]:
+        with self._memory.failures.watch(operation, path, target):
             self._memory.limits.check_writable()
             yield
 

@@ -81,7 +81,7 @@ class Archive:
 
         pauses = iter(_PAUSES_FOR_HISTORY)
         while True:
-            timeline = Timeline(await self._versions_of(item.id, enough), item, literal={path})
+            timeline = Timeline(await self.versions_of(item.id, enough), item, literal={path})
             if not await self._waited_for([timeline], pauses):
                 return timeline
 
@@ -93,7 +93,7 @@ class Archive:
             newer = {version.id for version in versions[:-1]}
             return bool(newer and ids <= newer and versions[-1].path)
 
-        return await self._versions_of(item_id, enough)
+        return await self.versions_of(item_id, enough)
 
     async def read_on(self, page: VersionPage, enough: Enough) -> tuple[list[Version], bool]:
         """The listing that begins with `page`, and whether it was read to its end."""
@@ -262,13 +262,13 @@ class Archive:
         found: dict[str, list[Version]] = {}
 
         async def read(item_id: str) -> None:
-            found[item_id] = await self._versions_of(item_id)
+            found[item_id] = await self.versions_of(item_id)
             await self._progress("reading the history of files", len(found), len(item_ids))
 
         await for_each(sorted(item_ids), read)
         return found
 
-    async def _versions_of(self, item_id: str, enough: Enough = _never) -> list[Version]:
+    async def versions_of(self, item_id: str, enough: Enough = _never) -> list[Version]:
         if self.keeps_no_history:
             return []
         try:

@@ -55,7 +55,7 @@ async def log(
     if is_folder:
         steps = list(filter(counts, newest_first(timelines)))
     else:
-        steps = list(filter(passes, _lineage(timelines, path)))
+        steps = list(filter(passes, lineage(timelines, path)))
     return Log([Entry.of(step) for step in steps[:limit]], archive.notes)
 
 
@@ -138,18 +138,18 @@ def _holders(archive: Archive, ledger: Ledger, path: str) -> list[Timeline]:
     raise archive.nothing_found(f"{path} has no history")
 
 
-def _lineage(holders: list[Timeline], path: str) -> list[Step]:
+def lineage(holders: list[Timeline], path: str) -> list[Step]:
     """Every step of the last item to have `path`, and those of the others until they left it."""
     steps = newest_first(holders)
     arrived = {line.live.id for line in holders if line.live and line.path == path}
     arrived = arrived or {next(step for step in steps if step.path == path).version.item_id}
-    lineage = []
+    found = []
     for step in steps:
         if path in (step.path, step.previous_path):
             arrived.add(step.version.item_id)
         if step.version.item_id in arrived:
-            lineage.append(step)
-    return lineage
+            found.append(step)
+    return found
 
 
 async def _file_now(archive: Archive, path: str, *, with_content: bool = False) -> Item | None:

@@ -15,6 +15,14 @@ class PosixError(Exception):
         self.errno = errno
 
 
+class ReservedName(PosixError):
+    """A name that can't be created, for a reason that its errno doesn't give."""
+
+    def __init__(self, errno: int, why: str) -> None:
+        super().__init__(errno)
+        self.why = why
+
+
 class FinalConflict(StoreError):
     """A conflict with another writer that trying again on the newest version must not get past."""
 

@@ -5,14 +5,18 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from agent_memory_fuse.memory.errors import LastError
+from agent_memory_fuse.memory.errors import LastError, ReservedName
 from agent_memory_fuse.memory.keeping import Keeper
+from agent_memory_fuse.memory.recent_failures import RecentFailures
 from agent_memory_fuse.memory.recovery import ScopeRecovery
-from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.memory.writes import Write
+from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.model.log_events import FailureEvent
 
 log = logging.getLogger(__name__)
+
+_READS = ("lookup", "readdir", "open")
 
 
 class Failures(Keeper):
@@ -20,12 +24,24 @@ class Failures(Keeper):
         super().__init__(recovery)
         self.by_reason = Counter[str]()
         self.last: LastError | None = None
+        self.recent = RecentFailures()
 
-    def watch(self, operation: str, path: str) -> "_Watch":
-        """A context that reports the StoreError that leaves it."""
-        return _Watch(self, operation, path)
+    def watch(self, operation: str, path: str, target: str | None = None) -> "_Watch":
+        """A context that reports the StoreError that leaves it.
 
-    def report(self, operation: str, path: str, error: StoreError) -> None:
+        `target` is what an open or a rename is to write.
+        """
+        return _Watch(self, operation, path, target)
+
+    async def note_saved(self, write: Write, content: bytes) -> None:
+        self.recent.note_saved(write.path)
+        await super().note_saved(write, content)
+
+    def report(
+        self, operation: str, path: str, error: StoreError, target: str | None = None
+    ) -> None:
+        is_change = target is not None or operation not in _READS
+        self.recent.note(operation, target or path, error, is_change=is_change)
         message = error.message
         self.by_reason[error.reason.value] += 1
         now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -43,10 +59,16 @@ class _Watch:
     failures: Failures
     operation: str
     path: str
+    target: str | None
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, StoreError):
-            self.failures.report(self.operation, self.path, error)
+            self.failures.report(self.operation, self.path, error, self.target)
+        elif isinstance(error, ReservedName):
+            refusal = StoreError(Reason.VALIDATION_FAILED, error.why)
+            self.failures.recent.note(
+                self.operation, self.target or self.path, refusal, is_change=True
+            )

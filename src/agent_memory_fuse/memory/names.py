@@ -4,7 +4,7 @@ import errno
 import logging
 import re
 
-from agent_memory_fuse.memory.errors import PosixError
+from agent_memory_fuse.memory.errors import PosixError, ReservedName
 from agent_memory_fuse.model import paths
 
 log = logging.getLogger(__name__)
@@ -34,16 +34,16 @@ def is_lock_or_swap(path: str) -> bool:
 
 def check_new_file(path: str) -> None:
     if path.endswith(paths.SUFFIX):
-        log.warning("can't create %r: names that end in %s are reserved", path, paths.SUFFIX)
-        raise PosixError(errno.EINVAL)
+        raise _refusal(path, errno.EINVAL, f"names that end in {paths.SUFFIX} are reserved")
 
 
 def check_new_folder(path: str) -> None:
     check_new_file(path)
     if paths.split(path)[1] == ".git":
-        log.warning(
-            "can't create %r: git's objects aren't text. Keep the repository outside the mount, "
-            "with git --git-dir",
-            path,
-        )
-        raise PosixError(errno.EPERM)
+        why = "git's objects aren't text. Keep the repository outside the mount, with git --git-dir"
+        raise _refusal(path, errno.EPERM, why)
+
+
+def _refusal(path: str, number: int, why: str) -> ReservedName:
+    log.warning("can't create %r: %s", path, why)
+    return ReservedName(number, why)
