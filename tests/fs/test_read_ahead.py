@@ -1,11 +1,14 @@
 """What scans cost, in requests and in round trips of virtual time."""
 
+import itertools
 import random
+from functools import partial
 
 import pytest
 import trio
 
 from agent_memory_fuse.model.items import Dialect
+from tests.fs import walkers
 from tests.fs.world import ROUND_TRIP, round_trips
 from tests.support import faults
 
@@ -43,11 +46,102 @@ async def test_grep_cold_warm_and_after_idling(world):
 
 
 @current_only
-async def test_grep_in_one_large_folder_streams_pages(world):
+@pytest.mark.parametrize(
+    ("pace", "stall", "most"),
+    [(0, None, 105), (0.005, None, 105), (0.02, None, 105), (0.002, (500, 1.2), 150)],
+)
+async def test_one_large_folder_costs_the_same_on_a_slow_machine(world, pace, stall, most):
     contents = fill(world, folders=1, files=2000)
     k = await world.mount()
-    assert await k.grep() == contents
-    assert world.service.count() <= 125
+    assert await walkers.grep(k, pace=pace, stall=stall) == contents
+    assert world.service.count() <= most
+
+
+@current_only
+@pytest.mark.parametrize("pace", [0.0003, 0.008])
+async def test_many_folders_cost_the_same_on_a_slow_machine(world, pace):
+    fill(world, folders=12)
+    k = await world.mount()
+    for requests in (3 + 12 * 3, 1 + 12):
+        assert (await cost(world, walkers.grep(k, pace=pace)))[1] == requests
+        await trio.sleep(15)
+
+
+@current_only
+@pytest.mark.parametrize(("threads", "steals", "most"), [(2, False, 85), (8, True, 115)])
+async def test_rg_is_followed_in_reverse_and_in_each_thread(world, threads, steals, most):
+    fill(world, folders=20)
+    k = await world.mount()
+    for most_trips, most_requests in ((27, most), (19, 25)):  # 15 trips are its own work
+        await trio.sleep(15)
+        search = walkers.rg(k, threads, pace=0.0003 * threads, steals=steals)
+        trips, requests = await cost(world, search)
+        assert trips <= most_trips
+        assert requests <= most_requests
+
+
+@current_only
+async def test_rg_is_followed_through_folders_that_hold_only_folders(world):
+    names = itertools.product(range(4), range(4), range(3), range(8))
+    contents = {"/{}/{}/{}/{}.md".format(*name): str(name).encode() for name in names}
+    world.files.put_all(contents)
+    k = await world.mount()
+    await trio.sleep(2)
+    start = trio.current_time()
+    assert await walkers.rg(k, 2, pace=0.0006) == contents
+    assert trio.current_time() - start <= 16 * ROUND_TRIP
+
+
+@current_only
+async def test_two_searches_at_once_are_both_followed(world):
+    world.files.put_all(
+        {f"/{top}/{n // 50:02}/{n:03}.md": f"{top} {n}" for top in "ab" for n in range(500)}
+    )
+    k = await world.mount()
+
+    async def both():
+        async with trio.open_nursery() as nursery:
+            for top in ("/a", "/b"):
+                nursery.start_soon(partial(walkers.grep, k, top, pace=0.0006))
+
+    trips, requests = await cost(world, both())
+    assert trips <= 15 + 8
+    assert requests <= 68
+
+
+@current_only
+async def test_a_walker_that_only_stats_is_followed_too(world):
+    fill(world, folders=20)
+    k = await world.mount()
+    await trio.sleep(2)
+
+    async def find_ls():
+        for folder in await k.entries("/"):
+            for path, entry in (await k.entries(folder)).items():
+                if not entry.name_ttl:
+                    await k.stat(path)
+
+    trips, requests = await cost(world, find_ls())
+    assert trips <= 10
+    assert requests <= 25
+
+
+async def test_an_append_after_a_search_is_one_request_though_files_share_content(world):
+    logs = [f"/{number}/log.md" for number in range(10)]
+    world.files.put_all(dict.fromkeys(logs, "# Log\n"))
+    k = await world.mount()
+    await k.grep()
+    world.service.log.clear()
+    for path in logs:
+        await k.append(path, path.encode())
+    assert [request.action for request in world.service.log] == ["UpdateItem"] * 10
+
+
+async def test_the_cache_does_not_keep_the_past_of_a_log(world):
+    k = await world.mount()
+    for _ in range(20):
+        await k.append("/log.md", b"x" * 1000)
+    assert k.fs.status().cache_bytes < 21_000
 
 
 @pytest.mark.parametrize("dialect", [Dialect.LEGACY], ids=str)

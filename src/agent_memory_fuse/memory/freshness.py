@@ -7,8 +7,7 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from agent_memory_fuse.memory.clock import NEVER, READ_BOUND, deadline
-from agent_memory_fuse.memory.index import KnownFile
-from agent_memory_fuse.memory.readahead import Need, ReadAhead
+from agent_memory_fuse.memory.readahead import ReadAhead
 from agent_memory_fuse.memory.remote import Listing, Remote
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.memory.tasks import Flight, Flights, Tasks
@@ -16,9 +15,6 @@ from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import Dialect, Item
 
-_PAGES_WORTH_WAITING_FOR = 3
-# Up to this size content comes along with every confirmation, which saves a trip if it changed.
-_SMALL_FILE = 16 * 1024
 # For this long after a failure, stale answers are given without waiting for another one.
 _OUTAGE_ASSUMED_FOR = 2.0
 _OPENED_WITHIN = 2.0
@@ -43,14 +39,21 @@ class Freshness:
     async def confirm_name(self, path: str) -> None:
         """Learn whether `path` is a file, a folder or nothing, recently enough for a stat."""
         now = self._clock.now()
+        record = self._index.find(path)
+        known = self._index.folder(path) or record
+        if record:
+            self._read_ahead.note_file(record, now, is_open=False)
+        elif not known:
+            self._read_ahead.note_unknown_name(now)
         if self._is_name_fresh(path, now):
             return
-        if record := self._index.find(path):
-            self._read_ahead.note_file(record, Need.ATTRIBUTES, now)
-        known = self._index.folder(path) or record
         known_at = known.confirmed_at if known else NEVER
         if not self._is_outage_assumed(known_at):
-            with self._tolerating_outage(known_at), self._remote.outage.bound():
+            with (
+                self._tolerating_outage(known_at),
+                self._remote.outage.bound(),
+                self._read_ahead.waiting(),
+            ):
                 await self._ask_about_name(path, now)
 
     async def confirm_listing(self, folder: str) -> None:
@@ -61,13 +64,16 @@ class Freshness:
         listed_at = self._index.listed_at(folder)
         if listed_at < since and not self._is_outage_assumed(listed_at):
             with self._tolerating_outage(listed_at), self._remote.outage.bound():
-                await self._read_ahead.wait_for_page(folder, with_content=False)
                 await self.list(folder, since)
 
     async def list(self, folder: str, since: float, *, shallow: bool = True) -> None:
         """Learn the members of `folder`, at all depths unless `shallow`, as of `since` or later."""
         covered = [folder] if shallow else [folder, *self._index.walk(folder)]
-        if any(self._index.listed_at(path) < since for path in covered):
+        if all(self._index.listed_at(path) >= since for path in covered):
+            return
+        with self._read_ahead.waiting():
+            if shallow and await self._read_ahead.wait_for_listing(folder, since):
+                return
             listing = Listing(folder, shallow)
             key = ("whole", folder, shallow)
             await self._listings.join(key, since, lambda: self._remote.finish(listing)).result()
@@ -77,13 +83,17 @@ class Freshness:
         record = self._index.find(path)
         if record is None:
             return await self.content(path, since)
-        self._read_ahead.note_file(record, Need.CONTENT, self._clock.now())
+        self._read_ahead.note_file(record, self._clock.now(), is_open=True)
         if fetched := self._cached(path, since):
             return fetched
         stale_at = record.confirmed_at if record.item.sha256 in self._remote.cache else NEVER
         if not self._is_outage_assumed(stale_at):
-            with self._tolerating_outage(stale_at), deadline(READ_BOUND):
-                await self._wait_for_read_ahead(record, since)
+            with (
+                self._tolerating_outage(stale_at),
+                deadline(READ_BOUND),
+                self._read_ahead.waiting(),
+            ):
+                await self._read_ahead.wait_for_file(record, since)
                 return await self.content(path, since)
         return await self.content(path, NEVER)
 
@@ -128,15 +138,15 @@ class Freshness:
                 await self._peek(Listing(path, shallow=not whole), since).result()
             elif record := self._index.find(path):
                 since = now - self._settings.file_stat_ttl
-                opening = self._read_ahead.opens_files
-                await self._wait_for_read_ahead(record, since, with_content=opening)
+                await self._read_ahead.wait_for_file(record, since)
                 if record.confirmed_at < since:
                     await self._ask_for_file(path, since)
             elif self._fits_one_page(paths.parent(path)) and not tried_parent:
                 # One request, like asking for the name alone, and it answers for the siblings too.
                 tried_parent = True
-                listing = Listing(paths.parent(path))
-                await self._peek(listing, now - self._settings.negative_ttl).result()
+                folder, listed_since = paths.parent(path), now - self._settings.negative_ttl
+                if not await self._read_ahead.wait_for_listing(folder, listed_since):
+                    await self._peek(Listing(folder), listed_since).result()
             else:
                 as_folder = self._peek(Listing(path, limit=1), now - self._settings.negative_ttl)
                 await self._ask_for_file(path, now - self._settings.negative_ttl)
@@ -144,25 +154,13 @@ class Freshness:
 
     async def _ask_for_file(self, path: str, since: float) -> None:
         if record := self._index.find(path):
-            full = record.item.size <= _SMALL_FILE or record.item.sha256 not in self._remote.cache
-            flights = [self._remote.get(record.item.path, since, with_content=full)]
+            flights = [self._remote.get_again(record.item, since)]
         else:
             forms = paths.stored_forms(path)
             flights = [self._remote.get(stored, since, with_content=True) for stored in forms]
         for item in [await flight.result() for flight in flights]:
             if item and item.content is not None and item.sha256 not in self._remote.cache:
                 self._just_fetched[item.sha256] = item.content
-
-    async def _wait_for_read_ahead(
-        self, record: KnownFile, since: float, *, with_content: bool = True
-    ) -> None:
-        folder = paths.parent(record.item.path)
-        for _ in range(_PAGES_WORTH_WAITING_FOR):
-            missing = with_content and record.item.sha256 not in self._remote.cache
-            if not missing and record.confirmed_at >= since:
-                return
-            if not await self._read_ahead.wait_for_page(folder, with_content=missing):
-                return
 
     def _fits_one_page(self, path: str) -> bool:
         folder = self._index.folder(path)

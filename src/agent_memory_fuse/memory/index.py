@@ -7,9 +7,9 @@ listing can't undo a newer write.
 
 import time
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 
 from cachetools import TTLCache
 
@@ -40,6 +40,7 @@ class Folder:
     changed_ns: int = field(default_factory=time.time_ns)
     files: set[str] = field(default_factory=set)  # stored paths
     folders: set[str] = field(default_factory=set)
+    in_order: list[KnownFile] | None = None  # made when asked for, and never changed
     spans_pages: bool = False  # its last listing took more than one request
 
 
@@ -48,6 +49,7 @@ class Index:
         self._clock = clock
         self._records: dict[str, KnownFile] = {}
         self._folders = {paths.ROOT: Folder(NEVER, NEVER)}
+        self._holders = Counter[str]()  # how many files have each hash
         # By stored path: when it was last written here or found absent.
         self._settled_at = TTLCache[str, float](_MEMORY_SIZE, _MEMORY, clock.now)
         # By folder: when it was found to hold nothing.
@@ -79,25 +81,36 @@ class Index:
     def folder(self, path: str) -> Folder | None:
         return self._folders.get(path)
 
-    def records_in(self, path: str) -> list[KnownFile]:
-        folder = self._folders.get(path)
-        return [self._records[stored] for stored in folder.files] if folder else []
+    def has_content(self, sha256: str) -> bool:
+        """Whether any file has it."""
+        return sha256 in self._holders
 
-    def walk(self, top: str) -> Iterator[str]:
-        """`top` and every folder below it, in the order that `find` visits them."""
+    def records_in(self, path: str) -> list[KnownFile]:
+        """The folder's files, sorted by path."""
+        folder = self._folders.get(path)
+        if folder is None:
+            return []
+        if folder.in_order is None:
+            folder.in_order = [self._records[stored] for stored in sorted(folder.files)]
+        return folder.in_order
+
+    def walk(self, top: str, *, backward: bool = False) -> Iterator[str]:
+        """`top` and every folder below it, as `find` visits them, or with siblings reversed."""
         stack = [top] if top in self._folders else []
         while stack:
             path = stack.pop()
             yield path
-            stack.extend(sorted(self._folders[path].folders, reverse=True))
+            stack.extend(sorted(self._folders[path].folders, reverse=not backward))
 
-    def walk_on(self, path: str, top: str) -> Iterator[str]:
-        """What a walk of `top` visits after `path`."""
-        yield from islice(self.walk(path), 1, None)
+    def walk_on(self, path: str, top: str, *, backward: bool) -> Iterator[str]:
+        """Where a walk of `top` goes on leaving `path`. Backward, a parent's own files are last."""
         while path != top and (parent := self._folders.get(paths.parent(path))):
-            for sibling in sorted(sub for sub in parent.folders if sub > path):
-                yield from self.walk(sibling)
+            later = (sub for sub in parent.folders if (sub < path if backward else sub > path))
+            for sibling in sorted(later, reverse=backward):
+                yield from self.walk(sibling, backward=backward)
             path = paths.parent(path)
+            if backward and parent.files:
+                yield path
 
     def holds_fewer_than(self, top: str, limit: int) -> bool:
         """Whether the files known at all depths below `top` number less than `limit`."""
@@ -204,11 +217,14 @@ class Index:
         record = self._records.get(item.path)
         if record is None:
             self._records[item.path] = KnownFile(item, asked_at, _mtime(item), self._clock.now())
+            self._holders[item.sha256] += 1
             folder.files.add(item.path)
-            folder.changed_ns = time.time_ns()
+            folder.changed_ns, folder.in_order = time.time_ns(), None
             return
         if item.sha256 != record.item.sha256:
             record.mtime_ns = max(_mtime(item), record.mtime_ns + 1)
+            self._holders[item.sha256] += 1
+            self._let_go(record.item.sha256)
         if item != record.item:
             record.learned_at = self._clock.now()
         record.item = item
@@ -216,10 +232,16 @@ class Index:
 
     def _remove(self, stored: str, asked_at: float) -> None:
         self._settled_at[stored] = asked_at
-        if self._records.pop(stored, None):
+        if record := self._records.pop(stored, None):
+            self._let_go(record.item.sha256)
             folder = self._folders[paths.parent(stored)]
             folder.files.remove(stored)
-            folder.changed_ns = time.time_ns()
+            folder.changed_ns, folder.in_order = time.time_ns(), None
+
+    def _let_go(self, sha256: str) -> None:
+        self._holders[sha256] -= 1
+        if not self._holders[sha256]:
+            del self._holders[sha256]
 
     def _confirm_folder(self, path: str, asked_at: float) -> Folder:
         """Confirm a folder and its ancestors, adding those that are new."""

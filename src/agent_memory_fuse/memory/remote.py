@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 # What a cached file costs beyond its bytes, so that tiny files can't outgrow the limit.
 _ENTRY_OVERHEAD = 300
+# Up to this size content comes along with every confirmation, which saves a trip if it changed.
+_SMALL_FILE = 16 * 1024
 
 
 class ContentCache(LRUCache[str, bytes]):
@@ -72,6 +74,11 @@ class Remote:
         return self._gets.join(
             (stored, with_content), since, lambda: self._get(stored, with_content)
         )
+
+    def get_again(self, known: Item, since: float) -> Flight[Item | None]:
+        """As `get`, with the content unless that is large and at hand."""
+        full = known.size <= _SMALL_FILE or known.sha256 not in self.cache
+        return self.get(known.path, since, with_content=full)
 
     async def next_page(self, listing: Listing) -> Page:
         asked_at = self.clock.now()

@@ -146,7 +146,8 @@ class Saver:
         if not write.exact:
             self.guard.note_saved(write.path, write.process, successors)
         # A file that is appended to all day would fill the cache with its own past.
-        if replaced and replaced != item.sha256 and not self.guard.is_a_base(write.path, replaced):
+        is_past = replaced and not self.remote.index.has_content(replaced)
+        if replaced and is_past and not self.guard.is_a_base(write.path, replaced):
             self.remote.cache.pop(replaced, None)
         return replace(item, content=attempt.content)
 
