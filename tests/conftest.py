@@ -1,10 +1,13 @@
 """Fixtures for tests on real mounts. tests/support/mounts.py has the helpers."""
 
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
 from agent_memory_fuse.model.items import Dialect  # noqa: E402
+from tests.support.machine import private_machine  # noqa: E402
 from tests.support.mounts import Mounts  # noqa: E402
 from tests.support.service import ACCESS_KEY, loopback_service  # noqa: E402
 
@@ -37,3 +40,11 @@ def mounts(tmp_path):
 def mount(service, mounts):
     """The service's empty scope, mounted with default flags."""
     return mounts.start(service)
+
+
+@pytest.fixture
+def machine():
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as other users")
+    with private_machine() as view:
+        yield view

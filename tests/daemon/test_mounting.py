@@ -143,3 +143,13 @@ def test_what_the_user_must_fix_is_named(service, mounts, tmp_path, name, flags,
     assert advice in mount.log
     assert "s3cret" not in mount.log
     assert service.count() == 0
+
+
+def test_mounting_over_files_warns_and_leaves_them(service, mounts, mount, tmp_path):
+    assert "holds files" not in mount.log
+    (path := tmp_path / "notes").mkdir()
+    (path / ".mine").write_text("kept")
+    covering = mounts.start(service, path=path)
+    assert f"WARNING {path} holds files, which the mount hides" in covering.log
+    assert covering.stop() == 0
+    assert (path / ".mine").read_text() == "kept"

@@ -44,6 +44,7 @@ def environment(home, extra=None):
     return {name: value for name, value in os.environ.items() if not name.startswith(personal)} | {
         "PATH": f"{os.path.dirname(PROGRAM)}:{os.environ['PATH']}",
         "XDG_STATE_HOME": str(home / "state"),
+        "XDG_CONFIG_HOME": str(home / "config"),
         "XDG_DATA_HOME": str(home / "data"),
         "LC_ALL": "C.UTF-8",
         **{name: str(value) for name, value in (extra or {}).items()},

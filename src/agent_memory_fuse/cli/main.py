@@ -83,8 +83,8 @@ def main() -> NoReturn:
 
 
 def _dispatch(words: list[str]) -> Any:
-    match words:
-        case [source, mountpoint, "-o", options] if not source.startswith("-"):  # from mount(8)
+    match words:  # mount(8) always says rw or ro
+        case [source, mountpoint, "-o", options] if {"rw", "ro"} & set(options.split(",")):
             from agent_memory_fuse.cli import fstab
 
             return fstab.main(source, mountpoint, options)
