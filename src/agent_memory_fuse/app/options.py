@@ -55,6 +55,7 @@ class MountOptions:
     settings: Settings  # `read_only` is set by --read-only and --at, never by the service
     at: When | None
     allow_other: bool
+    history_files: bool
     state_dir: Path
     shutdown_timeout: float
 

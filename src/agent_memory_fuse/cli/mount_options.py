@@ -77,6 +77,7 @@ def _mount_options(
     settings: Settings,
     at: When | None,
     allow_other: bool,
+    history_files: bool,
     state_dir: Path,
     shutdown_timeout: float,
 ) -> MountOptions:
@@ -85,6 +86,7 @@ def _mount_options(
         settings=replace(settings, read_only=True) if at else settings,
         at=at,
         allow_other=allow_other,
+        history_files=history_files,
         state_dir=state_dir,
         shutdown_timeout=shutdown_timeout,
     )
@@ -98,6 +100,7 @@ mount_options = option_group(
     _settings_options,
     setting("--at", "Show the scope as it was then, read-only.", type=values.TIME),
     flag("--allow-other", "Let other users read and write the files.", is_flag=True),
+    flag("--history-files", "Show history under .amf/, deleted text included.", is_flag=True),
     state_dir_option,
     shutdown_timeout_option,
 )

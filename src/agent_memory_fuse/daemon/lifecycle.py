@@ -20,6 +20,7 @@ from agent_memory_fuse.daemon import host, mountpoint, requests, supervisor  # n
 from agent_memory_fuse.daemon.context import Mount
 from agent_memory_fuse.fs.amf.overlay import FilesystemWithAmf
 from agent_memory_fuse.fuse.session import Session, mounted
+from agent_memory_fuse.history.browsing import HistoryFiles
 from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.history.snapshot import open_snapshot
 from agent_memory_fuse.memory.memory import open_memory
@@ -203,6 +204,7 @@ async def _loaded(options: MountOptions) -> AsyncIterator[Mount]:
         shown = await open_snapshot(store, at) if at else store
         async with open_memory(shown, options.settings, copies) as memory:
             await memory.load()
+            past = HistoryFiles(store, memory, at) if options.history_files else None
             yield Mount(
                 target=target,
                 connection=connection,
@@ -213,5 +215,5 @@ async def _loaded(options: MountOptions) -> AsyncIterator[Mount]:
                 copies=copies,
                 options=options,
                 keyring=keyring,
-                fs=FilesystemWithAmf(memory),
+                fs=FilesystemWithAmf(memory, past=past),
             )
