@@ -14,7 +14,8 @@ from agent_memory_fuse.control.protocol import Caller, Request
 from agent_memory_fuse.history import applying
 from agent_memory_fuse.history.bookmarks import Bookmark, News
 from agent_memory_fuse.history.plans import Action, Plan
-from agent_memory_fuse.history.results import Comparison, Exposure, Log, Text
+from agent_memory_fuse.history.results import Comparison, Exposure, Findings, Log, Text
+from agent_memory_fuse.history.secret import Secret
 from agent_memory_fuse.model.ages import When, service_time
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Item, Version
@@ -149,6 +150,21 @@ class PlanRedaction(Request[Exposure], frozen=True):
             and exposure.version.sha256 in (copy.sha256, copy.has_base and copy.base_sha256)
         )
         return exposure
+
+
+class FindSecret(Request[tuple[Findings, bytes]], frozen=True):
+    """The reply also names the state folder of whoever answers."""
+
+    secret: Secret
+    dry_run: bool
+
+    async def answer(self, scope: OpenScope, caller: Caller) -> tuple[Findings, bytes]:
+        from agent_memory_fuse.history.searching import search
+
+        if not self.dry_run:
+            scope.require_writable_files()
+        findings = await search(_archive(scope, caller), self.secret, caller.progress)
+        return findings, bytes(scope.recovery.path.parent)
 
 
 class Redact(Request[None], frozen=True):

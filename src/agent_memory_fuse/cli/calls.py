@@ -9,7 +9,7 @@ import click
 
 from agent_memory_fuse.app.context import Sender
 from agent_memory_fuse.app.history import Point
-from agent_memory_fuse.app.options import ConnectionOptions
+from agent_memory_fuse.app.options import ConnectionOptions, RemoteService
 from agent_memory_fuse.cli import values
 from agent_memory_fuse.cli.options import option_group, state_dir_path
 from agent_memory_fuse.cli.output import complain, showing_progress
@@ -43,6 +43,11 @@ def call_with_progress(send: Sender, request: Request[ReplyT]) -> ReplyT:
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
         complain(f"note: {note}")
+
+
+def reads_credential_from_stdin(target: MountEntry | ConnectionOptions) -> bool:
+    service = target.service if isinstance(target, ConnectionOptions) else None
+    return isinstance(service, RemoteService) and service.credential.stdin
 
 
 def sender_to(target: MountEntry | ConnectionOptions, state_dir: Path | None = None) -> Sender:

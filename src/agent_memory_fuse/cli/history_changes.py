@@ -22,6 +22,7 @@ from agent_memory_fuse.cli.connection_options import (
     Place,
     mount_or_connection,
     path_in_mount_or_scope,
+    path_or_whole_scope,
 )
 from agent_memory_fuse.cli.options import json_option, state_dir_option
 from agent_memory_fuse.cli.output import (
@@ -36,6 +37,7 @@ from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.history.applying import Outcome, Status, carry_out
 from agent_memory_fuse.history.plans import Action, Plan
+from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 from agent_memory_fuse.model.items import Item
 
@@ -76,14 +78,48 @@ def undo(
     _offer(send, plan, dry_run=dry_run, yes=yes, as_json=as_json)
 
 
-@command("redact ~/memory/notes.md --version ID")
-@click.option("--version", type=values.NAME, metavar="ID", required=True, help="Which one.")
+@command(
+    "redact ~/memory/notes.md --version ID",
+    "redact --mountpoint ~/memory --containing-file leaked.txt --dry-run",
+)
+@click.option("--version", type=values.NAME, metavar="ID", help="Erase this version of PATH.")
+@click.option(
+    "--containing-file",
+    metavar="FILE",
+    help="Erase every version, recovery copy and sync base with FILE's text; - reads stdin.",
+)
+@_dry_run_option
 @_yes_option
+@json_option
 @state_dir_option
-@path_in_mount_or_scope()
-def redact(place: Place, version: str, yes: bool, state_dir: Path) -> None:
-    """Erase one version from history, for good."""
-    send, shown = sender_to(place.target, state_dir), place.path
+@path_or_whole_scope()
+def redact(
+    place: Place,
+    version: str | None,
+    containing_file: str | None,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+    state_dir: Path,
+) -> None:
+    """Erase one version from history, or all that hold a secret, for good."""
+    is_whole_scope = place.path == paths.ROOT
+    if containing_file is not None and version is None:
+        if not is_whole_scope:
+            raise ConfigError("--containing-file searches the whole scope; leave out PATH")
+        from agent_memory_fuse.cli.scrub import scrub_scope
+
+        how = {"dry_run": dry_run, "yes": yes, "as_json": as_json}
+        scrub_scope(place.target, containing_file, state_dir, **how)
+    elif version is None or containing_file is not None or is_whole_scope:
+        raise ConfigError("give either a file's PATH and --version, or --containing-file")
+    elif dry_run or as_json:
+        raise ConfigError("--dry-run and --json need --containing-file")
+    else:
+        _redact_version(sender_to(place.target, state_dir), place.path, version, yes=yes)
+
+
+def _redact_version(send: Sender, shown: str, version: str, *, yes: bool) -> None:
     exposure = call_with_progress(send, requests.PlanRedaction(shown, version))
     for warning in exposure.warnings:
         complain(f"warning: {warning}")

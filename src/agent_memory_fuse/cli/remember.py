@@ -8,11 +8,11 @@ import msgspec
 
 from agent_memory_fuse.app.context import Sender
 from agent_memory_fuse.app.messages import check_metadata, parse_messages
-from agent_memory_fuse.app.options import ConnectionOptions, RemoteService
+from agent_memory_fuse.app.options import ConnectionOptions
 from agent_memory_fuse.app.splitting import Part, split_messages, split_text
 from agent_memory_fuse.app.stores import AddMemories, GetTask
 from agent_memory_fuse.cli import values
-from agent_memory_fuse.cli.calls import print_notes, sender_to
+from agent_memory_fuse.cli.calls import print_notes, reads_credential_from_stdin, sender_to
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.connection_options import mount_or_connection
 from agent_memory_fuse.cli.options import json_option
@@ -74,7 +74,7 @@ def remember(
     as_json: bool,
 ) -> None:
     """Send a conversation or a text to a store whose input is messages."""
-    if "-" in (text, messages) and _reads_credential_from_stdin(target):
+    if "-" in (text, messages) and reads_credential_from_stdin(target):
         raise ConfigError("stdin can't hold both the credential and what to remember")
     pairs = _parse_metadata(metadata)
     parts = _read_parts(text, messages)
@@ -112,11 +112,6 @@ def task(target: MountEntry | ConnectionOptions, request_id: str, as_json: bool)
         print_json(msgspec.structs.asdict(found))
     else:
         print_table(["REQUEST", "STATUS", "ERROR"], [msgspec.structs.astuple(found)])
-
-
-def _reads_credential_from_stdin(target: MountEntry | ConnectionOptions) -> bool:
-    service = target.service if isinstance(target, ConnectionOptions) else None
-    return isinstance(service, RemoteService) and service.credential.stdin
 
 
 def _parse_metadata(pairs: tuple[str, ...]) -> dict[str, str]:

@@ -66,3 +66,16 @@ class Exposure(msgspec.Struct, frozen=True):
 
     version: Version
     warnings: list[str]
+
+
+class Sighting(msgspec.Struct, frozen=True):
+    version: Version
+    path: str | None  # as shown
+
+
+class Findings(msgspec.Struct, frozen=True):
+    """Where in a scope a secret is."""
+
+    versions: list[Sighting]
+    live_files: list[str]
+    not_searched: list[str]

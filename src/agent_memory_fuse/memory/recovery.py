@@ -10,7 +10,7 @@ import fcntl
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +74,20 @@ class RecoveryFolder:
                     self._remove(replaced)
             if self._remove(copy_id):
                 self._sync()
+
+    def drop_base(self, copy_id: str) -> None:
+        """The copy stays, and merges only if history has its base."""
+        self._file(copy_id, "base").unlink(missing_ok=True)
+        self._sync()
+        with suppress(DamagedRecord):
+            self.amend(copy_id, lambda copy: msgspec.structs.replace(copy, has_base=False))
+
+    def erase(self, name: str, suffixes: Iterable[str]) -> None:
+        """Drop the copy of that id, if there is one, and those files, such as a crash leaves."""
+        self.drop(name)
+        for suffix in suffixes:
+            (self.path / (name + suffix)).unlink(missing_ok=True)
+        self._sync()
 
     def copies(
         self, on_damage: Callable[[DamagedRecord], object] = lambda damage: None

@@ -4,7 +4,7 @@ Both are safe while a sync runs. Without its base, a file that both sides change
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,10 +25,15 @@ class KeptBase(NamedTuple):
     sha256: str
 
 
-def find_bases(state_dir: Path, matches: Callable[[bytes], bool]) -> Iterator[KeptBase]:
-    """In the state of every synced folder. A damaged state raises sqlite3.DatabaseError."""
+def find_bases(
+    state_dir: Path,
+    matches: Callable[[bytes], bool],
+    around: Callable[[Path], AbstractContextManager[object]] = nullcontext,
+) -> Iterator[KeptBase]:
+    """In every synced folder's state. `around` one, a caller may catch the error of its damage."""
     for file in sorted(states_folder(state_dir).glob("*.db")):
-        with closing(connect(file)) as sql:
+        found = []
+        with around(file), closing(connect(file)) as sql:
             meta = dict(sql.execute("SELECT name, value FROM meta"))
             owner = (meta.get("folder", ""), meta.get("store", ""), meta.get("scope", ""))
             texts = sql.execute("SELECT sha256, content FROM texts")
