@@ -1,6 +1,7 @@
 """A stat and the open after it see one version, whoever the callers are."""
 
 import errno
+import os
 import random
 
 import pytest
@@ -75,3 +76,22 @@ async def test_a_refusal_reaches_each_caller_that_cannot_be_told_apart(world):
         for _ in range(4):
             nursery.start_soon(overwrite)
     assert world.files.get("/a.md") == b"theirs"
+
+
+@pytest.mark.parametrize("change", ["a merged append", "a command"])
+async def test_they_agree_after_a_change_here_while_a_reader_holds_the_old_version(world, change):
+    world.files.put("/a.md", "old\n")
+    k = await world.mount()
+    await k.open("/a.md", os.O_RDONLY)
+    if change == "a command":
+        await k.memory.exact.update(k.memory.index.find("/a.md").item, b"restored text\n")
+    else:
+        world.files.put("/a.md", "old\ntheirs\n")
+        await k.append("/a.md", b"mine\n")
+    size, content = (await k.stat("/a.md")).size, await k.cat("/a.md")
+    assert size == len(content)
+    assert change == "a command" or content.endswith(b"mine\n")
+
+    await k.append("/a.md", b"later\n")
+    await k.stat("/a.md")
+    assert await k.cat("/a.md") == world.files.get("/a.md")

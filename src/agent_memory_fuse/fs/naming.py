@@ -18,7 +18,7 @@ import trio
 from cachetools import LRUCache, TTLCache
 
 from agent_memory_fuse.fs.attributes import Attributes, Describer
-from agent_memory_fuse.fs.files import File, Inode
+from agent_memory_fuse.fs.files import File, FileState, Inode
 from agent_memory_fuse.fs.tree import Node, Tree
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.errors import PosixError
@@ -101,7 +101,7 @@ class Naming:
         may_be_fstat = file.handles and lookup is None
         if may_be_fstat or (self.was_just_looked_up(file) and not told.was_outdated):
             if now < told.name_until and not told.was_outdated:
-                told.stat_until = max(told.stat_until, now)
+                self._keep_for_stat(file, now)
             return
         if self._kept_for_stat(file.path, now) is file:
             await trio.sleep(told.stat_until + STAT_THEN_OPEN - now)
@@ -144,6 +144,14 @@ class Naming:
             if not is_second_try:
                 raise self.refusal(node)
         return node
+
+    def _keep_for_stat(self, file: File, now: float) -> None:
+        """Also after a change made here, for as long as the kernel's name still leads to `file`."""
+        file.told.stat_until = max(file.told.stat_until, now)
+        if file.state is FileState.LASTING and not self.is_retried(file.path):
+            successor = self._tree.file_at(file.path)
+            if successor and successor.told.name_until == NEVER:
+                self._tree.outdated.setdefault(file.path, file)
 
     def _kept_for_stat(self, path: str, now: float) -> File | None:
         file = self._tree.outdated.get(path)
