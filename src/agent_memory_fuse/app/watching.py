@@ -29,6 +29,7 @@ class Watcher:
         self._lifetime = lifetime
         self._for_command = for_command
         self._wishes = wishes_of(options, self._note_progress)
+        self._stillness = min(STILLNESS, options.interval)
         self._starting = True
         self._startup = trio.CancelScope()
         self._interrupted_by: int | None = None
@@ -88,13 +89,16 @@ class Watcher:
         return self._lifetime.exit_code(interrupted_by=self._interrupted_by)
 
     async def _first_pass(self, syncer: Syncer) -> None:
-        report = await syncer.sync(self._wishes)
+        if self._for_command:  # which is not writing yet, and shouldn't have to wait
+            report = await syncer.sync(self._wishes)
+        else:
+            report = await syncer.sync_what_is_still(self._wishes, self._stillness)
         if report.failure and (self._for_command or not report.failure.retryable):
             raise report.failure
         self._log(report)
 
     async def _sync_forever(self, syncer: Syncer) -> None:
-        stillness = min(STILLNESS, self._options.interval)
+        stillness = self._stillness
         while True:
             await trio.sleep(self._options.interval - stillness)
             try:

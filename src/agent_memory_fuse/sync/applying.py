@@ -20,6 +20,10 @@ from agent_memory_fuse.sync.sides import Record, Sides
 from agent_memory_fuse.sync.state import State
 from agent_memory_fuse.sync.steps import Action, Outdated, Step
 
+# The service takes one write at a time, so more would only spend their time limits in a queue.
+# The second has its last check meanwhile.
+_SENDS_AT_ONCE = 2
+
 
 class Applier:
     def __init__(
@@ -87,7 +91,7 @@ class Applier:
             else:
                 self._outcomes.note(done, None)
 
-        await for_each(steps, send)
+        await for_each(steps, send, _SENDS_AT_ONCE)
 
     async def _rename_local(self, steps: list[Step]) -> None:
         self.receiver.rename(steps)

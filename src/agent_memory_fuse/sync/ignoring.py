@@ -1,13 +1,10 @@
 """What is left out in silence, on both sides."""
 
-from contextlib import suppress
-
-from pathspec import GitIgnoreSpec
-
 from agent_memory_fuse.memory.names import is_lock_or_swap
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.sync.folder import MARKER, NEW_MARKER, STAGING, Folder
+from agent_memory_fuse.sync.patterns import Pattern
 
 IGNORE_FILE = "/.amfignore"
 # In any letter case, since some disks fold it.
@@ -16,25 +13,27 @@ _ALWAYS = {".git", ".ds_store", *(path[1:] for path in (MARKER, NEW_MARKER, STAG
 
 class Ignored:
     def __init__(self, patterns: str = "") -> None:
-        self._spec = GitIgnoreSpec([])
-        for line in paths.normalise(patterns).split("\n"):
-            with suppress(ValueError):  # as in git, a malformed pattern matches nothing
-                self._spec += GitIgnoreSpec.from_lines([line.removesuffix("\r")])
-        self._folders = {paths.ROOT: False}
+        lines = paths.normalise(patterns).split("\n")
+        self._last_first = list(filter(None, map(Pattern.parse, reversed(lines))))
+        # A folder with the list's name would leave no list to read, and so end all syncing.
+        self._folders = {paths.ROOT: False, IGNORE_FILE: True}
 
     def file(self, path: str) -> bool:
         if path == IGNORE_FILE:
             return False
-        return self.folder(paths.parent(path)) or is_lock_or_swap(path) or self._matches(path, "")
+        return is_lock_or_swap(path) or self._leaves_out(path, is_folder=False)
 
     def folder(self, path: str) -> bool:
         if path not in self._folders:
-            self._folders[path] = self.folder(paths.parent(path)) or self._matches(path, "/")
+            self._folders[path] = self._leaves_out(path, is_folder=True)
         return self._folders[path]
 
-    def _matches(self, path: str, ending: str) -> bool:
-        name = paths.split(path)[1]
-        return name.casefold() in _ALWAYS or self._spec.match_file(path[1:] + ending)
+    def _leaves_out(self, path: str, *, is_folder: bool) -> bool:
+        names = path[1:].split("/")
+        if names[-1].casefold() in _ALWAYS or self.folder(paths.parent(path)):
+            return True
+        matching = (p for p in self._last_first if p.matches(names, is_folder=is_folder))
+        return next((pattern.ignores for pattern in matching), False)
 
 
 def read_ignored(folder: Folder) -> Ignored:

@@ -73,6 +73,13 @@ class Binding:
         self._id = self._marker.state if self._marker and trusted else secrets.token_hex(16)
         self.state = trusted or State(connect(None if dry_run else self._file(self._id)))
 
+    def close(self) -> None:
+        """A first sync that never began leaves no state, or an outage would pile them up."""
+        self.state.close()
+        if not self.state.meta:
+            for file in self._states.glob(f"{self._id}.db*"):
+                file.unlink()
+
     def is_intact(self) -> bool:
         """Whether the marker is as it was. If not, the folder is being wiped or restored."""
         return read_marker(self._folder, self._target) == self._marker

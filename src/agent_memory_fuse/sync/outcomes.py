@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
 from agent_memory_fuse.sync.steps import (
+    WRITES_BOTH,
     WRITES_FOLDER,
+    Action,
     Outdated,
     Problem,
     Report,
@@ -29,6 +31,7 @@ class Outcomes:
         self.scan_again = self.list_again = False
         self.quota_error: StoreError | None = None
         self._tries = Counter[str]()
+        self._combined: set[str] = set()
         self._failures_in_a_row = 0
         self._done = self._total = 0
 
@@ -46,7 +49,11 @@ class Outcomes:
         self._done += 1
         if error is None:
             self._failures_in_a_row = 0
-            self._report.changes.append(step)
+            if step.action in WRITES_BOTH:
+                self._combined.update(step.paths)
+            # To the user, the pull that ends a merge or a conflict is part of it.
+            if not (step.action is Action.PULL and step.path in self._combined):
+                self._report.changes.append(step)
             self._on_progress(step.action.replace("_", " "), self._done, self._total)
         elif isinstance(error, StoreError):
             self.note_failure(step.path, error)

@@ -14,7 +14,7 @@ from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 from agent_memory_fuse.model.items import Item
 from agent_memory_fuse.sync.applying import Applier
-from agent_memory_fuse.sync.folder import CLOCK_TICK, MARKER, Folder
+from agent_memory_fuse.sync.folder import CLOCK_TICK, MARKER, STAGING, Folder
 from agent_memory_fuse.sync.ignoring import IGNORE_FILE, read_ignored
 from agent_memory_fuse.sync.intents import Intent, Rename, Save, Swap
 from agent_memory_fuse.sync.listing import list_scope
@@ -28,7 +28,6 @@ from agent_memory_fuse.sync.steps import (
     WRITES_BOTH,
     WRITES_FOLDER,
     WRITES_SCOPE,
-    Action,
     Outdated,
     Plan,
     Problem,
@@ -81,7 +80,7 @@ class Pass:
         return self._report
 
     async def _synchronise(self) -> None:
-        if self._state.intents or self._binding.is_first:
+        if self._state.intents or self._binding.is_first or self._folder.has(STAGING):
             await self._settle()
         else:
             await self._list()
@@ -187,7 +186,7 @@ class Pass:
 
     def _waits_for_writer(self, step: Step) -> bool:
         sends = step.action in WRITES_SCOPE or step.action in WRITES_BOTH
-        return (sends or step.action is Action.HOLD) and not all(map(self._is_ready, step.paths))
+        return sends and not all(map(self._is_ready, step.paths))
 
     def _is_ready(self, path: str) -> bool:
         return self._wishes.is_ready(path, self._sides.here.files.get(path))

@@ -38,7 +38,7 @@ class Syncer:
         try:
             self._folder.follow_path()
             binding = Binding(self._folder, self._target, self._state_dir, dry_run=wishes.dry_run)
-            with closing(binding.state):
+            with closing(binding):
                 report = await Pass(self._link, self._folder, binding, wishes).run()
         except (OSError, sqlite3.Error, ExceptionGroup) as raised:
             error = first_error(raised)

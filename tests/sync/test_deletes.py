@@ -1,0 +1,138 @@
+"""Absence is not deletion unless the last sync proves it, and many deletes wait for consent."""
+
+import errno
+import os
+import shutil
+
+import pytest
+
+from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.sync import scanning
+from tests.support import faults
+from tests.sync.places import changes, problems
+
+
+def notes(count):
+    return {f"{n}.md": f"note {n}" for n in range(count)}
+
+
+@pytest.fixture(params=["here", "there"])
+def delete(request, here, scope):
+    def delete(count):
+        for name in notes(count):
+            (here / name).unlink() if request.param == "here" else scope.delete("/" + name)
+
+    return delete
+
+
+@pytest.mark.parametrize(
+    ("total", "deleted", "waits"),
+    [(1, 1, False), (2, 2, True), (12, 10, False), (12, 11, True), (22, 11, False), (22, 12, True)],
+)
+async def test_which_deletes_wait(here, scope, delete, total, deleted, waits):
+    await here.start_with(notes(total))
+    delete(deleted)
+    report = await here.sync(code=int(waits))
+    assert list(problems(report).values()) == ["delete_held"] * deleted * waits
+    assert max(len(here.files()), len(scope.all())) == (total if waits else total - deleted)
+
+
+async def test_deletes_wait_pass_after_pass_while_the_rest_goes_on(here, scope, delete):
+    await here.start_with(notes(3))
+    delete(3)
+    here.write({f"new/{n}.md": f"new {n}" for n in range(9)})
+    for _ in range(2):
+        assert len(problems(await here.sync(code=1))) == 3
+    assert len(here.files()) + len(scope.all()) == 9 + 12
+    await here.sync(allow_deletes=True)
+    assert len(here.files()) == len(scope.all()) == 9
+
+
+async def test_putting_the_files_back_ends_the_wait(here, scope):
+    await here.start_with(notes(3))
+    for name in notes(3):
+        (here / name).unlink()
+    await here.sync(code=1)
+    here.write(notes(3))
+    await here.sync()
+    (here / "0.md").unlink()
+    assert changes(await here.sync()) == ["delete_remote /0.md"]
+
+
+async def test_a_failed_listing_is_not_an_empty_one(here, remote):
+    await here.start_with(notes(1))
+    remote.inject(faults.server_error(applied=False), "ListItems", times=None)
+    assert changes(await here.sync(code=2, allow_deletes=True)) == []
+    assert len(here.files()) == 1
+
+
+async def test_a_file_that_a_listing_misses_is_not_deleted(here, remote):
+    await here.start_with(notes(1))
+    remote.inject(faults.rewrite(lambda reply: reply | {"items": []}), "ListItems")
+    assert changes(await here.sync()) == []
+    assert len(here.files()) == 1
+
+
+async def test_a_folder_that_cannot_be_read_is_not_an_empty_one(here, scope, monkeypatch):
+    await here.start_with({"sub/a.md": "a", "b.md": "b"})
+    members = scanning._members
+
+    def refuse(folder, parent, *rest):
+        if parent in unreadable:
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        return members(folder, parent, *rest)
+
+    monkeypatch.setattr(scanning, "_members", refuse)
+    unreadable = ["/sub"]
+    assert problems(await here.sync(code=1, allow_deletes=True)) == {"/sub": "unstorable"}
+    unreadable = ["/"]
+    with pytest.raises(ConfigError, match="Permission denied"):
+        await here.sync(allow_deletes=True)
+    assert len(scope.all()) == 2
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda path: path.write_bytes(b"\xff"),
+        lambda path: path.write_bytes(b"x" * 200_000),
+        lambda path: (path.touch(), os.truncate(path, 2**31)),
+        lambda path: path.symlink_to("nowhere"),
+        os.mkfifo,
+    ],
+    ids=["not UTF-8", "too large", "huge", "symlink", "pipe"],
+)
+async def test_a_file_that_has_become_unstorable_is_still_there(here, scope, spoil):
+    await here.start_with({"a.md": "a"})
+    (here / "a.md").unlink()
+    spoil(here / "a.md")
+    inode = (here / "a.md").lstat().st_ino
+    assert problems(await here.sync(code=1, allow_deletes=True)) == {"/a.md": "unstorable"}
+    assert scope.all() == {"/a.md": b"a"}
+    scope.put("/a.md", "newer")
+    await here.sync(code=1, allow_deletes=True)
+    assert (here / "a.md").lstat().st_ino == inode
+
+
+async def test_an_edit_in_the_scope_just_before_a_delete_wins(here, remote, scope):
+    await here.start_with(notes(2))
+    (here / "0.md").unlink()
+    remote.inject(faults.before(lambda: scope.put("/0.md", "edited")), "DeleteItem")
+    await here.sync()
+    assert here.files()["0.md"] == scope.get("/0.md") == b"edited"
+
+
+async def test_a_folder_that_is_wiped_during_a_pass_deletes_nothing(here, remote, scope):
+    await here.start_with(notes(1))
+
+    def wipe():
+        for name in (".amf-sync", "0.md"):
+            (here / name).unlink()
+
+    remote.inject(faults.before(wipe), "ListItems")
+    with pytest.raises(ConfigError, match="changed during the sync"):
+        await here.sync()
+    shutil.rmtree(here.path)
+    here.path.mkdir()
+    await here.sync()
+    assert here.files() == {"0.md": scope.get("/0.md")}

@@ -1,0 +1,129 @@
+"""The marker and the state: when the records can be trusted, and their stored format."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.sync.bases import erase_base, find_bases
+from tests.sync.places import changes, files_in
+
+
+@pytest.fixture
+def dialect():
+    return Dialect.CURRENT
+
+
+def states(synced):
+    return list(synced.state_dir.glob("sync/*.db"))
+
+
+def lose_marker(here):
+    (here / ".amf-sync").unlink()
+
+
+def lose_state(here):
+    shutil.rmtree(here.state_dir)
+
+
+def damage_state(here):
+    states(here)[0].write_bytes(b"not a database" * 100)
+
+
+def go_on_in_a_copy(here):
+    here.path = shutil.copytree(here.path, here.path.with_name("copy"))
+
+
+@pytest.mark.parametrize("mishap", [lose_marker, lose_state, damage_state, go_on_in_a_copy])
+async def test_without_records_to_trust_nothing_is_deleted(here, scope, mishap):
+    await here.start_with({"a.md": "a", "b.md": "b", "c.md": "c"})
+    (here / "a.md").unlink()
+    scope.delete("/b.md")
+    mishap(here)
+    report = await here.sync()
+    assert (report.first_sync, changes(report)) == (True, ["pull /a.md", "push /b.md"])
+
+
+async def test_an_old_backup_does_not_revert_the_scope(here, scope, home):
+    await here.start_with({"a.md": "old\n"})
+    shutil.copytree(here.path, home / "backup")
+    here.write({"a.md": "new\n", "b.md": "b"})
+    await here.sync()
+    (here / "b.md").unlink()
+    shutil.copytree(home / "backup", here.path, dirs_exist_ok=True)
+    assert (await here.sync(code=1)).first_sync
+    assert (scope.get("/a.md"), scope.get("/b.md")) == (b"new\n", b"b")
+
+
+async def test_syncing_a_copy_leaves_the_original_its_state(here):
+    await here.start_with({"a.md": "a"})
+    original = here.path
+    go_on_in_a_copy(here)
+    await here.sync()
+    here.path = original
+    assert not (await here.sync()).first_sync
+
+
+async def test_a_folder_that_was_moved_keeps_its_state(here):
+    await here.start_with({"a.md": "a", "b.md": "b"})
+    here.path = here.path.rename(here.path.with_name("moved"))
+    (here / "a.md").unlink()
+    assert changes(await here.sync()) == ["delete_remote /a.md"]
+
+
+async def test_another_scopes_marker_is_refused_with_the_way_out(here, remote):
+    await here.start_with({"a.md": "a"})
+    remote.create_store("second")
+    here.store = "second"
+    with pytest.raises(ConfigError, match=r"synced with .* of agent_files .* delete .*\.amf-sync"):
+        await here.sync()
+    assert remote.log == []
+
+
+async def test_a_pass_that_cannot_list_leaves_no_marker_and_no_state(here, remote):
+    with remote.down():
+        await here.sync(code=2)
+    here.store = "misspelt"
+    await here.sync(code=4)
+    assert (list(here.path.iterdir()), states(here)) == ([], [])
+
+
+async def test_one_sync_runs_in_a_folder_at_a_time(here):
+    async with here.syncer():
+        with pytest.raises(ConfigError, match="another sync is running"):
+            await here.sync()
+
+
+async def test_the_state_is_private_and_grep_finds_no_second_copy(here, scope):
+    scope.put("/a.md", "needle")
+    await here.sync()
+    assert sorted(path.name for path in here.path.iterdir()) == [".amf-sync", "a.md"]
+    assert [state.stat().st_mode & 0o077 for state in states(here)] == [0]
+
+
+async def test_a_text_that_is_no_base_any_more_leaves_the_state(here):
+    await here.start_with({"a.md": "a secret\n"})
+    here.write({"a.md": "nothing\n"})
+    await here.sync()
+    assert not any(b"a secret" in content for content in files_in(here.state_dir).values())
+
+
+async def test_with_its_base_erased_a_merge_is_a_conflict(here, scope):
+    await here.start_with({"a.md": "a secret\n"})
+    [base] = find_bases(here.state_dir, lambda content: b"secret" in content)
+    erase_base(base)
+    assert not any(b"a secret" in content for content in files_in(here.state_dir).values())
+    here.write({"a.md": "ours\na secret\n"})
+    scope.put("/a.md", "a secret\ntheirs\n")
+    assert (await here.sync(code=1)).conflicts
+
+
+async def test_a_later_format_is_refused(here):
+    await here.start_with({"a.md": "a"})
+    with closing(sqlite3.connect(states(here)[0])) as sql:
+        sql.execute("PRAGMA user_version = 2")
+    with pytest.raises(ConfigError, match="later release"):
+        await here.sync()
