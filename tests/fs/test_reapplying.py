@@ -29,7 +29,7 @@ class Killed(BaseException):
 async def apply_all(world, k, *, merge=False, kill=lambda request, answered: False):
     """The command runs in a thread, in turns with this one, so that time stays virtual."""
     copies = k.memory.failures._recovery
-    store, target = k.memory.remote.store, SimpleNamespace(session=copies.session)
+    store, target = k.memory.remote.store, SimpleNamespace(session=copies.session, read_only=False)
     connection = SimpleNamespace(store=store)
     scope = OpenScope(
         target=target, connection=connection, store=store, memory=k.memory, copies=copies
@@ -256,3 +256,26 @@ async def test_what_cannot_be_merged_stays(world, path, mine, facts, cause):
     keep(world.recovery, path, mine, base=b"port 8080\n", **facts)
     assert cause in str((await apply_all(world, k, merge=True)).errors)
     assert (await k.cat(path), world.recovered()) == (b"port 9080\n", [(path, mine)])
+
+
+@pytest.mark.parametrize(
+    "since_format_1",
+    [
+        '"format":1',
+        '"format":2,"service":"service","has_base":false,"superseded":false,"replaces":[],'
+        '"attempts":[]',
+    ],
+    ids=["format 1", "format 2"],
+)
+async def test_a_record_applies_just_as_its_format_wrote_it(world, since_format_1):
+    world.files.put("/log.md", b"0")
+    world.recovery.path.mkdir(parents=True, exist_ok=True)
+    (world.recovery.path / "0123456789ab.data").write_text("A")
+    (world.recovery.path / "0123456789ab.json").write_text(
+        "{" + since_format_1 + ',"id":"0123456789ab","store":"store","scope":"scope",'
+        '"path":"/log.md","time":"2026-01-02T03:04:05.678901Z","cause":"why","size":1,'
+        '"sha256":"559aead08264d5795d3909718cdd05abd49572e84fe55590eef31a88a08fdffd",'
+        '"base_sha256":null,"append":true,"may_be_stored":false,"incomplete":false}'
+    )
+    await apply_all(world, await world.mount())
+    assert (world.files.get("/log.md"), list(world.recovery.path.iterdir())) == (b"0A", [])

@@ -1,16 +1,19 @@
 import errno
 import os
 import stat
+import threading
 from datetime import UTC, datetime
 
 import msgspec
 import pytest
 
 from agent_memory_fuse.memory.copies import Origin
-from agent_memory_fuse.memory.recovery import RecoveryFolder
+from agent_memory_fuse.memory.keeping import Keeper
+from agent_memory_fuse.memory.recovery import RecoveryFolder, ScopeRecovery
 from agent_memory_fuse.memory.superseding import Edit, Superseding
+from agent_memory_fuse.memory.writes import Write
 from agent_memory_fuse.model.errors import ConfigError
-from tests.support.copies import keep
+from tests.support.copies import ORIGIN, keep
 
 FORMAT_1 = (
     '{"format":1,"id":"0123456789ab","store":"s","scope":"a#b#c#d","path":"/a.md",'
@@ -156,6 +159,14 @@ def test_keeping_a_copy_does_not_look_at_the_others(folder, monkeypatch):
         for number in range(5):
             keep(folder, "/a.md", b"%d" % number)
     assert len(folder.copies()) == 6
+
+
+async def test_keeping_a_copy_never_waits_for_the_disk_on_the_event_loop(folder, monkeypatch):
+    threads = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: threads.add(threading.current_thread()))
+    await Keeper(ScopeRecovery(folder, ORIGIN, "session")).keep(Write("/a.md", b"mine"), "why")
+    assert threads
+    assert threading.current_thread() not in threads
 
 
 def test_a_save_does_not_look_at_copies_that_it_cannot_supersede():
