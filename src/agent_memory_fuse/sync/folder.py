@@ -100,6 +100,10 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError):
             return False
 
+    def has_leftovers(self) -> bool:
+        """Of a pass that was killed."""
+        return self.has(STAGING) or self.has(NEW_MARKER)
+
     def create(
         self, path: str, content: bytes, *, like: str | None = None, mtime_ns: int | None = None
     ) -> None:

@@ -14,7 +14,7 @@ from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 from agent_memory_fuse.model.items import Item
 from agent_memory_fuse.sync.applying import Applier
-from agent_memory_fuse.sync.folder import CLOCK_TICK, MARKER, STAGING, Folder
+from agent_memory_fuse.sync.folder import CLOCK_TICK, MARKER, Folder
 from agent_memory_fuse.sync.ignoring import IGNORE_FILE, read_ignored
 from agent_memory_fuse.sync.intents import Intent, Rename, Save, Swap
 from agent_memory_fuse.sync.listing import list_scope
@@ -80,7 +80,7 @@ class Pass:
         return self._report
 
     async def _synchronise(self) -> None:
-        if self._state.intents or self._binding.is_first or self._folder.has(STAGING):
+        if self._state.intents or self._binding.is_first or self._folder.has_leftovers():
             await self._settle()
         else:
             await self._list()
