@@ -9,6 +9,7 @@ from agent_memory_fuse.memory.merging.combining import combine
 from agent_memory_fuse.memory.merging.merged import Conflict, changed_one
 from agent_memory_fuse.memory.merging.outline import parse
 from agent_memory_fuse.memory.merging.rendering import render
+from agent_memory_fuse.memory.merging.reordering import adopt_order
 from agent_memory_fuse.model.line_diff import TooTangled
 
 # Bounds on time and memory. A text of 100 KiB is within the first two.
@@ -46,6 +47,8 @@ def _merge_lines(*texts: bytes) -> bytes:
     work = len(base) + len(ours) + len(theirs)
     if work > MAX_WORK:
         raise Conflict("too many lines")
+    adopt_order(ours, base, theirs)
+    adopt_order(theirs, base, ours)
     # Where lines repeat, an edit can be read in several ways, and all must give the same text.
     ways = list(product(readings(base, ours), readings(base, theirs)))
     if work * len(ways) > MAX_WORK:
@@ -53,7 +56,7 @@ def _merge_lines(*texts: bytes) -> bytes:
     results = set()
     for our_edit, their_edit in ways:
         merged = combine(base, our_edit, their_edit)
-        check_moves(merged, our_edit, their_edit)
+        check_moves(merged, base, our_edit, their_edit)
         text = render(merged, base, ours, theirs)
         result = parse(text)
         check_places(merged, result, our_edit, their_edit)

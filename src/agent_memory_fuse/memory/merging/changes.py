@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from agent_memory_fuse.memory.merging.outline import Kind, Line
@@ -19,35 +20,56 @@ class Change(NamedTuple):
 
 class Edit:
     def __init__(self, base: list[Line], side: list[Line], pairs: Sequence[Pair]) -> None:
+        self.side = side
         self.kept = {base[i]: side[j] for i, j in pairs}
-        self.changes = [
+        self.stretches = [
             Change(old.start, old.stop, side[new])
             for old, new in stretches_between(pairs, len(base), len(side))
         ]
         self.removed = [line for line in base if line not in self.kept]
-        self.added = [line for change in self.changes for line in change.lines]
+        self.added = [line for change in self.stretches for line in change.lines]
         self.reworded = self._extended_items(base) | self._reworded_parents(base)
+        self.changes = [part for whole in self.stretches for part in self._parts(base, whole)]
         self.swaps = self._swaps(base, side)
 
     def new_parent(self, line: Line) -> Line | None:
         """What has become of the parent of a line of the base."""
         return line.parent and (self.kept.get(line.parent) or self.reworded.get(line.parent))
 
+    def gap_after(self, line: Line) -> bytes:
+        return self.side[line.index + 1].gap
+
+    def _parts(self, base: list[Line], whole: Change) -> Iterator[Change]:
+        """Changes that only happen to touch, such as a ticked item and a new one below it."""
+        start, stop, lines = whole
+        taken = 0
+        for old in base[start:stop]:
+            new = self.reworded.get(old)
+            if new and (at := new.index - lines[0].index) >= taken:
+                yield from _by_block(base, Change(start, old.index, lines[taken:at]))
+                yield Change(old.index, old.index + 1, [new])
+                start, taken = old.index + 1, at + 1
+        yield from _by_block(base, Change(start, stop, lines[taken:]))
+
     def _swaps(self, base: list[Line], side: list[Line]) -> list[tuple[int, int]]:
         """Ranges of the base where siblings trade places, so that either may be what moved."""
-        arrivals = {
-            (line.parent, line.text): (line, change)
-            for change in self.changes
-            for line in change.lines
-        }
-        moved = [line for line in self.removed if (self.new_parent(line), line.text) in arrivals]
+        change_of = {line: change for change in self.stretches for line in change.lines}
+        arrivals = {(line.parent, line.text): line for line in self.added}
+        new_parents = {line.text: line.parent for line in self.added if line.parent in change_of}
+        moved = {}
+        for old in self.removed:
+            if new := arrivals.get((self.new_parent(old), old.text)):
+                moved[old] = new
+            elif old.parent and old.parent not in self.kept and old.text in new_parents:
+                moved.setdefault(old.parent, new_parents[old.text])  # moved, and reworded too
         if not moved:
             return []
         moved_under = Counter(line.parent for line in moved)
-        old_rank, new_rank = _ranks(base, set(self.kept)), _ranks(side, set(self.kept.values()))
+        stayed = self.kept | self.reworded
+        old_rank, new_rank = _ranks(base, set(stayed)), _ranks(side, set(stayed.values()))
         swaps = []
-        for old in moved:
-            new, change = arrivals[self.new_parent(old), old.text]
+        for old, new in moved.items():
+            change = change_of[new]
             if 0 < abs(old_rank[old] - new_rank[new]) <= moved_under[old.parent]:
                 swaps.append((min(old.index, change.start), max(old.index + 1, change.stop)))
         return swaps
@@ -56,9 +78,9 @@ class Edit:
         """An item that keeps all its words, as when it is ticked off, is still that item."""
         return {
             old: new
-            for start, stop, lines in self.changes
-            if stop - start == len(lines)
-            for old, new in zip(base[start:stop], lines, strict=True)
+            for start, stop, lines in self.stretches
+            for step in (-1, 1)  # lines may have come or gone above it, or below it
+            for old, new in zip(base[start:stop][::step], lines[::step], strict=False)
             if old.kind is new.kind is Kind.ITEM and _words(old) and _words(old) <= _words(new)
         }
 
@@ -71,7 +93,7 @@ class Edit:
         if not children:
             return {}
         texts = {line.text for line in base}
-        change_of = {line: change for change in self.changes for line in change.lines}
+        change_of = {line: change for change in self.stretches for line in change.lines}
         reworded = {}
         for old, below in children.items():
             stayed = [line for line in below if line in self.kept]
@@ -89,6 +111,30 @@ class Edit:
             ):
                 reworded[old] = new
         return reworded
+
+
+def _by_block(base: list[Line], change: Change) -> Iterator[Change]:
+    """Sections replace only sections, and each item or paragraph is deleted by itself."""
+    start, stop, lines = change
+    if start == stop:
+        parts = [change]
+    else:
+        old_at, new_at = start + _first_heading(base[start:stop]), _first_heading(lines)
+        parts = [Change(start, old_at, lines[:new_at]), Change(old_at, stop, lines[new_at:])]
+    for start, stop, lines in parts:
+        if lines:
+            yield Change(start, stop, lines)
+        elif start < stop:
+            cuts = [line.index for line in base[start + 1 : stop] if _begins_block(line)]
+            yield from (Change(*span, []) for span in pairwise([start, *cuts, stop]))
+
+
+def _first_heading(lines: list[Line]) -> int:
+    return next((at for at, line in enumerate(lines) if line.kind is Kind.HEADING), len(lines))
+
+
+def _begins_block(line: Line) -> bool:
+    return line.kind in (Kind.HEADING, Kind.ITEM) or bool(line.gap and line.kind is not Kind.CODE)
 
 
 def _ranks(lines: list[Line], kept: set[Line]) -> dict[Line, int]:

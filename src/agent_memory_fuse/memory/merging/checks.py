@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from agent_memory_fuse.memory.merging.changes import Edit
 from agent_memory_fuse.memory.merging.merged import Conflict, Merged, changed_one
@@ -23,21 +23,46 @@ def check_counts(result: list[Line], *texts: list[Line]) -> None:
             raise Conflict("a line would be lost, doubled or back")
 
 
-def check_moves(merged: list[Merged], ours: Edit, theirs: Edit) -> None:
+def check_moves(merged: list[Merged], base: list[Line], ours: Edit, theirs: Edit) -> None:
     """A move looks like a removal and an addition, which must not undo the other side's edit."""
+    one_sided = {line.line for line in merged if not (line.ours and line.theirs)}
     both_removed = {line.text.strip() for line in ours.removed if line not in theirs.kept}
-    for line in merged:
-        if not (line.ours and line.theirs) and line.line.text.strip() in both_removed:
-            raise Conflict("one side moves a line that the other removes")
+    if any(line.text.strip() in both_removed for line in one_sided):
+        raise Conflict("one side moves a line that the other removes")
     for edit, other in (ours, theirs), (theirs, ours):
-        for old in edit.removed:
-            if (kept := other.kept.get(old)) and kept.parent is not other.new_parent(old):
-                raise Conflict("one side removes a line that the other puts under something else")
+        _check_removals(base, edit, other, one_sided)
         _check_swaps(edit, other)
     removed_by_one = {line.key for line in set(ours.removed) ^ set(theirs.removed)}
-    for base, our, their in merged:
-        if our and their and not base and our.key in removed_by_one:
+    for old, our, their in merged:
+        if our and their and not old and our.key in removed_by_one:
             raise Conflict("one side moves a line to where the other adds its like")
+
+
+def _check_removals(base: list[Line], edit: Edit, other: Edit, one_sided: set[Line]) -> None:
+    """What looks like a removal may be a move or a rewording, which the other side must allow."""
+    arrived = {line.text for line in edit.added}
+    for old in edit.removed:
+        kept = other.kept.get(old)
+        # The other side didn't move a line by removing only its heading.
+        orphaned = old.parent in edit.kept and old.parent not in other.kept
+        moved = kept and kept.parent is not other.new_parent(old)
+        if moved and (not orphaned or old.text in arrived):
+            raise Conflict("one side removes a line that the other puts under something else")
+    vanished, appeared = set(), set()
+    for start, stop, lines in edit.stretches:
+        replaced = base[start:stop]
+        gone = _forms(old for old in replaced if old not in other.kept and old not in edit.reworded)
+        new = _forms(line for line in lines if line in one_sided)
+        if gone & new:
+            raise Conflict("one side may have reworded a line that the other removes")
+        vanished |= gone - _forms(lines)
+        appeared |= new - _forms(replaced)
+    if vanished & appeared:
+        raise Conflict("one side may have moved and reworded a line that the other removes")
+
+
+def _forms(lines: Iterable[Line]) -> set[tuple[Kind, int]]:
+    return {(line.kind, line.indent) for line in lines}
 
 
 def _check_swaps(edit: Edit, other: Edit) -> None:
