@@ -30,6 +30,11 @@ def cases():
     yield "Two new lists", (b"", text(bullets), text(bullets[::2] + bullets[:1]))
     yield "Shuffled bullets", [text(rng.sample(bullets, len(bullets))) for _ in range(3)]
     yield "Swapped neighbours", (text(bullets), text(bullets[n ^ 1] for n in range(15_000)), b"")
+    few = bullets[:13_000]
+    yield "A reversed list", (text(few), text(few[::-1]), text([*few, "- theirs"]))
+    yield "All deleted but a few", (text(few), text(few[::1000]), text(few[::999]))
+    ticked = [f"{bullet} x" for bullet in bullets[:10_000]]
+    yield "All ticked", (text(few[:10_000]), text([*ticked, "- o"]), text([*ticked, "- t"]))
     count = [n % 120 for n in range(30_000)]
     halved = text("x" if n % 2 else n for n in count)
     yield "Every second line replaced", (text(count), halved, text(count) + b"theirs\n")

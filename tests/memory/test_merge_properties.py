@@ -8,7 +8,7 @@ from benchmarks.merging import git_merge, notes, verdict
 
 AWKWARD = [
     *("", "", " ", "\r", "a", "b", "label:", "- a", "- b", "  - a", "  more", "\t- z"),
-    *("# A", "## B", "```", "- ```", "---", "===", "\ufeffa"),
+    *("# A", "## B", "```", "- ```", "---", "===", "\ufeffa", "|a|", "|-|"),
 ]
 
 

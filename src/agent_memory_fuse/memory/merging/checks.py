@@ -134,12 +134,18 @@ def _check_doubles(merged: list[Merged], result: list[Line]) -> None:
     """Both may add one line in two places, or give one field of the front matter two values."""
     first: dict[Hashable, tuple[bool, int]] = {}
     kept_above = 0
+    record = None  # the first line of a new paragraph, whose other lines are its own
     for line, actual in zip(merged, result, strict=True):
+        if actual.kind is not Kind.TEXT or line.base:
+            record = None
+        elif actual.gap:
+            record = actual.text
         if line.base:
             kept_above += 1
         elif not (line.ours and line.theirs) and (name := _name(actual)):
             is_ours = line.ours is not None
-            was_ours, kept_then = first.setdefault((actual.parent, name), (is_ours, kept_above))
+            key = actual.parent, name, None if actual.gap else record
+            was_ours, kept_then = first.setdefault(key, (is_ours, kept_above))
             two_records = actual.kind is Kind.HEADING and kept_then == kept_above
             if was_ours != is_ours and not two_records:
                 raise Conflict("both add the same line")

@@ -11,6 +11,8 @@ from agent_memory_fuse.model.line_diff import common_lines, common_start
 # A line with all that stands under it: a section, an item with its sub-items, a code block.
 Branch = list[Line]
 
+_NEED_CONTEXT = Kind.TEXT, Kind.TABLE, Kind.FENCE, Kind.RULE
+
 
 class Insertions:
     def __init__(self, base: list[Line]) -> None:
@@ -71,8 +73,11 @@ def _shared(ours: list[Branch], theirs: list[Branch]) -> list[tuple[int, int]]:
     our_keys, their_keys = _keys(ours), _keys(theirs)
     pairs = common_lines(our_keys, their_keys)
     if pairs and len(pairs) < min(len(ours), len(theirs)):
-        if any(ours[i][0].kind is Kind.CODE for i, _ in pairs):
-            raise Conflict("two pieces of code have lines in common")
+        for shared, (i, j) in enumerate(pairs):
+            kind = ours[i][0].kind
+            # After lines that differ, an "ok" may be said of each of them.
+            if kind is Kind.CODE or (kind in _NEED_CONTEXT and min(i, j) > shared):
+                raise Conflict("two pieces of code or prose have lines in common")
         our_rest = set(our_keys) - {our_keys[i] for i, _ in pairs}
         if not our_rest.isdisjoint(their_keys):
             raise Conflict("both add the same lines in another order")

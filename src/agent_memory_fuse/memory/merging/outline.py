@@ -15,6 +15,7 @@ _UNDERLINE = re.compile(rb"={2,}|-{2,}")
 _RULE = re.compile(rb"([-*_])(?: *+\1){2,}+")
 _ITEM = re.compile(rb"(?:[-*+]|\d{1,9}[.)])(?:\s++|$)")
 _FENCE = re.compile(rb"`{3,}+(?!.*`)|~{3,}+")
+_TABLE_RULE = re.compile(rb"(?=.*?\|)(?=.*?-)[-|:\s]++")
 _LABEL_ENDS = (b":", "\N{FULLWIDTH COLON}".encode(), b"**")
 _DEEPEST = 32  # bounds recursion over the outline
 
@@ -24,6 +25,7 @@ class Kind(Enum):
     ITEM = auto()
     HEADING = auto()
     RULE = auto()
+    TABLE = auto()  # its header row
     FENCE = auto()  # opens a code block
     CODE = auto()
     FRONT_MATTER = auto()  # opens it
@@ -101,6 +103,8 @@ def _classify(line: Line, lines: list[Line], above: list[Line]) -> list[Line]:
         line.kind = Kind.RULE
     elif item:
         line.kind = Kind.ITEM
+    elif b"|" in text and _TABLE_RULE.fullmatch(lines[line.index + 1].text):
+        line.kind = Kind.TABLE
     elif line.indent < 2 or (line.indent < 4 and not any(up.kind is Kind.ITEM for up in above)):
         previous = None if line.gap or line.index == 0 else lines[line.index - 1]
         following = lines[line.index + 1]
@@ -160,6 +164,8 @@ def _holds(upper: Line, line: Line) -> bool:
         return line.kind is not Kind.HEADING or line.level > upper.level
     if line.kind is Kind.HEADING:
         return False
+    if upper.kind is Kind.TABLE:
+        return not line.gap and b"|" in line.text
     if line.indent >= upper.indent + 2:
         return True
     # A label, such as "Never:" or "**Never**", heads the list after it.

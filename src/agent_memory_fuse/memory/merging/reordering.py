@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from itertools import pairwise
 
-from agent_memory_fuse.memory.merging.outline import Line
+from agent_memory_fuse.memory.merging.outline import Kind, Line
 from agent_memory_fuse.model.line_diff import common_start
 
 
@@ -16,7 +16,7 @@ def adopt_order(side: list[Line], base: list[Line], other: list[Line]) -> None:
     in_side, in_base, in_other = map(_by_name, (side, base, other))
     families = defaultdict[Hashable, list[Hashable]](list)
     for name, line in in_base.items():
-        if name in in_side:
+        if name in in_side and line.kind in (Kind.HEADING, Kind.ITEM):
             families[line.parent, in_side[name].parent].append(name)
     for before in families.values():
         after = sorted(before, key=lambda name: in_side[name].index)
