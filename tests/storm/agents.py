@@ -1,239 +1,348 @@
-"""The storm's workload: agents that use the mounts, and a journal of what they were told.
+"""The storm's workload: one agent, which uses one mount and notes what it was told.
 
-They are threads in a process of their own, so they share no GIL with the service. The journal
-goes to stdout, one JSON line for each operation, until stdin closes.
+Each is a process, since a mount keeps track of what each process has read. All append to one
+journal on stdout, a JSON line for each operation, until their stdin closes.
 """
 
 import errno
-import hashlib
+import fcntl
 import itertools
 import json
 import os
 import random
+import re
+import select
 import sys
-import threading
 import time
+import zlib
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, NamedTuple
-from weakref import WeakValueDictionary
 
-AGENTS_PER_MOUNT = 3
+from tests.storm.calls import Calls, Disagreement, write_all
+from tests.storm.journal import (
+    CHANGES,
+    CUT,
+    DISAGREED,
+    PASSING_FAULTS,
+    RACES,
+    READS,
+    RENAMES,
+    TAKE_OUT,
+    Entry,
+    digest,
+    line_of,
+    tokens_in,
+)
+
 PRIVATE_FILES = 8
 SHARED_NAMES = 6
-OPERATIONS_PER_NAME = 200  # then the oldest shared name gives way to a new one
+SHARED_LOGS = 4
+NOTES = 2
+PROJECT_FILES = 2
+OWN_BULLETS = 3
+LONGEST_HOLD = 25  # seconds for which a log stays open
+
+# Names give way to new ones as the journal grows, so that a table that never forgets would grow.
+EPOCH = 200 * 110  # bytes of journal: about 200 operations
+EPOCHS_PER_PROJECT_FILE = 5
+EPOCHS_PER_ERA = 25
+ERAS_KEPT = 10  # so that no operation is still at work on a log or a note when it is deleted
 
 MIX = {
-    "append": 20,
-    "overwrite": 10,
-    "save": 10,
-    "create": 8,
-    "rename": 5,
-    "unlink": 4,
-    "read": 25,
-    "stat": 12,
-    "list": 6,
+    "append": 14,
+    "overwrite": 12,
+    "save": 8,
+    "create": 7,
+    "rename": 3,
+    "replace": 3,
+    "unlink": 3,
+    "read": 20,
+    "stat-read": 15,
+    "stat": 10,
+    "list": 5,
 }
-OPEN_FLAGS = {"append": os.O_APPEND, "overwrite": os.O_TRUNC, "create": os.O_EXCL}
-RACES = {"ESTALE", "EEXIST", "ENOENT"}
-CUT = {"ENOTCONN", "ECONNABORTED"}
+PRIVATE_MIX = MIX | {"read": 50, "stat-read": 25, "stat": 30}
 
 
-class Entry(NamedTuple):
-    """`detail` is the line written, the new name, or the hash of what was read."""
-
-    mount: str
-    kind: str
+@dataclass
+class HeldLog:
     path: str
-    detail: str
-    began: float
-    ended: float
-    error: str | None = None
-
-
-def digest(text):
-    return hashlib.sha256(text.encode()).hexdigest()
+    descriptor: int
+    until: float
+    is_own: bool
+    tokens: list = field(default_factory=list)
+    half_written: str | None = None
 
 
 class Agent:
-    """Works in `shared/`, in `logs/`, and in a folder that nobody else touches."""
+    """Works in a folder that nobody else touches, and in four that all share."""
 
-    _operations = itertools.count()
-    _locks: ClassVar = WeakValueDictionary()
-    _mutex = threading.Lock()
-
-    def __init__(self, mountpoint, session, number, seed):
+    def __init__(self, mountpoint, name, seed, *, merges):
         self._mountpoint = mountpoint
-        self._session = session
-        self._name = f"{session}-{number}"
-        self._random = random.Random(f"{seed} {self._name}")
-        self._tokens = (f"{self._name}-{n}" for n in itertools.count())
+        self._name = name
+        self._mount = name.partition("-")[0]
+        self._merges = merges
+        self._random = random.Random(f"{seed} {name}")
+        self._tokens = (f"{name}-{n}" for n in itertools.count())
+        self._turns = os.open(mountpoint.with_name("turns"), os.O_RDWR | os.O_CREAT)
         self._own = {}  # path: content, where that is certain
-        self._root = None
+        self._calls = None
+        self._log = None
 
-    def work(self, stop):
-        while not stop.is_set():
-            if self._root is None:
+    def work(self, is_over):
+        places = {
+            self._use_private: 55,
+            self._use_shared: 26,
+            self._use_logs: 10,
+            self._use_notes: 7 if self._merges else 1,
+            self._use_projects: 2,
+        }
+        while not is_over():
+            if self._calls is None:
                 self._enter_mount()
-                continue
-            [kind] = self._random.choices(list(MIX), MIX.values())
-            epoch = next(self._operations) // OPERATIONS_PER_NAME
-            if self._random.random() < 0.5:
-                self._use_private(kind)
+            elif self._log and time.time() > self._log.until:
+                self._close_log()
             else:
-                self._use_shared(kind, epoch)
+                self._random.choices(list(places), places.values())[0]()
+        self._close_log()
 
     def _enter_mount(self):
-        """Paths are relative to a descriptor, so none leads under a mount that has gone."""
         with suppress(OSError):
-            self._root = os.open(self._mountpoint, os.O_PATH)
-            if os.fstat(self._root).st_dev != self._mountpoint.parent.stat().st_dev:
-                for folder in ("shared", "logs", self._name):
-                    with suppress(FileExistsError):
-                        os.mkdir(folder, dir_fd=self._root)
+            self._calls = Calls(os.open(self._mountpoint, os.O_PATH))
+            if os.fstat(self._calls.folder).st_dev != self._mountpoint.parent.stat().st_dev:
+                for folder in ("shared", "logs", "notes", f"projects-{self._mount}", self._name):
+                    self._calls.mkdir(folder)
                 return
         self._leave_mount()
         time.sleep(0.05)
 
     def _leave_mount(self):
-        if self._root is not None:
-            os.close(self._root)
-        self._root = None
+        calls, self._calls = self._calls, None
+        if calls:
+            os.close(calls.folder)
+            self._close_log()
 
-    def _use_shared(self, kind, epoch):
-        folder = "logs" if kind in ("append", "list") and self._random.random() < 0.5 else "shared"
+    @property
+    def _epoch(self):
+        return os.fstat(sys.stdout.fileno()).st_size // EPOCH
+
+    def _chance(self, share):
+        return self._random.random() < share
+
+    # Files that are written whole, appended to, renamed and deleted
+
+    def _use_shared(self):
+        """These names don't end in .md, so that no mount merges them."""
+        [kind], epoch = self._random.choices(list(MIX), MIX.values()), self._epoch
         if kind == "list":
-            self._sweep(folder, lambda path: int(Path(path).stem.split("-")[0]) < epoch - 2)
+            self._sweep("shared", lambda path: _age_mark(path) < epoch - 2)
             return
-        stem = f"{folder}/{epoch + self._random.randrange(SHARED_NAMES)}"
-        detail = f"{stem}-{next(self._tokens)}.md" if kind == "rename" else self._line(kind)
-        self._perform(kind, f"{stem}.md", detail)
+        one, other = (f"shared/{epoch + n}" for n in self._random.sample(range(SHARED_NAMES), 2))
+        new_path = f"{one}-{next(self._tokens)}.json" if kind == "rename" else f"{other}.json"
+        detail = new_path if kind in RENAMES else self._token_for(kind)
+        with self._turn(kind, f"{one}.json", detail):
+            self._use_file(kind, f"{one}.json", detail)
 
-    def _use_private(self, kind):
+    def _use_private(self):
+        [kind] = self._random.choices(list(PRIVATE_MIX), PRIVATE_MIX.values())
         if kind == "list":
             self._sweep(self._name, lambda path: path not in self._own)
             return
-        if not self._own:
+        if len(self._own) < 2:
             kind = "create"
         elif kind == "create" and len(self._own) == PRIVATE_FILES:
             kind = "unlink"
         fresh = f"{self._name}/{next(self._tokens)}.md"
-        path = fresh if kind == "create" else self._random.choice(list(self._own))
-        detail = fresh if kind == "rename" else self._line(kind)
-        content = self._own.pop(path, "")
-        if self._perform(kind, path, detail, content) is None or kind == "unlink":
-            return  # After a failure the content is uncertain, so the file is left to the sweep.
-        after = {"append": content + detail, "overwrite": detail, "save": detail, "create": detail}
-        self._own[fresh if kind == "rename" else path] = after.get(kind, content)
+        path, other = (fresh, "") if kind == "create" else self._random.sample(list(self._own), 2)
+        detail = {"rename": fresh, "replace": other}.get(kind) or self._token_for(kind)
+        # After a failure the content is uncertain, so the file is left to the sweep.
+        content, _ = self._own.pop(path, ""), self._own.pop(detail, None)
+        if self._use_file(kind, path, detail, content) is None or kind == "unlink":
+            return
+        if kind in RENAMES:
+            path = detail
+        elif detail:
+            content = (content if kind == "append" else "") + line_of(detail)
+        self._own[path] = content
+
+    def _token_for(self, kind):
+        if kind in ("overwrite", "save", "create"):
+            return f"{next(self._tokens)}+"
+        return next(self._tokens) if kind == "append" else ""
+
+    def _use_file(self, kind, path, detail="", known=None):
+        calls, line = self._calls, line_of(detail)
+        pause = self._random.choice((0, 0.002, 0.03)) if known is None else 0
+        call = {
+            "append": lambda: calls.append(path, line),
+            "overwrite": lambda: calls.write(path, os.O_TRUNC, line, pause),
+            "create": lambda: calls.write(path, os.O_EXCL, line),
+            "save": lambda: calls.save(path, line, detail),
+            "rename": lambda: calls.rename(path, detail),
+            "replace": lambda: calls.rename(path, detail),
+            "move": lambda: calls.rename(path, detail),
+            "unlink": lambda: calls.unlink(path),
+            "read": lambda: calls.read(path),
+            "stat-read": lambda: calls.stat_then_read(path, pause),
+            "stat": lambda: calls.size(path),
+            "list": lambda: calls.list(path),
+        }[kind]
+        return self._perform(kind, path, detail, call, known) if calls else None
 
     def _sweep(self, folder, is_old):
-        paths = self._perform("list", folder, "") or ()
-        old = [path for path in paths if path.endswith(".md") and is_old(path)]
-        for path in self._random.sample(old, min(len(old), 2)):
-            if self._root is not None:
-                self._perform("unlink", path, "")
+        """Returns what the folder held."""
+        paths = self._use_file("list", folder)
+        old = list(filter(is_old, paths or ()))
+        for path in self._random.sample(old, min(len(old), 3)):
+            with self._turn("unlink", path, ""):
+                self._use_file("unlink", path)
+        return paths
 
-    def _line(self, kind):
-        if kind != "save" and kind not in OPEN_FLAGS:
-            return ""
-        padding = self._random.randrange(40 if kind == "append" else 1000)
-        return f"{next(self._tokens)} {'é' * padding}\n"
+    @contextmanager
+    def _turn(self, kind, path, detail):
+        """A rename stores what is half written, so it waits for its own mount's other changes."""
+        paths = [path, detail] if kind in RENAMES else [path] if kind in CHANGES else []
+        how = fcntl.LOCK_EX if kind in RENAMES else fcntl.LOCK_SH
+        for place in sorted(zlib.crc32(path.encode()) for path in paths):
+            fcntl.lockf(self._turns, how, 1, place)
+        yield
+        fcntl.lockf(self._turns, fcntl.LOCK_UN)
 
-    def _perform(self, kind, path, detail, known=None):
+    # Logs
+
+    def _use_logs(self):
+        era = self._epoch // EPOCHS_PER_ERA
+        path = f"logs/{era}-{self._random.randrange(SHARED_LOGS)}.md"
+        [kind] = self._random.choices(["append", "log", "stat-read", "list"], [30, 40, 28, 2])
+        if kind == "list":
+            self._sweep("logs", lambda path: _age_mark(path) < era - ERAS_KEPT)
+        elif kind != "log":
+            self._use_file(kind, path, self._token_for(kind))
+        elif self._log:
+            self._write_log(self._log)
+        else:
+            is_own = self._chance(0.5)
+            self._open_log(f"logs/{era}-{self._name}.md" if is_own else path, is_own)
+
+    def _open_log(self, path, is_own):
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        if descriptor := self._perform("open", path, "", lambda: self._calls.open(path, flags)):
+            until = time.time() + LONGEST_HOLD * self._random.random() ** 3
+            self._log = HeldLog(path, descriptor, until, is_own)
+            self._write_log(self._log)
+
+    def _write_log(self, log):
+        """A log that has no other writer gets half a line at a time."""
+        token = log.half_written or next(self._tokens)
+        data = line_of(token).encode()
+        if log.half_written:
+            data, log.half_written = data[8:], None
+        elif log.is_own:
+            data, log.half_written, token = data[:8], token, ""
+        log.tokens.append(token)
+        self._perform("log", log.path, token, lambda: write_all(log.descriptor, data))
+
+    def _close_log(self):
+        log, self._log = self._log, None
+        if log and log.half_written:
+            self._write_log(log)
+        if log:
+            self._perform("close", log.path, " ".join(log.tokens), lambda: os.close(log.descriptor))
+
+    # Notes, which editors read, change and write back with no retry
+
+    def _use_notes(self):
+        era = self._epoch // EPOCHS_PER_ERA
+        path = f"notes/{era}-{self._random.randrange(NOTES)}.md"
+        if self._chance(0.02):
+            self._sweep("notes", lambda path: _age_mark(path) < era - ERAS_KEPT)
+        elif self._merges and (text := self._use_file("read", path)):
+            self._edit(path, text)
+        else:
+            self._use_file("append", path, next(self._tokens))
+
+    def _edit(self, path, text):
+        lines, token = text.splitlines(keepends=True), next(self._tokens)
+        own = [t for t in tokens_in(text) if t and t.startswith(f"{self._name}-")]
+        if len(own) > OWN_BULLETS:
+            detail = TAKE_OUT + (old := self._random.choice(own))
+            lines.remove(line_of(old))
+        else:
+            place = self._random.choice((len(lines), self._random.randrange(len(lines))))
+            lines.insert(place, line_of(detail := token))
+        calls, text = self._calls, "".join(lines)
+        time.sleep(self._random.choice((0, 0.03)))
+        if self._chance(0.5):
+            self._perform("edit", path, detail, lambda: calls.write(path, os.O_TRUNC, text, 0.002))
+        else:
+            self._perform("edit-save", path, detail, lambda: calls.save(path, text, token))
+
+    # Projects: folders that move while their mount appends inside. Any mount may visit m0's.
+
+    def _use_projects(self):
+        mark, is_visit = self._epoch // EPOCHS_PER_PROJECT_FILE, self._chance(0.1)
+        top = "projects-m0" if is_visit else f"projects-{self._mount}"
+        if (folders := self._use_file("list", top)) is None:
+            return
+        fresh = f"{top}/{time.time_ns()}"
+        if is_visit or self._chance(0.6):
+            name = f"{mark}-{self._random.randrange(PROJECT_FILES)}.md"
+            if folders:
+                self._use_file("append", f"{folders[-1]}/{name}", next(self._tokens))
+        elif not folders:
+            with suppress(OSError):
+                self._calls.mkdir(fresh)
+        elif self._chance(0.6):
+            self._use_file("move", folders[-1], fresh)
+        else:
+            for folder in {folders[0], self._random.choice(folders)}:
+                paths = self._sweep(folder, lambda path: _age_mark(path) < mark - 1)
+                if paths == [] and folder != folders[-1]:
+                    with suppress(OSError):
+                        self._calls.rmdir(folder)
+
+    # The journal
+
+    def _perform(self, kind, path, detail, call, known=None):
         """Returns None after a failure. `known` is the content of a private file."""
         result = error = None
-        with self._turn_at(path):
-            began = time.time()
-            try:
-                result = self._call(kind, path, detail)
-            except OSError as failure:
-                error = errno.errorcode[failure.errno]
-            ended = time.time()
-        if error in CUT:
-            self._leave_mount()
-        elif known is not None and error in RACES:
+        began = time.time()
+        try:
+            result = call()
+        except OSError as failure:
+            error = errno.errorcode[failure.errno]
+        except Disagreement:
+            error = DISAGREED
+        ended = time.time()
+        if known is not None and error in RACES:
             error += " with no rival"
         elif known is not None and error is None and not _agrees(kind, result, known):
             error = "not what was written"
-        if kind == "read" and result is not None:
+        if kind in READS and result is not None:
             detail = digest(result)
-        with self._mutex:
-            entry = Entry(self._session, kind, path, detail, began, ended, error)
-            print(json.dumps(entry), flush=True)
-        return None if error else result
+        entry = Entry(self._mount, kind, path, detail, round(began, 6), round(ended, 6), error)
+        os.write(sys.stdout.fileno(), f"{json.dumps(entry)}\n".encode())
+        if error in CUT:
+            self._leave_mount()
+        elif error in PASSING_FAULTS or error == "EROFS":
+            time.sleep(0.2)  # or quick failures would make up much of a run
+        return None if error else True if result is None else result
 
-    def _turn_at(self, path):
-        """Handles in one mount share a file's unsaved bytes, so only in logs do they overlap."""
-        if path.startswith("logs/"):
-            return threading.Lock()
-        with self._mutex:
-            return self._locks.setdefault((self._session, path), threading.Lock())
 
-    def _call(self, kind, path, detail):
-        match kind:
-            case "read":
-                with self._open(path, os.O_RDONLY) as file:
-                    data = b"".join(iter(lambda: os.read(file, 4096), b""))
-                return data.decode(errors="replace")
-            case "stat":
-                return os.stat(path, dir_fd=self._root).st_size
-            case "list":
-                with self._open(path, os.O_DIRECTORY) as folder:
-                    return [f"{path}/{name}" for name in sorted(os.listdir(folder))]
-            case "unlink":
-                os.unlink(path, dir_fd=self._root)
-            case "rename":
-                self._rename(path, detail)
-            case "save":
-                self._save(path, detail)
-            case _:
-                self._write(path, OPEN_FLAGS[kind], detail)
-        return True
-
-    def _save(self, path, line):
-        temporary = f"{path}.{next(self._tokens)}.tmp"
-        try:
-            self._write(temporary, os.O_EXCL, line)
-            self._rename(temporary, path)
-        except OSError:
-            with suppress(OSError):
-                os.unlink(temporary, dir_fd=self._root)
-            raise
-
-    def _write(self, path, flag, line):
-        data = line.encode()
-        cut = 0 if flag == os.O_APPEND else len(data) // 2
-        with self._open(path, os.O_WRONLY | os.O_CREAT | flag) as file:
-            for part in filter(None, (data[:cut], data[cut:])):
-                rest = part
-                while rest:
-                    rest = rest[os.write(file, rest) :]
-
-    def _rename(self, path, new_path):
-        os.rename(path, new_path, src_dir_fd=self._root, dst_dir_fd=self._root)
-
-    @contextmanager
-    def _open(self, path, flags):
-        descriptor = os.open(path, flags, 0o644, dir_fd=self._root)
-        try:
-            yield descriptor
-        finally:
-            os.close(descriptor)
+def _age_mark(path):
+    return int(re.match(r"\d+", Path(path).name)[0])
 
 
 def _agrees(kind, result, content):
-    return result == {"read": content, "stat": len(content.encode())}.get(kind, result)
+    if kind == "stat":
+        return result == len(content.encode())
+    return kind not in READS or result == content
 
 
-def main(seed, *mountpoints):
-    threading.excepthook = lambda crash: (sys.excepthook(*crash[:3]), os._exit(1))
-    stop = threading.Event()
-    for index, mountpoint in enumerate(mountpoints):
-        for number in range(AGENTS_PER_MOUNT):
-            agent = Agent(Path(mountpoint), f"m{index}", number, seed)
-            threading.Thread(target=agent.work, args=(stop,)).start()
-    sys.stdin.read()
-    stop.set()
+def main(mountpoint, name, seed, merges=""):
+    agent = Agent(Path(mountpoint), name, seed, merges=bool(merges))
+    agent.work(lambda: select.select([sys.stdin], [], [], 0)[0])
 
 
 if __name__ == "__main__":

@@ -1,144 +1,342 @@
 """Compares what the agents were told with the service's history."""
 
 import math
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from itertools import accumulate
 
-from agent_memory_fuse.memory.settings import Settings
-from tests.storm.agents import CUT, RACES, digest
+from agent_memory_fuse.memory.settings import STAT_THEN_OPEN, Settings
+from tests.storm.effects import Effects, place_of
+from tests.storm.journal import (
+    APPENDS,
+    CHANGES,
+    CUT,
+    DISAGREED,
+    EDITS,
+    PASSING_FAULTS,
+    RACES,
+    READS,
+    RENAMES,
+    TAKE_OUT,
+    WHOLE_TEXTS,
+    WRITES,
+    digest,
+)
 
-WRITES = {"append", "overwrite", "save", "create"}
-CHANGES = WRITES | {"rename", "unlink"}
-READ_BOUND = 30  # seconds, since no request of the storm goes unanswered for long
-PASSING_FAULTS = {"EAGAIN", "EIO"}
+# In seconds
+READ_BOUND = 31  # the second is for the calls around the one that waits
+CHANGE_BOUND = Settings().mutation_timeout
+OLDEST_READ = Settings().content_ttl + STAT_THEN_OPEN
+LOG_BOUND = 15  # the promised 2, and time for a stalled request and its settling
+RELEASE = 0.25  # close returns before the mount hears that the file is closed
 
-LOST = "acknowledged writes lost"
-TWICE = "writes applied twice"
-RECREATED = "creations repeated after a delete"
-LATE = "operations past their bound"
-TORN = "reads that were not one whole version"
-REFUSED = "refused writes that were stored"
-STRAY = "versions that nobody wrote"
-WRONG = "wrong answers"
-
-
-class Version(NamedTuple):
-    """`path` has no leading slash. `content` is None for a deletion."""
-
-    item: str
-    path: str
-    content: str | None
-    author: str
-    time: float
-
-
-def read_history(service):
-    """Without temporary files, which are rightly stored when their rename is held up."""
-    rows, contents = service.files.history(), service.files.contents(None)
-    return [
-        Version(row.item_id, row.path[1:], _text(content), row.session, row.created_at / 1e6)
-        for row, content in zip(rows, contents, strict=True)
-        if ".tmp" not in row.path
-    ]
-
-
-def _text(content):
-    return None if content is None else content.decode()
-
-
-class Effects:
-    """What a history, oldest first, shows to have happened."""
-
-    def __init__(self, history, appended):
-        self.arrivals = defaultdict(list)  # a line, or a rename's new name: the paths that got it
-        self.erased = set()  # lines that an append failed to keep
-        self.deletions = Counter()  # by author and path
-        self.hashes = defaultdict(set)
-        self.stray = []
-        self.recreated = Counter()  # lines that came again once the file they began was deleted
-        self._began_with = {}  # by item
-        self._deleted_beginnings = set()
-        self._appended = appended
-        self._absences = defaultdict(lambda: [[-math.inf, math.inf]])
-        latest = {}
-        for version in history:
-            self._add(latest.get(version.item), version)
-            latest[version.item] = version
-
-    def was_absent(self, path, began, ended):
-        return any(since <= ended and began <= until for since, until in self._absences[path])
-
-    def _add(self, old, new):
-        moved = old is not None and old.path != new.path
-        if moved or new.content is None:
-            self._absences[old.path].append([new.time, math.inf])
-        if new.content is None:
-            self.deletions[new.author, new.path] += 1
-            self._deleted_beginnings.update(self._began_with[new.item])
-            return
-        if old is None:
-            self._began_with[new.item] = new.content.splitlines(True)
-        if moved or old is None:
-            self._absences[new.path][-1][1] = new.time
-        self.hashes[new.path].add(digest(new.content))
-        if moved:
-            self.arrivals[new.path].append(old.path)
-        else:
-            self._add_text(old.content if old else "", new)
-
-    def _add_text(self, old_content, new):
-        before, after = (Counter(text.splitlines(True)) for text in (old_content, new.content))
-        # A version that changes nothing repeats the write before it.
-        added = list((after - before).elements()) if after != before else list(after)[-1:]
-        for line in added:
-            self.arrivals[line].append(new.path)
-            if line in self._deleted_beginnings:
-                self._deleted_beginnings.remove(line)
-                self.recreated[line] += 1
-        if not added:
-            self.stray.append(new)
-        elif self._appended.issuperset(added):
-            self.erased.update(before - after)
+LOST = "Acknowledged changes lost"
+TWICE = "Changes applied twice"
+RETURNED = "Removed lines that came back"
+RECREATED = "Creations repeated after a delete"
+BLENDED = "Versions blended, cut short or empty"
+STRAY = "Changes that nobody asked for"
+REFUSED = "Refused writes that were stored"
+SPLIT = "Folders split by a move"
+TORN = "Reads that were not one whole version"
+STALE = "Reads older than the TTL"
+MISMATCH = "Stats that the next open contradicted"
+HELD_BACK = "Lines of an open log stored late"
+LATE = "Operations past their bound"
+WRONG = "Wrong answers"
+CRASHED = "Crashes, hangs and internal errors"
+FINDINGS = (
+    *(LOST, TWICE, RETURNED, RECREATED, BLENDED, STRAY, REFUSED, SPLIT),
+    *(TORN, STALE, MISMATCH, HELD_BACK, LATE, WRONG, CRASHED),
+)
 
 
-def check(journal, history, unanswered=()):
-    """The offending entries or versions, by kind of offence.
+class Spans:
+    """Entries or events, to be found by time."""
 
-    `unanswered` has each line once for every creation that stored it and lost its reply.
+    def __init__(self, spans=()):
+        self._spans = sorted(spans, key=lambda span: span.began)
+        self._reach = list(accumulate((span.ended for span in self._spans), max))
+
+    def during(self, began, ended):
+        index = bisect_right(self._spans, ended, key=lambda span: span.began)
+        while (index := index - 1) >= 0 and self._reach[index] >= began:
+            if self._spans[index].ended >= began:
+                yield self._spans[index]
+
+
+class Checker:
+    """`findings` has the offending entries or versions, by kind.
+
+    `unanswered` has each token once for every creation that stored it and lost its reply.
     """
-    effects = Effects(history, {entry.detail for entry in journal if entry.kind == "append"})
-    effects.recreated &= Counter(unanswered)
-    found = {name: [] for name in (LOST, TWICE, RECREATED, LATE, TORN, REFUSED, STRAY, WRONG)}
-    for entry in journal:
-        for offence in _offences(entry, effects):
-            found[offence].append(entry)
-    unlinks = Counter((entry.mount, entry.path) for entry in journal if entry.kind == "unlink")
-    found[TWICE] += (effects.deletions - unlinks).elements()
-    found[STRAY] += [*effects.stray, *effects.arrivals.keys() - {e.detail for e in journal}]
-    return found
 
+    def __init__(self, journal, history, events=(), unanswered=()):
+        self.findings = {name: [] for name in FINDINGS}
+        self.log_delays = []
+        self.overlapping_writes = 0
+        self._events = Spans(events)
+        self._unanswered = Counter(unanswered)
+        self._effects = Effects()
+        self._index(journal)
+        self._arrived = {}  # by token: when and where it was first stored
+        self._removed = {}  # by token: when an edit took it out
+        self._deleted = set()  # tokens of `unanswered` whose file is gone
+        self._done = set()  # what renames and unlinks have brought about
+        for version in history:
+            self._judge_step(self._effects.add(version))
+        self._project_files = self._effects.project_files()
+        for entry in journal:
+            for finding in set(self._judge_entry(entry)):
+                self.findings[finding].append(entry)
 
-def _offences(entry, effects):
-    bound = Settings().mutation_timeout if entry.kind in CHANGES else READ_BOUND
-    if entry.ended - entry.began > bound:
-        yield LATE
-    if entry.error not in {None, *RACES, *CUT, *PASSING_FAULTS}:
-        yield WRONG
+    def _index(self, journal):
+        self._writes, self._removals, self._closes, self._moves = {}, {}, {}, defaultdict(list)
+        changes = defaultdict(list)
+        for entry in journal:
+            if entry.kind in EDITS and entry.detail.startswith(TAKE_OUT):
+                self._removals.setdefault(entry.detail.removeprefix(TAKE_OUT), []).append(entry)
+            elif entry.kind in WRITES:
+                self._writes[entry.detail] = entry
+            elif entry.kind == "close":
+                self._closes |= dict.fromkeys(entry.detail.split(), entry)
+            elif entry.kind == "move":
+                self._moves[entry.path].append(entry)
+            if entry.kind == "log" or entry.kind not in CHANGES | {"open"}:
+                continue
+            for path in (entry.path, entry.detail) if entry.kind in RENAMES else (entry.path,):
+                changes[entry.mount, place_of(path)].append(entry)
+        for token, close in self._closes.items():  # its lines show in its mount from the start
+            if line := self._writes.get(token):
+                changes[line.mount, line.path].append(line._replace(ended=close.ended))
+        self._changes = {key: Spans(entries) for key, entries in changes.items()}
 
-    acknowledged = entry.error is None
-    if entry.kind == "read":
-        if acknowledged and entry.detail not in effects.hashes[entry.path]:
-            yield TORN
-    elif entry.kind == "unlink":
-        if acknowledged and not effects.was_absent(entry.path, entry.began, entry.ended):
-            yield LOST
-    elif entry.kind in CHANGES:
-        paths = effects.arrivals.get(entry.detail, [])
-        if acknowledged and (entry.path not in paths or entry.detail in effects.erased):
-            yield LOST
-        if len(paths) > 1 + effects.recreated[entry.detail]:
+    def _changes_during(self, mount, path, began, ended):
+        spans = self._changes.get((mount, place_of(path)))
+        return spans.during(began, ended) if spans else ()
+
+    def _neighbours(self, entry):
+        """The other changes of that file through the same mount, at the same time."""
+        found = self._changes_during(entry.mount, entry.path, entry.began - RELEASE, entry.ended)
+        return [
+            other
+            for other in found
+            if other is not entry and (other.error or other.ended >= entry.began)
+        ]
+
+    def _causes(self, version, path, kinds):
+        """What may have made `version`. The request of a failed call can still be on its way."""
+        time = version.time
+        found = self._changes_during(version.author, path, time - CHANGE_BOUND, time)
+        return [e for e in found if e.kind in kinds and (e.error or e.ended >= time)]
+
+    # Every version must be what somebody asked for
+
+    def _judge_step(self, step):
+        version = step.version
+        if version.content is None:
+            findings = self._judge_deletion(step)
+        elif step.old_path not in (None, version.path):
+            findings = self._judge_new_name(step)
+        else:
+            findings = self._judge_text(step)
+        for finding in set(findings):
+            self.findings[finding].append(version)
+
+    def _claim(self, causes, effect=None):
+        """Put an effect down to one of `causes` that hasn't had it yet."""
+        free = [cause for cause in causes if (cause, effect) not in self._done]
+        if free:
+            self._done.add((min(free, key=lambda cause: (bool(cause.error), cause.ended)), effect))
+        return bool(free)
+
+    def _judge_deletion(self, step):
+        version = step.version
+        self._deleted.update(token for token in step.dropped if token in self._unanswered)
+        causes = self._causes(version, version.path, {"unlink", "replace"})
+        causes = [c for c in causes if c.kind == "unlink" or c.path == version.path]
+        if not self._claim(causes):
+            yield TWICE if causes else STRAY
+        elif all(cause.kind == "replace" for cause in causes):
+            # The text that a rename deletes must have reached the new name.
+            text = self._effects.held(version.path, version.time - 1e-6, version.time - 1e-6)
+            if not any(text <= self._effects.held(c.detail, c.began - OLDEST_READ) for c in causes):
+                yield LOST
+
+    def _judge_new_name(self, step):
+        version, (folder, _, name) = step.version, step.old_path.rpartition("/")
+        self._deleted.update(token for token in step.tokens if token in self._unanswered)
+        if step.gained or step.dropped:
+            yield STRAY
+        if moves := self._moves.get(folder):
+            if all(version.path != f"{move.detail}/{name}" for move in moves):
+                yield SPLIT
+            return
+        causes = self._causes(version, step.old_path, RENAMES)
+        causes = [cause for cause in causes if cause.detail == version.path]
+        if not self._claim(causes):
+            yield TWICE if causes else STRAY
+
+    def _judge_text(self, step):
+        version, writes = step.version, [self._writes.get(token) for token in step.tokens]
+        if (
+            not writes
+            or None in step.tokens
+            or any(w and w.kind in WHOLE_TEXTS for w in writes[1:])
+        ):
+            yield BLENDED
+            return
+        if None in writes:
+            yield STRAY
+            return
+        if len(set(step.tokens)) < len(step.tokens) and set(step.gained) & {
+            token for token, count in Counter(step.tokens).items() if count > 1
+        }:
             yield TWICE
-        elif len(paths) > 1:
+            return
+        if self._is_a_renames_copy(step):
+            return
+        if not (step.gained or step.dropped):
+            yield TWICE
+        for token in step.gained:
+            yield from self._judge_arrival(token, version)
+        if not (writes[0].kind in WHOLE_TEXTS and step.tokens[0] in step.gained):
+            for token in filter(None, step.dropped):
+                if any(edit.began <= version.time for edit in self._removals.get(token, ())):
+                    self._removed.setdefault(token, version.time)
+                else:
+                    yield LOST
+
+    def _is_a_renames_copy(self, step):
+        """The service can't rename onto a file, so the mount copies the text and then deletes."""
+        version, text = step.version, digest(step.version.content)
+        if not all(token in self._arrived for token in step.tokens):
+            return False
+        causes = [
+            cause
+            for cause in self._causes(version, version.path, RENAMES)
+            if cause.detail == version.path and text in self._effects.held(cause.path, cause.began)
+        ]
+        return self._claim(causes, text)
+
+    def _judge_arrival(self, token, version):
+        if token not in self._arrived:
+            self._arrived[token] = version.time
+            if place_of(version.path) != place_of(self._writes[token].path):
+                yield STRAY
+        elif token in self._removed:
+            yield RETURNED
+        elif token in self._deleted and self._unanswered[token]:
+            self._deleted.remove(token)
+            self._unanswered[token] -= 1
             yield RECREATED
-        if paths and entry.error in RACES:
-            yield REFUSED
+        else:
+            yield TWICE
+
+    # Every answer must be true
+
+    def _judge_entry(self, entry):
+        # In a shared folder, the kernel makes a read wait for others' changes of names.
+        is_private_read = entry.kind not in CHANGES and entry.path.startswith(f"{entry.mount}-")
+        if entry.ended - entry.began > (READ_BOUND if is_private_read else CHANGE_BOUND):
+            yield LATE
+        if entry.error == DISAGREED:
+            if not self._neighbours(entry):
+                yield MISMATCH
+        elif entry.error == "EROFS":
+            if not self._events_during(entry.mount, entry.began, entry.ended, "SIGTERM"):
+                yield WRONG
+        elif entry.error and entry.error not in RACES | CUT | PASSING_FAULTS:
+            yield WRONG
+
+        if entry.kind in WRITES and entry.detail:
+            yield from self._judge_write(entry)
+        elif entry.error:
+            return
+        elif entry.kind in READS:
+            yield from self._judge_read(entry)
+        elif entry.kind == "move":
+            yield from self._judge_move(entry)
+        elif entry.kind in RENAMES:
+            moved = self._effects.held(entry.path, entry.began - OLDEST_READ, entry.ended)
+            arrived = self._effects.held(entry.detail, entry.began, entry.ended) - {None}
+            if not (moved & arrived and self._was_absent(entry)):
+                yield LOST
+        elif entry.kind == "unlink" and ".tmp" not in entry.path:
+            # It may have removed a new file that was still open, and that covered another mount's.
+            writes = [other for other in self._neighbours(entry) if other.kind in WRITES]
+            if not (self._was_absent(entry) or any(map(self._was_absent_lately, writes))):
+                yield LOST
+
+    def _was_absent(self, entry):
+        return None in self._effects.held(entry.path, entry.began, entry.ended)
+
+    def _was_absent_lately(self, entry):
+        return self._was_absent(entry._replace(began=entry.began - OLDEST_READ))
+
+    def _events_during(self, mount, began, ended, kind):
+        found = self._events.during(began, ended)
+        return [event for event in found if event.kind == kind and event.mount in (mount, None)]
+
+    def _judge_read(self, entry):
+        if entry.detail in self._effects.held(entry.path, entry.began - OLDEST_READ, entry.ended):
+            return
+        # As on a disk, a reader sees what a writer in its own mount has written so far.
+        # An editor sees only whole saves, or else a new file that has none yet.
+        is_new = entry.detail == digest("") and self._was_absent_lately(entry)
+        if not self._neighbours(entry) or (entry.path.startswith("notes/") and not is_new):
+            yield STALE if entry.detail in self._effects.held(entry.path) else TORN
+
+    def _judge_write(self, entry):
+        if entry.detail.startswith(TAKE_OUT):
+            removed = self._removed.get(entry.detail.removeprefix(TAKE_OUT), math.inf)
+            if entry.error is None and removed > entry.ended:
+                yield LOST
+            return
+        stored = self._arrived.get(entry.detail, math.inf)
+        if entry.error:
+            if entry.error in RACES and stored < math.inf:
+                yield REFUSED
+        elif entry.kind == "log":
+            yield from self._judge_log_line(entry, stored)
+        else:
+            neighbours = self._neighbours(entry)
+            self.overlapping_writes += any(other.kind in WRITES for other in neighbours)
+            # As on a disk, a file that loses its name while it is open takes its text with it.
+            is_in_place = entry.kind in {"overwrite", "create", *APPENDS}
+            may_be_unlinked = is_in_place and any(n.kind in ("unlink", "save") for n in neighbours)
+            if stored > entry.ended and not (may_be_unlinked and stored == math.inf):
+                yield LOST
+
+    def _judge_log_line(self, entry, stored):
+        """Its write promises that it is stored soon, and at the latest by a close or a SIGTERM."""
+        close, written = self._closes.get(entry.detail), entry.ended
+        closed = close.ended if close else math.inf
+        until = min(stored, closed)
+        terms = self._events_during(entry.mount, written, closed, "SIGTERM")
+        if close and close.error is None and stored > closed:
+            yield LOST
+        elif stored == math.inf and any(written < term.began for term in terms[-1:]):
+            if not self._events_during(entry.mount, written, terms[-1].began, "SIGKILL"):
+                yield LOST
+        elif not self._events_during(None, written - LOG_BOUND, until, "outage"):
+            stops = [e.began for e in self._events.during(written, until) if e.mount == entry.mount]
+            if min([until, *stops]) - written > LOG_BOUND:
+                yield HELD_BACK
+            if stored < math.inf:
+                self.log_delays.append(stored - written)
+
+    def _judge_move(self, entry):
+        """Once it has succeeded, only another mount can have put a file under the old name."""
+        for _, timeline in self._project_files.get(entry.path, ()):
+            before = [held for time, held, _ in timeline if time < entry.began][-1:]
+            since = [(held, author) for time, held, author in timeline if time >= entry.began]
+            if any(before) and all(held for held, _ in since):
+                yield SPLIT
+            # A later line of its own there counts if no other mount had brought the name back.
+            if since and since[-1][0] and self._is_alone_in(entry):
+                yield SPLIT
+
+    def _is_alone_in(self, move):
+        files = self._project_files[move.path]
+        return all(author == move.mount for _, line in files for _, _, author in line)

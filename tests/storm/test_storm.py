@@ -1,129 +1,104 @@
-"""A short storm, and proof that its checker sees what it is there to see."""
+"""Short storms, and faults planted under real mounts for the checker to find."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from agent_memory_fuse.model.items import Dialect, sha256
 from tests.storm import checker
-from tests.storm.agents import Entry, digest
+from tests.storm.journal import EDITS, PASSING_FAULTS, WHOLE_TEXTS, tokens_in
+from tests.storm.report import table
 from tests.storm.storm import Plan, Storm
 from tests.support import faults
-from tests.support.mounts import both_dialects
 from tests.support.service import loopback_service
 from tests.support.traits import ALL_IN_REAL_TIME
 
-CALM = Plan(150, mounts=1, fault_share=0, kill_every=10**9)
+NEVER = 10**9
+SMALL = Plan(900, mounts=3, agents=3, outage_every=NEVER, long_stalls=False)
+SHORT = replace(SMALL, stop_every=350, rotate_every=150)
+CALM = replace(SMALL, mounts=1, fault_share=0)
+WITH_OUTAGE = replace(SHORT, outage_every=1500, outage_seconds=2)
+WITH_TRAITS = replace(SHORT, operations=200, stop_every=120)
 NAMES_AN_ITEM = ("type", "memoryStoreName", "scope", "itemId")
 
 
-def kinds(offences):
-    return {name for name, cases in offences.items() if cases}
+def kinds(outcome):
+    return {name for name, cases in outcome.findings.items() if cases}
 
 
-@both_dialects
 @pytest.mark.parametrize(
-    ("traits", "size"), [((), 1000), (ALL_IN_REAL_TIME, 200)], ids=["", "traits"]
+    ("dialect", "traits", "plan"),
+    [
+        (Dialect.CURRENT, (), WITH_OUTAGE),
+        (Dialect.LEGACY, (), SHORT),
+        *((dialect, ALL_IN_REAL_TIME, WITH_TRAITS) for dialect in Dialect),
+    ],
+    ids=["current", "legacy", "current-traits", "legacy-traits"],
 )
-def test_a_short_storm_loses_and_repeats_nothing(tmp_path, dialect, traits, size):
-    plan = Plan(size, mounts=3, kill_every=size * 2 // 5, rotate_every=size // 5, long_stalls=False)
+def test_a_short_storm_has_no_finding(tmp_path, dialect, traits, plan):
     with loopback_service(dialect, traits=traits) as service:
         outcome = Storm(service, tmp_path, plan).run()
 
     # The legacy dialect keeps no trace of a deleted file, so a lost reply there can't be settled.
     unavoidable = {checker.RECREATED} if dialect is Dialect.LEGACY else set()
-    assert kinds(outcome.offences) <= unavoidable, outcome.offences
-    assert outcome.failed_share < 0.01
-    assert outcome.kills >= 1
-    assert outcome.rotations >= 1
-    assert outcome.requests[None] < 0.95 * outcome.requests.total()
-    assert {entry.kind for entry in outcome.journal if not entry.error} > checker.CHANGES
+    assert kinds(outcome) <= unavoidable, outcome.findings
+    assert outcome.ended_with(PASSING_FAULTS) < 0.01 * len(outcome.journal)
+    assert outcome.record.requests[""] < 0.95 * sum(outcome.record.requests.values())
+    assert "| **Acknowledged changes lost** | 0 |" in table(outcome)
+    if not traits:
+        assert {event.kind for event in outcome.events} >= {"SIGKILL", "SIGTERM"}
+        done = {entry.kind for entry in outcome.journal if not entry.error}
+        assert done > {*WHOLE_TEXTS, *EDITS, "append", "log", "replace", "stat-read", "unlink"}
 
 
-def test_the_checker_catches_a_service_that_loses_one_write_and_repeats_another(service, tmp_path):
+def test_the_checker_catches_what_a_faulty_service_does_to_real_writes(service, tmp_path):
+    """The first listing fails too, which the storm must survive."""
     planted = {}
+
+    def storing(finding, change):
+        """Store `change(lines)` over what the mount wrote, and then put that back."""
+
+        async def fault(exchange):
+            response = exchange.apply()
+            [path], text = exchange.paths, exchange.body["content"]
+            planted[finding] = "".join(change(text.splitlines(keepends=True)))
+            for content in (planted[finding], text):
+                service.files.put(path, content, "m0")
+            return response
+
+        return fault
 
     async def acknowledge_only(exchange):
         body = exchange.body
         item = service.call("GetItem", **{field: body[field] for field in NAMES_AN_ITEM})
         service.files.delete(item["path"])  # or the mount's next append would store it after all
+        *_, planted["token"] = tokens_in(body["content"])
         content = body["content"].encode()
         forged = item | {"contentSha256": sha256(content), "contentSizeBytes": len(content)}
         return exchange.signed(json.dumps(forged).encode())
 
-    async def apply_twice(exchange):
-        response = exchange.apply()
-        [path] = exchange.paths
-        service.files.put(path, exchange.body["content"] + planted[checker.TWICE])
-        return response
-
-    waiting = [(checker.LOST, acknowledge_only), (checker.TWICE, apply_twice)]
+    waiting = [
+        ("/m0-", 1, acknowledge_only),
+        ("/shared/", 1, storing(checker.BLENDED, lambda lines: lines[0][:4])),
+        ("/notes/", 3, storing(checker.LOST, lambda lines: lines[1:])),
+        ("/notes/", 3, storing(checker.TWICE, lambda lines: [*lines, lines[0]])),
+    ]
 
     def plant(exchange):
-        private = any(path.startswith("/m0-") for path in exchange.paths)
-        if waiting and private and exchange.action == "UpdateItem" and "content" in exchange.body:
-            offence, fault = waiting.pop(0)
-            planted[offence] = exchange.body["content"].splitlines(keepends=True)[-1]
-            return fault
+        lines = exchange.body.get("content", "").count("\n") * (exchange.action == "UpdateItem")
+        for index, (folder, fewest_lines, fault) in enumerate(waiting):
+            if lines >= fewest_lines and any(path.startswith(folder) for path in exchange.paths):
+                del waiting[index]
+                return fault
         return None
 
+    service.inject(faults.truncate(), "ListItems", times=3)
     service.choose(plant)
     outcome = Storm(service, tmp_path, CALM).run()
 
-    for offence in (checker.LOST, checker.TWICE):
-        [write] = (entry for entry in outcome.journal if entry.detail == planted[offence])
-        assert write in outcome.offences[offence]
-
-
-def test_a_start_that_faults_defeat_is_counted_and_repeated(service, tmp_path):
-    service.inject(faults.truncate(), "ListItems", times=3)
-    outcome = Storm(service, tmp_path, CALM).run()
-    assert (outcome.failed_starts, kinds(outcome.offences)) == (1, set())
-
-
-def did(kind, detail="", error=None, seconds=1):
-    return Entry("m0", kind, "a.md", detail, 10, 10 + seconds, error)
-
-
-@pytest.mark.parametrize(
-    ("entries", "contents", "offence"),
-    [
-        ([did("append", "b\n"), did("read", digest("a\nb\n"))], ["a\nb\n"], None),
-        ([did("save", "b\n", "ENOTCONN"), did("save", "c\n", "EAGAIN")], ["b\n"], None),
-        ([did("unlink")], [None], None),
-        ([did("append", "b\n")], [], checker.LOST),
-        ([did("append", "b\n")], ["b\n"], checker.LOST),
-        ([did("rename", "b.md")], [], checker.LOST),
-        ([did("unlink")], [], checker.LOST),
-        ([], ["a\n"], checker.TWICE),
-        ([did("save", "b\n")], ["b\n", "a\n"], checker.TWICE),
-        ([], [None], checker.TWICE),
-        ([did("stat", seconds=31)], [], checker.LATE),
-        ([did("read", digest("a"))], [], checker.TORN),
-        ([did("save", "b\n", "ESTALE")], ["b\n"], checker.REFUSED),
-        ([did("overwrite", "b\n")], ["", "b\n"], checker.STRAY),
-        ([did("read", error="EACCES")], [], checker.WRONG),
-    ],
-)
-def test_the_checker_judges_what_follows_a_creation(entries, contents, offence):
-    history = [
-        checker.Version("item", "a.md", content, "m0", time)
-        for time, content in enumerate(["a\n", *contents])
-    ]
-    assert kinds(checker.check([did("create", "a\n"), *entries], history)) == {offence} - {None}
-
-
-@pytest.mark.parametrize(
-    ("copies", "unanswered", "offence"),
-    [(1, ["a\n"], checker.RECREATED), (1, ["b\n"], checker.TWICE), (2, ["a\n"], checker.TWICE)],
-)
-def test_the_checker_excuses_a_repeated_creation_only_after_a_lost_reply_and_a_delete(
-    copies, unanswered, offence
-):
-    history = [
-        checker.Version("first", "a.md", "a\n", "m0", 0),
-        checker.Version("first", "a.md", None, "m0", 10),
-        *[checker.Version("second", "a.md", "a\n", "m0", 12)] * copies,
-    ]
-    journal = [did("create", "a\n"), did("unlink")]
-    assert kinds(checker.check(journal, history, unanswered)) == {offence}
+    assert (waiting, outcome.record.failed_starts) == ([], 1)
+    token = planted.pop("token")
+    assert any(token in case for case in outcome.findings[checker.LOST])
+    for finding, content in planted.items():
+        assert any(content in case for case in outcome.findings[finding])

@@ -2,9 +2,13 @@
 
 import random
 import re
+import zlib
 from collections import Counter
 from functools import partial
 
+import trio
+
+from tests.storm.journal import tokens_in
 from tests.support import faults
 
 
@@ -39,6 +43,19 @@ LONG_STALLS = {
 }
 
 
+def silence(is_over):
+    """No answer until the threading.Event is set. Some requests were carried out."""
+
+    async def fault(exchange):
+        if zlib.crc32(repr(exchange.body).encode()) % 2:
+            exchange.apply()
+        while not is_over.is_set():
+            await trio.sleep(0.05)
+        raise faults.Dropped
+
+    return fault
+
+
 class Weather:
     """A chooser for `Harness.choose`. `seen` counts requests by fault; None is no fault."""
 
@@ -47,15 +64,12 @@ class Weather:
         self._share = share
         self._faults = FAULTS | (LONG_STALLS if long_stalls else {})
         self.seen = Counter()
-        self._spoiled_creations = []
-
-    @property
-    def unanswered_lines(self):
-        """The lines of the creations that were carried out, and whose reply was lost."""
-        applied = (exchange for exchange in self._spoiled_creations if exchange.applied)
-        return Counter(line for e in applied for line in e.body["content"].splitlines(True))
+        self.outage = None  # the fault that every request meets
+        self.unanswered = []  # tokens of creations that were carried out, and lost their reply
 
     def __call__(self, exchange):
+        if self.outage:
+            return self._noting_creation(self.outage)
         if self._random.random() >= self._share:
             self.seen[None] += 1
             return None
@@ -64,9 +78,18 @@ class Weather:
             [name] = self._random.choices(list(self._faults), weights)
             if _can_spoil(name, exchange):
                 self.seen[name] += 1
-                if exchange.action == "AddItem" and "stall" not in name:
-                    self._spoiled_creations.append(exchange)
-                return self._faults[name][1]
+                fault = self._faults[name][1]
+                return fault if "stall" in name else self._noting_creation(fault)
+
+    def _noting_creation(self, fault):
+        async def noting(exchange):
+            try:
+                return await fault(exchange)
+            finally:
+                if exchange.action == "AddItem" and exchange.applied:
+                    self.unanswered += tokens_in(exchange.body["content"])
+
+        return noting
 
 
 def _can_spoil(name, exchange):

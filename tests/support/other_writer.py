@@ -68,6 +68,14 @@ class OtherWriter:
         with self._open() as files:
             return [v.sha256 and files.content(v.sha256).encode() for v in versions]
 
+    def each_version(self):
+        """The scope's VersionRows with their text, oldest first, for a history of any length."""
+        since = 0
+        with self._open() as files:
+            while page := files.versions({}, since, 2**62, newest_first=False, limit=1000):
+                yield from ((v, v.sha256 and files.content(v.sha256)) for v in page)
+                since = page[-1].created_at + 1
+
     def path_of(self, item_id):
         """Where an item is now, in whichever scope, or None."""
         with self._service.database.transaction(write=False) as sql:
