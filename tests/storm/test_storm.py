@@ -81,12 +81,14 @@ def test_the_checker_catches_what_a_faulty_service_does_to_real_writes(service, 
     waiting = [
         ("/m0-", 1, acknowledge_only),
         ("/shared/", 1, storing(checker.BLENDED, lambda lines: lines[0][:4])),
-        ("/notes/", 3, storing(checker.LOST, lambda lines: lines[1:])),
+        ("/notes/", 3, storing(checker.LOST, lambda lines: lines[2:])),
         ("/notes/", 3, storing(checker.TWICE, lambda lines: [*lines, lines[0]])),
     ]
 
     def plant(exchange):
-        lines = exchange.body.get("content", "").count("\n") * (exchange.action == "UpdateItem")
+        text = exchange.body.get("content", "")
+        is_copy = text.encode() in service.files.all().values()  # for a rename onto a file
+        lines = text.count("\n") if exchange.action == "UpdateItem" and not is_copy else 0
         for index, (folder, fewest_lines, fault) in enumerate(waiting):
             if lines >= fewest_lines and any(path.startswith(folder) for path in exchange.paths):
                 del waiting[index]
