@@ -130,7 +130,7 @@ class Tree:
             found.update(map(self._index.shown_path, known.files))
             found.difference_update(self.held_renames)
             found.update(known.folders)
-        return sorted(found, key=lambda path: (self.is_folder(path), path))
+        return sorted(sorted(found), key=self.is_folder)
 
     def files_within(self, top: str) -> Iterator[str]:
         """The path of every file at any depth, those hidden by a folder included."""

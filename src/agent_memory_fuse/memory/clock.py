@@ -17,10 +17,11 @@ class Clock:
     """trio's clock, made strictly increasing so that any two readings have an order."""
 
     def __init__(self) -> None:
+        self._read = trio.lowlevel.current_clock().current_time
         self._last = NEVER
 
     def now(self) -> float:
-        now = trio.current_time()
+        now = self._read()
         self._last = now if now > self._last else math.nextafter(self._last, math.inf)
         return self._last
 

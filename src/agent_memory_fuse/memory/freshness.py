@@ -7,6 +7,7 @@ from typing import NamedTuple
 from cachetools import TTLCache
 
 from agent_memory_fuse.memory.clock import NEVER, READ_BOUND, deadline
+from agent_memory_fuse.memory.index import KnownFile
 from agent_memory_fuse.memory.readahead import ReadAhead
 from agent_memory_fuse.memory.remote import Listing, Remote
 from agent_memory_fuse.memory.settings import Settings
@@ -84,7 +85,7 @@ class Freshness:
         if record is None:
             return await self.content(path, since)
         self._read_ahead.note_file(record, self._clock.now(), is_open=True)
-        if fetched := self._cached(path, since):
+        if fetched := self._cached(record, since):
             return fetched
         stale_at = record.confirmed_at if record.item.sha256 in self._remote.cache else NEVER
         if not self._is_outage_assumed(stale_at):
@@ -99,8 +100,8 @@ class Freshness:
 
     async def content(self, path: str, since: float) -> Fetched | None:
         """The version at `path` as of `since` or later, which the index holds on return."""
-        while self._index.find(path) or self._index.no_file_at(path) < since:
-            if cached := self._cached(path, since):
+        while (record := self._index.find(path)) or self._index.no_file_at(path) < since:
+            if record and (cached := self._cached(record, since)):
                 return cached
             with deadline(READ_BOUND):
                 await self._ask_for_file(path, since)
@@ -114,9 +115,8 @@ class Freshness:
         """If it is at hand."""
         return self._remote.cache.get(digest) or self._just_fetched.get(digest)
 
-    def _cached(self, path: str, since: float) -> Fetched | None:
-        record = self._index.find(path)
-        if record is None or record.confirmed_at < since:
+    def _cached(self, record: KnownFile, since: float) -> Fetched | None:
+        if record.confirmed_at < since:
             return None
         content = self.text_of(record.item.sha256) if record.item.size else b""
         return None if content is None else Fetched(record.item, content)

@@ -6,17 +6,16 @@ each file. That version is the base of its next save. A process that hasn't read
 can't be identified, has the mount's last read as its base.
 """
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
-from cachetools import TTLCache
-
 from agent_memory_fuse.memory.clock import Clock
 from agent_memory_fuse.memory.settings import Settings
 
-_MOST_READS = 200_000
+_MOST_FILES = 100_000
 
 
 class Process(Protocol):
@@ -47,26 +46,29 @@ class ReadGuard:
         self._duration = settings.read_guard
         self._tells_saves_apart = settings.merge
         self._clock = clock
-        self._reads = TTLCache[str, _Reads](_MOST_READS, self._duration, clock.now, len)
+        self._reads = OrderedDict[str, _Reads]()  # oldest first. A TTLCache would slow every open
 
     def note_read(self, path: str, sha256: str | None, process: Process | None) -> None:
         now = self._clock.now()
         reads: _Reads = {None: Read(sha256, now), process: Read(sha256, now)}
-        for other, read in self._reads.get(path, {}).items():
+        for other, read in self._reads.pop(path, {}).items():
             if other is not None and other is not process and not other.has_ended:
                 reads[other] = Read(sha256, now, read.told) if read.told is _Told.REFUSED else read
         self._reads[path] = reads
+        oldest = next(iter(self._reads.values()))
+        if len(self._reads) > _MOST_FILES or now - oldest[None].at >= self._duration:
+            self._reads.popitem(last=False)
 
     def own_read(self, path: str, process: Process | None) -> Read | None:
-        read = self._reads.get(path, {}).get(process) if process else None
+        read = self._of(path).get(process) if process else None
         return read if read and self._clock.now() - read.at < self._duration else None
 
     def base_for(self, path: str, process: Process | None) -> Read | None:
         """None if the file is not guarded."""
-        return self.own_read(path, process) or self._reads.get(path, {}).get(None)
+        return self.own_read(path, process) or self._of(path).get(None)
 
     def is_a_base(self, path: str, sha256: str) -> bool:
-        return any(read.sha256 == sha256 for read in self._reads.get(path, {}).values())
+        return any(read.sha256 == sha256 for read in self._of(path).values())
 
     def note_refused(self, path: str, process: Process | None, *, by_path: bool) -> None:
         if read := self.own_read(path, process):
@@ -77,7 +79,7 @@ class ReadGuard:
         self, path: str, process: Process | None, successors: dict[str | None, str]
     ) -> None:
         """Carry bases forward, each to its successor. That of None succeeds every base."""
-        reads = self._reads.get(path, {})
+        reads = self._of(path)
         carried = set(reads)
         if self._tells_saves_apart and len(reads) > 1:
             carried &= {None, *(process.lineage() if process else ())}
@@ -93,3 +95,7 @@ class ReadGuard:
 
     def forget(self, path: str) -> None:
         self._reads.pop(path, None)
+
+    def _of(self, path: str) -> _Reads:
+        reads = self._reads.get(path)
+        return reads if reads and self._clock.now() - reads[None].at < self._duration else {}

@@ -66,11 +66,9 @@ class Index:
     def find(self, path: str) -> KnownFile | None:
         """The file that shows at `path`."""
         record = self._records.get(path)
-        if not paths.is_markdown(path):
-            return record or self._records.get(path + paths.SUFFIX)
-        if path.endswith(paths.SUFFIX) and self.shown_path(path) != path:
-            return None
-        return record
+        if record is None:
+            return None if paths.is_markdown(path) else self._records.get(path + paths.SUFFIX)
+        return None if path.endswith(paths.SUFFIX) and self.shown_path(path) != path else record
 
     def shown_path(self, stored: str) -> str:
         if not stored.endswith(paths.SUFFIX):

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import chain, islice
+from typing import NamedTuple
 
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.index import Index, KnownFile
@@ -63,6 +64,14 @@ class Walker:
         return self.heading < 0
 
 
+class _Expected(NamedTuple):
+    """A walker is on its way to a folder."""
+
+    heading: int
+    need: Need
+    since: float  # the oldest answer that will do when it arrives. NEVER if only a part was wanted
+
+
 class Scan:
     def __init__(self, index: Index, settings: Settings) -> None:
         self._index = index
@@ -73,7 +82,7 @@ class Scan:
         self._root: str | None = None
         self._walkers: dict[str, Walker] = {}
         self._newest: Walker | None = None
-        self._expected: dict[str, int] = {}  # headings, by folder
+        self._expected: dict[str, _Expected] = {}  # by folder
         self._listed: set[str] = set()
         self._files_taken = 0
         self._files_on_offer = 0  # in the folders where it took any
@@ -105,11 +114,11 @@ class Scan:
         self.steps += 1
         if walker.position is None:
             self._begin_files(walker, path)
-        elif (path < walker.position) is not walker.backward:
+        elif (path < walker.position) is not (walker.heading < 0):
             walker.heading = _turned(walker.heading)
             walker.steps_foreseen = 0
         else:
-            walker.heading = -_CONVICTION if walker.backward else _CONVICTION
+            walker.heading = -_CONVICTION if walker.heading < 0 else _CONVICTION
         self._weight = self._weight * _DECAY + 1
         self._seconds *= _DECAY
         self._strides = self._strides * _DECAY + self.steps - walker.last_step
@@ -145,17 +154,18 @@ class Scan:
         listed_since = now - listing_ttl * (1 - _HORIZON) if listing_ttl else NEVER
         since, latest = now - ttl * (1 - _SLACK), now - ttl * _YOUNG
         for folder in chain([walker.folder], self._route(walker) if goes_beyond else ()):
-            is_here = folder == walker.folder
-            if not is_here:
-                self._expected[folder] = walker.heading
             files = [] if need is Need.NAMES else self._files_left(walker, folder)
             soon = min(room, len(files))
             if need is Need.CONTENT:
                 soon, byte_room = _fitting(files[:soon], byte_room)
-            times = [min(since + pace * place, latest) for place in range(soon)]
-            yield Want(
-                folder, need, walker.backward, files, times, NEVER if is_here else listed_since
-            )
+            is_here = folder == walker.folder
+            if is_here or not self._was_foreseen(folder, need, since - ttl * _SLACK / 2):
+                times = [min(since + pace * place, latest) for place in range(soon)]
+                listed = NEVER if is_here else listed_since
+                yield Want(folder, need, walker.backward, files, times, listed)
+                if not is_here:
+                    whole_since = since if soon == len(files) else NEVER
+                    self._expected[folder] = _Expected(walker.heading, need, whole_since)
             since += pace * soon
             room -= soon
             if soon < len(files):
@@ -173,9 +183,15 @@ class Scan:
             return True
         return len(walker.taken) >= min(_EVIDENCE, len(self._index.records_in(walker.folder)))
 
+    def _was_foreseen(self, folder: str, need: Need, since: float) -> bool:
+        """Whether an earlier forecast has asked as much of it."""
+        expected = self._expected.get(folder)
+        return expected is not None and expected.need is need and expected.since >= since
+
     def _enter(self, folder: str) -> Walker:
-        heading = self._expected.pop(folder, 0)
-        walker = Walker(folder, heading or self._heading_to(folder), bool(heading), self.steps)
+        expected = self._expected.pop(folder, None)
+        heading = expected.heading if expected else self._heading_to(folder)
+        walker = Walker(folder, heading, expected is not None, self.steps)
         self._newest = self._walkers[folder] = walker
         self._root = self._root or folder
         while not paths.is_within(folder, self._root):

@@ -27,7 +27,7 @@ def split(path: str) -> tuple[str, str]:
 
 
 def parent(path: str) -> str:
-    return split(path)[0]
+    return path.rpartition("/")[0] or ROOT
 
 
 def prefix(folder: str) -> str:
