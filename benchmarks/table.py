@@ -1,0 +1,37 @@
+"""The figures as Markdown."""
+
+from typing import NamedTuple
+
+OURS = "This version"
+RCLONE = "rclone"
+
+
+class Row(NamedTuple):
+    work: str
+    figures: dict[str, float]  # by column. Less is always better
+    unit: str
+    remark: str = ""  # on our figure
+
+
+def heading(columns):
+    names = ["Work", OURS, "That is", *columns[1:]]
+    return f"| {' | '.join(names)} |\n|{'---|' * len(names)}"
+
+
+def line(row, columns):
+    """The other columns also say how many times our figure theirs is."""
+    ours = row.figures[OURS]
+
+    def cell(column):
+        if (figure := row.figures.get(column)) is None:
+            return ""
+        ratio = f" ({figure / ours:.1f}x)" if ours and column != OURS else ""
+        return f"{number(figure)} {row.unit}{ratio}"
+
+    return f"| {' | '.join([row.work, cell(OURS), row.remark, *map(cell, columns[1:])])} |"
+
+
+def number(value):
+    if value >= 20 or isinstance(value, int):
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if value >= 3 else f"{value:.2f}"
