@@ -1,0 +1,211 @@
+"""Two folders and a mount share a scope, through failing requests and kills.
+
+SYNC_SEEDS=START:STOP runs other seeds than the usual few.
+"""
+
+import itertools
+import math
+import os
+import random
+from collections import Counter
+
+import pytest
+import trio
+
+from agent_memory_fuse.model.items import Dialect
+from tests.fs.world import ROUND_TRIP, World
+from tests.support import faults
+from tests.support.service import in_process_service
+from tests.support.traits import ALL_IN_REAL_TIME
+from tests.sync import kills
+from tests.sync.ledger import Ledger, lines
+from tests.sync.places import Synced, changes
+
+SEEDS = range(*map(int, os.environ.get("SYNC_SEEDS", "0:8").split(":")))
+ROUNDS, STEPS = 3, 14
+FOLDERS = ("", "x/", "y/")
+NAMES = [folder + name for folder in FOLDERS for name in ("a.md", "b.md", "c.txt", "d.json")]
+NO_CACHES = {f"{kind}_ttl": 0 for kind in ("content", "negative", "metadata", "directory")}
+FAULTS = [
+    faults.throttle(),
+    *(
+        fault(applied=applied)
+        for fault in (faults.drop, faults.server_error)
+        for applied in (False, True)
+    ),
+]
+
+
+class InFolder:
+    def __init__(self, synced):
+        self.synced = synced
+
+    async def files(self):
+        return {n: c for n, c in self.synced.files().items() if not n.startswith(".amf-sync")}
+
+    async def write(self, name, content):
+        self.synced.write({name: content})
+
+    async def rename(self, name, new_name):
+        self.synced.rename(name, new_name)
+
+    async def delete(self, name):
+        (self.synced / name).unlink()
+
+
+class InMount:
+    def __init__(self, kernel):
+        self.kernel = kernel
+
+    async def files(self):
+        self.kernel.drop_caches()
+        return {path[1:]: content for path, content in (await self.kernel.grep()).items()}
+
+    async def write(self, name, content):
+        await self._make_folder(name)
+        await self.kernel.save("/" + name, content)
+
+    async def rename(self, name, new_name):
+        await self._make_folder(new_name)
+        await self.kernel.rename("/" + name, "/" + new_name)
+
+    async def delete(self, name):
+        await self.kernel.unlink("/" + name)
+
+    async def _make_folder(self, name):
+        if (folder := os.path.dirname(name)) and folder not in await self.kernel.ls():
+            await self.kernel.mkdir("/" + folder)
+
+
+class Machine:
+    def __init__(self, seed, service, folders, kernel):
+        self.random = random.Random(seed)
+        self.service = service
+        self.folders = folders
+        self.writers = {"one": InFolder(folders[0]), "two": InFolder(folders[1])}
+        self.writers["mount"] = InMount(kernel)
+        self.ledger = Ledger({})
+        self.counts = Counter()
+        self._numbers = itertools.count()
+        self._failure_rate = 0
+        self._is_down = False
+        # So that the ledger knows just what an operation in the mount has replaced.
+        self._mount_is_idle = trio.Lock()
+        service.choose(self._weather)
+
+    async def step(self):
+        """A few operations, and perhaps passes that run meanwhile."""
+        self._failure_rate, self._is_down = self.random.choice([0, 0, 0.1, 0.3]), False
+        async with trio.open_nursery() as nursery:
+            for folder in self.folders:
+                if self.random.random() < 0.5:
+                    nursery.start_soon(self._risky_pass, folder)
+            for _ in range(self.random.randint(1, 2)):
+                await trio.sleep(self.random.uniform(0, 12 * ROUND_TRIP))
+                async with self._mount_is_idle:
+                    await self._operate(self.random.choice(list(self.writers)))
+
+    async def converge_and_check(self):
+        for _ in range(6):
+            reports = [await folder.sync(code=None, allow_deletes=True) for folder in self.folders]
+            print("calm passes:", *map(changes, reports))
+            if not any(report.changes or report.exit_code for report in reports):
+                break
+        else:
+            pytest.fail(f"the sides don't come to rest: {reports}")
+        files = await self.writers["mount"].files()
+        assert [folder.files() for folder in self.folders] == [files, files]
+        self.ledger.check(files)
+        self.ledger = Ledger(files)
+
+    async def _risky_pass(self, folder):
+        await trio.sleep(self.random.uniform(0, 6 * ROUND_TRIP))
+        steps = self.random.choice([math.inf, self.random.randrange(60)])
+        direction = self.random.choice(["both"] * 8 + ["push", "pull"])
+        name = folder.path.parent.name
+        print(f"{name}: pass begins ({direction})")
+        with kills.killed_after(steps) as life:
+            report = await folder.sync(direction, code=None, allow_deletes=True)
+            print(f"{name}: pass ends", changes(report), report.problems, report.failure)
+            self.counts.update(str(step.action) for step in report.changes)
+        self.counts.update(passes=1, kills=int(life.was_killed))
+        if life.was_killed:
+            print(f"{name}: killed")
+
+    def _weather(self, exchange):
+        if not kills.is_mortal():
+            return None
+        fault = faults.behave
+        if self._is_down:
+            fault = faults.drop(applied=False)
+        elif self.random.random() < self._failure_rate:
+            fault = self.random.choice(FAULTS)
+            self._is_down = self.random.random() < 0.1  # for the rest of this step
+        self.counts["failed requests"] += fault is not faults.behave
+
+        async def in_turn(exchange):
+            async with self._mount_is_idle:
+                try:
+                    return await fault(exchange)
+                finally:
+                    if exchange.applied and not exchange.action.startswith(("List", "Get")):
+                        print("   ", exchange.action, exchange.body)
+
+        return kills.counting_steps(in_turn)
+
+    async def _operate(self, who):
+        writer, choose = self.writers[who], self.random.choice
+        files = await writer.files()
+        kinds = ["create"] * 2 + ["edit"] * 7 + ["rename"] * 2 + ["delete", "rename folder"]
+        kind = choose(kinds) if files else "create"
+        name = choose(NAMES if kind == "create" else sorted(files))
+        self.counts["operations"] += 1
+        if kind in ("create", "edit"):
+            content = self._edited(files.get(name))
+            await writer.write(name, content)
+            self._note(who, files, {name: content})
+        elif kind == "delete":
+            await writer.delete(name)
+            self._note(who, files, {name: None})
+        elif kind == "rename":
+            await self._rename(who, files, name, choose(NAMES))
+        else:
+            old, new = self.random.sample(FOLDERS[1:], 2)
+            for name in sorted(name for name in files if name.startswith(old)):
+                await self._rename(who, files, name, new + name.removeprefix(old))
+
+    async def _rename(self, who, files, name, new_name):
+        if name != new_name:
+            await self.writers[who].rename(name, new_name)
+            self._note(who, files, {name: None, new_name: files[name]})
+
+    def _note(self, who, files, after):
+        before = {name: files.get(name) for name in after}
+        print(f"{who}: {before} -> {after}")
+        self.ledger.note(who, before, after)
+
+    def _edited(self, content):
+        """With a new line, perhaps in place of another."""
+        text = lines(content)
+        if len(text) > 1 and self.random.random() < 0.3:
+            del text[self.random.randrange(len(text))]
+        text.insert(self.random.randint(0, len(text)), b"- %d" % next(self._numbers))
+        return b"".join(line + b"\n" for line in text)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_the_sides_end_equal_with_nothing_lost(seed, home, nursery, monkeypatch):
+    kills.count_disk_steps(monkeypatch)
+    random.seed(seed)  # for the client's pauses
+    monkeypatch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
+    trio._core._run._r.seed(seed)
+    dialect, traits = list(Dialect)[seed % 2], ALL_IN_REAL_TIME if seed % 4 > 1 else ()
+    with in_process_service(dialect, delay=ROUND_TRIP, traits=traits) as service:
+        kernel = await World(service, nursery, home).mount(**NO_CACHES)
+        folders = [Synced(service, home / name) for name in ("one", "two")]
+        machine = Machine(seed, service, folders, kernel)
+        for _ in range(ROUNDS):
+            for _ in range(STEPS):
+                await machine.step()
+            await machine.converge_and_check()
+    print("in all:", dict(machine.counts))

@@ -1,0 +1,124 @@
+"""The loop of `--watch`, in virtual time. test_command.py has real signals."""
+
+import logging
+import signal
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+from agent_memory_fuse.app.lifetime import UntilSignal
+from agent_memory_fuse.app.options import SyncOptions
+from agent_memory_fuse.app.watching import Watcher
+from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.sync.sides import Direction
+from agent_memory_fuse.sync.syncer import LONGEST_WAIT
+from tests.support import faults
+
+INTERVAL = 10
+TWO_PASSES = 2 * INTERVAL + 1
+
+
+@pytest.fixture
+def dialect():
+    return Dialect.CURRENT
+
+
+@asynccontextmanager
+async def watching(here, *, ends_complete=True, interval=INTERVAL):
+    """The block's end is a SIGTERM."""
+    options = SyncOptions(
+        connection=None,
+        settings=here.settings,
+        state_dir=here.state_dir,
+        shutdown_timeout=8,
+        folder=here.path,
+        direction=Direction.BOTH,
+        allow_deletes=False,
+        interval=interval,
+    )
+    lifetime, results = UntilSignal(), []
+
+    async def watch():
+        results.append(await Watcher(options, lifetime, for_command=False).watch(syncer))
+
+    async with here.syncer() as syncer, trio.open_nursery() as nursery:
+        nursery.start_soon(watch)
+        yield
+        lifetime.receive(signal.SIGTERM)
+    assert results == [ends_complete]
+
+
+async def test_it_outlasts_an_outage_and_says_so_once(here, remote, scope, caplog):
+    caplog.set_level(logging.INFO)
+    await here.start_with({"a.md": "one\n"})
+    async with watching(here):
+        with remote.down():
+            here.write({"a.md": "ours\none\n"})
+            scope.put("/a.md", "one\ntheirs\n")
+            await trio.sleep(600)
+        await trio.sleep(TWO_PASSES)
+        assert here.files()["a.md"] == scope.get("/a.md") == b"ours\none\ntheirs\n"
+    assert caplog.text.count("can't sync for now") == caplog.text.count("works again") == 1
+
+
+async def test_it_outlasts_a_refused_credential(here, remote, scope):
+    credential = remote.credential
+    async with watching(here):
+        remote.accept("aksk:other:secret")
+        here.write({"a.md": "a"})
+        await trio.sleep(TWO_PASSES)
+        remote.accept(credential)
+        await trio.sleep(TWO_PASSES)
+        assert scope.all() == {"/a.md": b"a"}
+
+
+async def test_side_files_and_half_written_texts_stay_here(here, scope):
+    await here.start_with({"a.md": "old"})
+    async with watching(here, interval=2):
+        for length in range(1, 12):
+            here.write({"b.md": "x" * length, f"a.md.tmp.{length}": "new"})
+            await trio.sleep(1.5)
+            (here / f"a.md.tmp.{length}").unlink()
+        here.rename("a.md", "a.md~")
+        await trio.sleep(1.5)
+        here.write({"a.md": "new"})
+        (here / "a.md~").unlink()
+        await trio.sleep(6)
+        versions = [(version.operation, version.path) for version in scope.history()]
+    assert sorted(versions) == [("created", "/a.md"), ("created", "/b.md"), ("modified", "/a.md")]
+    assert scope.all() == {"/a.md": b"new", "/b.md": b"x" * 11}
+
+
+async def test_a_file_that_never_stops_changing_still_goes_up(here, scope):
+    async with watching(here):
+        for length in range(int(LONGEST_WAIT) + TWO_PASSES):
+            here.write({"log.md": "line\n" * length})
+            await trio.sleep(1)
+        assert len(scope.history()) == 1
+
+
+async def test_what_is_left_is_sent_at_the_end_however_long_that_takes(here, remote, scope):
+    remote.delay = 2
+    async with watching(here):
+        here.write({f"{n}.md": str(n) for n in range(20)})
+    assert len(scope.all()) == 20
+
+
+@pytest.mark.parametrize("actions", [(), ("AddItem",)], ids=["all fails", "writes fail"])
+async def test_the_end_comes_even_if_it_cannot_be_sent(here, remote, scope, actions, caplog):
+    with trio.fail_after(30):
+        async with watching(here, ends_complete=False):
+            here.write({"a.md": "a"})
+            remote.inject(faults.throttle(), *actions, times=None)
+    assert "is not fully synced" in caplog.text
+    remote.heal()
+    await here.sync()
+    assert scope.contents("/a.md") == [b"a"]
+
+
+async def test_a_problem_is_logged_once(here, caplog):
+    here.write({"picture.png": b"\x89PNG"})
+    async with watching(here, ends_complete=False):
+        await trio.sleep(5 * INTERVAL)
+        assert caplog.text.count("picture.png") == 1
