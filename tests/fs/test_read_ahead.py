@@ -9,6 +9,7 @@ import trio
 
 from agent_memory_fuse.model.items import Dialect
 from tests.fs import walkers
+from tests.fs.kernel import CREATE
 from tests.fs.world import ROUND_TRIP, round_trips
 from tests.support import faults
 
@@ -62,7 +63,7 @@ async def test_one_large_folder_costs_the_same_on_a_slow_machine(world, pace, st
 async def test_many_folders_cost_the_same_on_a_slow_machine(world, pace):
     fill(world, folders=12)
     k = await world.mount()
-    for requests in (3 + 12 * 3, 1 + 12):
+    for requests in (1 + 12 * 3, 1 + 12):
         assert (await cost(world, walkers.grep(k, pace=pace)))[1] == requests
         await trio.sleep(15)
 
@@ -124,6 +125,74 @@ async def test_a_walker_that_only_stats_is_followed_too(world):
     trips, requests = await cost(world, find_ls())
     assert trips <= 10
     assert requests <= 25
+
+
+@current_only
+async def test_a_search_fetches_only_what_has_changed(world):
+    contents = fill(world, folders=6)
+    k = await world.mount()
+    await k.grep()
+    changes = {"/02/0007.md": b"changed", "/04/new.md": b"new"}
+    world.files.put_all(changes)
+    world.files.delete("/03/0001.md")
+    del contents["/03/0001.md"]
+    await trio.sleep(15)
+    world.service.log.clear()
+    assert await walkers.grep(k, pace=0.0003) == contents | changes
+    assert (world.service.count("ListItems"), world.service.count("GetItem")) == (7, 2)
+
+
+@current_only
+async def test_a_listing_in_another_order_costs_little_more(world):
+    contents = fill(world, folders=1, files=400)
+    k = await world.mount()
+    assert await walkers.rg(k, 1, pace=0.001) == contents
+    assert world.service.count() <= 400 / 20 + 15
+
+
+@current_only
+async def test_a_refused_page_costs_a_search_no_file(world):
+    contents = fill(world, folders=2, files=100)
+    k = await world.mount()
+    world.service.inject(faults.refuse(400, "OTSParameterInvalid"), "ListItems", skip=2, times=2)
+    assert await walkers.grep(k, pace=0.001) == contents
+    assert world.service.count() <= 25
+
+
+async def test_listing_folders_after_a_search_fetches_no_content(world):
+    fill(world, folders=12, files=20)
+    k = await world.mount()
+    await k.grep("/00")
+    world.service.log.clear()
+    for folder in await k.entries("/"):
+        await k.entries(folder)
+    await trio.sleep(5)
+    assert world.service.count() == 0
+
+
+async def test_polling_a_few_files_is_not_taken_for_a_scan(world):
+    fill(world, folders=3)
+    k = await world.mount()
+    for _ in range(50):
+        for path in ("/00/0001.md", "/00/0002.md", "/02/0003.md"):
+            await k.cat(path)
+        await trio.sleep(0.1)
+    assert world.service.count() == world.service.count("GetItem") <= 3 * 7
+
+
+async def test_sed_in_place_is_one_request_a_file_after_the_first_few(world):
+    contents = fill(world, folders=1, files=10)
+    k = await world.mount()
+    await trio.sleep(2)
+
+    async def sed():
+        for path in contents:
+            await k.save("/00/sedAb12Cd", await k.cat(path) + b"edited", CREATE)
+            await k.rename("/00/sedAb12Cd", path)
+
+    trips, _ = await cost(world, sed())
+    assert world.service.count("UpdateItem") == 10
+    assert trips <= 15
 
 
 async def test_an_append_after_a_search_is_one_request_though_files_share_content(world):
@@ -214,11 +283,14 @@ async def test_an_abandoned_scan_costs_a_few_requests_per_file_read(world):
     assert world.service.count() <= 15
 
 
+@pytest.mark.parametrize(
+    "search", [walkers.grep, partial(walkers.rg, threads=2)], ids=["grep", "rg"]
+)
 @pytest.mark.parametrize("cache_size", [0, 300_000])
-async def test_a_scope_larger_than_the_cache_is_read_whole(world, cache_size):
+async def test_a_scope_larger_than_the_cache_is_read_whole(world, cache_size, search):
     contents = fill(world, folders=4, size=5000)
     k = await world.mount(cache_size=cache_size)
-    assert await k.grep() == contents
+    assert await search(k) == contents
     assert k.fs.status().cache_bytes <= cache_size
     assert world.service.count() <= len(contents) * 1.1
 

@@ -19,6 +19,7 @@ from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model import paths
 
 _EVIDENCE = 4  # distinct files in one folder, or distinct folders listed
+_EVIDENCE_OF_A_SEARCH = 2  # files, for a walker that has listed the folder and begins at one end
 _FILES_AHEAD = 400
 _FOLDERS_AHEAD = 24
 _BYTES_AHEAD = 16 * 1024 * 1024
@@ -53,10 +54,12 @@ class Want:
 class Walker:
     folder: str
     heading: int  # below 0 in reverse
-    is_expected: bool  # it has listed the folder, or came as foreseen
+    is_expected: bool  # a forecast of files had it come here
     last_step: int
+    has_listed: bool = False
     position: str | None = None  # the file that it is at
     taken: set[str] = field(default_factory=set)
+    evidence_needed: int = _EVIDENCE
     steps_foreseen: int = 0  # that it may take before the next forecast
 
     @property
@@ -83,7 +86,7 @@ class Scan:
         self._walkers: dict[str, Walker] = {}
         self._newest: Walker | None = None
         self._expected: dict[str, _Expected] = {}  # by folder
-        self._listed: set[str] = set()
+        self._listed: set[str] = set()  # since it last took a file
         self._files_taken = 0
         self._files_on_offer = 0  # in the folders where it took any
         # Decaying sums over the steps from file to file.
@@ -99,8 +102,9 @@ class Scan:
     def note_listing(self, folder: str) -> Walker:
         self.steps += 1
         self._listed.add(folder)
+        self.opens_files &= len(self._listed) < 2 * _EVIDENCE
         walker = self._enter(folder)
-        walker.is_expected = True
+        walker.has_listed = True
         return walker
 
     def note_file(self, path: str) -> Walker | None:
@@ -112,6 +116,7 @@ class Scan:
         if path == walker.position:
             return None
         self.steps += 1
+        self._listed.clear()
         if walker.position is None:
             self._begin_files(walker, path)
         elif (path < walker.position) is not (walker.heading < 0):
@@ -133,13 +138,13 @@ class Scan:
 
     def is_evident(self, walker: Walker) -> bool:
         """Whether `walker` has done enough to be read ahead of."""
-        return len(walker.taken) >= _EVIDENCE or self._goes_beyond(walker)
+        return len(walker.taken) >= walker.evidence_needed or self._goes_beyond(walker)
 
     def forecast(self, walker: Walker, now: float) -> Iterator[Want]:
         """What an evident walker will need next, nearest first."""
         settings, ttl = self._settings, self._settings.file_stat_ttl
         need = Need.CONTENT if self.opens_files else Need.ATTRIBUTES
-        if not ttl or (walker.position is None and not self._is_thorough):
+        if not ttl or (walker.position is None and not walker.is_expected):
             need = Need.NAMES  # with no TTL, nothing fetched now could answer for a file later
         walkers = self._strides / self._weight
         pace = max(self._seconds / self._weight * walkers, ttl * _HORIZON / _FILES_AHEAD)
@@ -177,11 +182,10 @@ class Scan:
         return self._files_taken >= max(2 * _EVIDENCE, self._files_on_offer / 4)
 
     def _goes_beyond(self, walker: Walker) -> bool:
-        if not self._is_thorough:
-            return walker.position is None and len(self._listed) >= _EVIDENCE
-        if walker.is_expected:
-            return True
-        return len(walker.taken) >= min(_EVIDENCE, len(self._index.records_in(walker.folder)))
+        if walker.position is None:
+            return walker.is_expected or len(self._listed) >= _EVIDENCE
+        evidence_needed = min(walker.evidence_needed, len(self._index.records_in(walker.folder)))
+        return self._is_thorough and (walker.is_expected or len(walker.taken) >= evidence_needed)
 
     def _was_foreseen(self, folder: str, need: Need, since: float) -> bool:
         """Whether an earlier forecast has asked as much of it."""
@@ -191,7 +195,8 @@ class Scan:
     def _enter(self, folder: str) -> Walker:
         expected = self._expected.pop(folder, None)
         heading = expected.heading if expected else self._heading_to(folder)
-        walker = Walker(folder, heading, expected is not None, self.steps)
+        is_expected = expected is not None and expected.need is not Need.NAMES
+        walker = Walker(folder, heading, is_expected, self.steps)
         self._newest = self._walkers[folder] = walker
         self._root = self._root or folder
         while not paths.is_within(folder, self._root):
@@ -214,6 +219,8 @@ class Scan:
         was_backward = walker.backward
         if len(files) > 1 and path in (files[0].item.path, files[-1].item.path):
             walker.heading = _CONVICTION if path == files[0].item.path else -_CONVICTION
+            if walker.has_listed:
+                walker.evidence_needed = _EVIDENCE_OF_A_SEARCH
         if walker.backward is not was_backward:
             walker.steps_foreseen = 0
 
