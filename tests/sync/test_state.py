@@ -3,13 +3,14 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.sync.bases import erase_base, find_bases
-from tests.sync.places import changes, files_in
+from tests.sync.places import changes, files_in, problems
 
 
 @pytest.fixture
@@ -119,6 +120,33 @@ async def test_with_its_base_erased_a_merge_is_a_conflict(here, scope):
     here.write({"a.md": "ours\na secret\n"})
     scope.put("/a.md", "a secret\ntheirs\n")
     assert (await here.sync(code=1)).conflicts
+
+
+async def test_a_state_in_format_1_is_carried_on_from(here, scope):
+    sample = Path(__file__).with_name("format-1.sql")
+    shutil.copy(sample.with_suffix(".marker"), here / ".amf-sync")
+    (here.state_dir / "sync").mkdir(parents=True)
+    file = here.state_dir / "sync/0abc2e36b3a74216024f9e55e7f613be.db"
+    with closing(sqlite3.connect(file)) as sql, sql:
+        sql.executescript(sample.read_text())
+        sql.execute("UPDATE meta SET value = ? WHERE name = 'inode'", [here.path.stat().st_ino])
+    here.write({"merge.md": "ours\nmerge\n", "saved.md": "saved\nreworded\n"})
+    here.write({"moved.md": "renamed\n", "swapped.md": "pulled\n"})
+    here.write({".amf-sync.tmp/047787c3eca76e7c": "swapped\n"})
+    scope.put_all({"/merge.md": "merge\ntheirs\n", "/held.md": "held\n", "/moved.md": "edited\n"})
+    scope.put_all({"/saved.md": "saved\nours\n", "/swapped.md": "newer\n"})
+    with closing(sqlite3.connect(file)) as sql, sql:  # the service makes up its own ids
+        held = scope.history("/held.md")[0].item_id
+        sql.execute("UPDATE records SET item_id = ? WHERE path = '/held.md'", [held])
+    report = await here.sync(code=1)
+    assert (report.first_sync, report.conflicts) == (False, [])
+    assert here.files() == {
+        "merge.md": b"ours\nmerge\ntheirs\n",
+        "saved.md": b"saved\nreworded\n",
+        "moved.md": b"edited\n",
+        "swapped.md": b"newer\n",
+    }
+    assert problems(report) == {"/held.md": "delete_held"}
 
 
 async def test_a_later_format_is_refused(here):

@@ -15,7 +15,7 @@ _DEVICE = "/dev/fuse"
 _FUSE_CONF = Path("/etc/fuse.conf")
 _CAP_SYS_ADMIN = 1 << 21
 _SQLITE_MAGIC = b"SQLite format 3\0"
-_WITHOUT_FUSE = "Or do without FUSE: `sync` and `run --sync` keep an ordinary folder in step"
+WITHOUT_FUSE = "Or do without FUSE: `sync` and `run --sync` keep an ordinary folder in step"
 
 
 def check_binding() -> str:
@@ -24,7 +24,7 @@ def check_binding() -> str:
     except ImportError as error:
         raise ConfigError(
             f"mounting needs pyfuse3 and libfuse 3 ({error}); `scripts/setup` installs them. "
-            + _WITHOUT_FUSE
+            + WITHOUT_FUSE
         ) from None
     return "loads"
 
@@ -35,12 +35,12 @@ def check_device() -> str:
     except PermissionError:
         raise ConfigError(
             f"this user may not open {_DEVICE}; as root, run `chmod 666 {_DEVICE}`, "
-            f"or start the container with --device {_DEVICE}. {_WITHOUT_FUSE}"
+            f"or start the container with --device {_DEVICE}. {WITHOUT_FUSE}"
         ) from None
     except OSError as error:
         raise ConfigError(
             f"{_DEVICE} is missing ({error.strerror}); run `modprobe fuse`, "
-            f"or start the container with --device {_DEVICE}. {_WITHOUT_FUSE}"
+            f"or start the container with --device {_DEVICE}. {WITHOUT_FUSE}"
         ) from None
     return "opens for reading and writing"
 
@@ -51,7 +51,7 @@ def check_privilege(*, allow_other: bool) -> str:
     if not _process_flags("CapBnd") & _CAP_SYS_ADMIN:
         raise ConfigError(
             "mounting needs CAP_SYS_ADMIN; start the container with --cap-add SYS_ADMIN. "
-            + _WITHOUT_FUSE
+            + WITHOUT_FUSE
         )
     fusermount = find_fusermount()
     if not os.stat(fusermount).st_mode & stat.S_ISUID:
@@ -59,7 +59,7 @@ def check_privilege(*, allow_other: bool) -> str:
     if _process_flags("NoNewPrivs"):
         raise ConfigError(
             f"no_new_privs keeps {fusermount} from mounting; turn off NoNewPrivileges in "
-            f"systemd, or allow privilege escalation in the container. {_WITHOUT_FUSE}"
+            f"systemd, or allow privilege escalation in the container. {WITHOUT_FUSE}"
         )
     if allow_other and os.getuid() != 0 and not _others_may_be_allowed():
         raise ConfigError(f"--allow-other needs the line user_allow_other in {_FUSE_CONF}")
@@ -102,7 +102,7 @@ def _process_flags(name: str) -> int:
     try:
         status = Path("/proc/self/status").read_text(errors="replace")
     except FileNotFoundError:
-        raise ConfigError(f"mounting needs /proc; mount it. {_WITHOUT_FUSE}") from None
+        raise ConfigError(f"mounting needs /proc; mount it. {WITHOUT_FUSE}") from None
     match = re.search(rf"^{name}:\s*(\w+)", status, re.MULTILINE)
     return int(match[1], 16) if match else 0
 

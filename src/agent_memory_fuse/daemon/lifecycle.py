@@ -119,13 +119,13 @@ class Daemon:
                         is_still_there=is_still_there,
                     )
                 )
-            except ConfigError:
+            except ConfigError as error:
                 # libfuse doesn't say why, and these can. They don't come first because they
                 # don't know every way in which mounting can be allowed.
                 host.check_device()
                 host.check_privilege(allow_other=allow_other)
                 host.check_apparmor(self._path)
-                raise
+                raise ConfigError(f"{error}. {host.WITHOUT_FUSE}") from None
             self._announce(mount)
             yield session
 
