@@ -9,6 +9,7 @@ import trio
 
 from agent_memory_fuse.model.errors import Reason
 from tests.client.scripted import fails
+from tests.fs.kernel import APPEND, OVERWRITE, READ
 from tests.fs.world import LONGER_THAN_ANY_TTL, ROUND_TRIP, World, fails_with
 from tests.support import faults
 from tests.support.service import in_process_service
@@ -154,3 +155,23 @@ async def test_two_mounts_append_to_shared_files_while_requests_fail(world, time
             nursery.start_soon(partial(append, k, name))
     for path, expected in lines.items():
         assert sorted(world.files.get(path).splitlines(keepends=True)) == sorted(expected)
+
+
+@pytest.mark.parametrize("flags", [APPEND, OVERWRITE, READ], ids=["append", "overwrite", "read"])
+@pytest.mark.parametrize("path", ["/log.md", "/deep/down/log.md"])
+async def test_a_file_that_changes_faster_than_replies_come_can_be_opened(world, flags, path):
+    """The kernel repeats an open only once, however long its lookups take."""
+    world.files.put(path, "x" * 20_000)  # too large for its text to come along with a stat
+    k = await world.mount()
+    await k.stat(path)
+    world.service.delay = 5
+
+    def add_a_line():
+        world.files.put(path, world.files.get(path) + b"theirs\n")
+
+    world.service.inject(faults.before(add_a_line), "GetItem", "ListItems", times=None)
+    handle = await k.open(path, flags)
+    world.service.heal()
+    if flags == READ:
+        assert k.read(handle) in world.files.contents(path)
+    await k.close(handle)

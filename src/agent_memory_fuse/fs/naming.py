@@ -12,10 +12,12 @@ the id 0 to all that are outside our PID namespace. So the rules go by inode and
 """
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import trio
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache, TLRUCache
 
 from agent_memory_fuse.fs.attributes import Attributes, Describer
 from agent_memory_fuse.fs.files import File, FileState, Inode
@@ -24,6 +26,7 @@ from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.errors import PosixError
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.settings import STAT_THEN_OPEN
+from agent_memory_fuse.model import paths
 
 _RETRY_WITHIN = 2.0
 _SAME_CALL_WITHIN = 0.05
@@ -44,15 +47,16 @@ class Naming:
         self._tree = tree
         self._describer = describer
         self._now = memory.clock.now
-        self._retried = TTLCache[str, None](4096, _RETRY_WITHIN, self._now)
+        self._retried = TLRUCache[str, float](4096, lambda _path, until, _now: until, self._now)
         self._lookups = LRUCache[int, Lookup](1024)
 
     async def lookup(self, path: str, caller: int) -> Attributes:
         memory, tree, began_at = self._memory, self._tree, self._now()
         if not (tree.is_ours_alone(path) or tree.is_local_folder(path)):
-            await memory.fresh.confirm_name(path)
-            if self.is_retried(path) and not tree.is_folder(path):
-                await memory.fresh.content(path, NEVER)  # a second try can't be refused
+            with self._waiting_on_the_way_to(path) as is_retried:
+                await memory.fresh.confirm_name(path)
+                if (is_retried or self.is_retried(path)) and not tree.is_folder(path):
+                    await memory.fresh.content(path, NEVER)  # a second try can't be refused
         node = tree.node_at(path)
         if node is None:
             raise PosixError(errno.ENOENT)
@@ -122,6 +126,9 @@ class Naming:
         was_given = outdated is file and file.told.was_outdated and self.was_just_looked_up(file)
         return was_given or self._kept_for_stat(file.path, since) is file
 
+    def is_second_try(self, file: File) -> bool:
+        return self.is_retried(file.path) and self.was_just_looked_up(file)
+
     def is_retried(self, path: str) -> bool:
         return path in self._retried
 
@@ -133,17 +140,28 @@ class Naming:
     def refusal(self, file: File) -> PosixError:
         """Has the kernel look the name up again."""
         self._tree.show_newest(file.path)
-        self._retried[file.path] = None
+        self._retried[file.path] = self._now() + _RETRY_WITHIN
         return PosixError(errno.ESTALE)
 
     def present(self, inode: Inode) -> Node:
         """The node, unless it is a file that has lost its name and that nobody has open."""
         node = self._tree.node(inode)
-        if isinstance(node, File) and not (node.handles or self._tree.is_named(node)):
-            is_second_try = self.is_retried(node.path) and self.was_just_looked_up(node)
-            if not is_second_try:
-                raise self.refusal(node)
+        if isinstance(node, File) and not (
+            node.handles or self._tree.is_named(node) or self.is_second_try(node)
+        ):
+            raise self.refusal(node)
         return node
+
+    @contextmanager
+    def _waiting_on_the_way_to(self, path: str) -> Iterator[bool]:
+        """A second try stays expected during its lookups. Yields whether `path` has one."""
+        began_at = self._now()
+        expected = [p for p in self._retried if paths.is_within(p, path)] if self._retried else []
+        ends = {p: self._retried.get(p, NEVER) for p in expected}
+        yield path in ends
+        for retried, end in ends.items():
+            until = end + self._now() - began_at
+            self._retried[retried] = max(until, self._retried.get(retried, NEVER))
 
     def _keep_for_stat(self, file: File, now: float) -> None:
         """Also after a change made here, for as long as the kernel's name still leads to `file`."""

@@ -37,6 +37,9 @@ class Opener:
         self._refused = TTLCache[tuple[int, Inode], None](1024, _REOPENED_WITHIN, memory.clock.now)
 
     async def open(self, file: File, mode: Mode, caller: int) -> Handle:
+        last_chance = None  # settled now, since the waits below may outlast the signs of it
+        if self._naming.is_second_try(file) and not file.told.was_outdated:
+            last_chance = self._naming.text_at_hand(file)
         if mode.writes:
             self._memory.limits.check_writable()
             await self._memory.remote.check_writing_works()
@@ -53,6 +56,8 @@ class Opener:
             self._tree.show_newest(file.path)
             self._writer.base_for_truncation(file, newest[1], process, by_path=True)
         text = await self._outdated_text(file, mode, caller, began_at, newest)
+        if text is None and (newest or not mode.writes):
+            text = last_chance
         if text is None:
             self._refused[caller, file.inode] = None
             raise self._naming.refusal(file)
@@ -141,8 +146,7 @@ class Opener:
             if caller or is_past_its_name or (newest and not mode.reads):
                 return file.base
         if mode.writes:
-            is_second_try = naming.is_retried(file.path) and naming.was_just_looked_up(file)
-            serves = newest and is_second_try and not told.was_outdated
+            serves = newest and naming.is_second_try(file) and not told.was_outdated
             return naming.text_at_hand(file) if serves else None
         is_kept = naming.is_kept_for_stat(file, began_at)
         if not (is_kept or (naming.was_just_looked_up(file) and not told.was_outdated)):
