@@ -40,7 +40,9 @@ class Progress:
 
 def run(options, folder):
     print(f"logs and the journal are in {folder}, and stay there after a finding", flush=True)
-    plan = Plan(options.operations, options.seed, outage_every=options.outage_every)
+    plan = Plan(
+        options.operations, options.minutes, options.seed, outage_every=options.outage_every
+    )
     traits = ALL_IN_REAL_TIME if options.traits else ()
     with (
         loopback_service(options.dialect, traits=traits) as service,
@@ -54,6 +56,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.storm", description=__doc__)
     parser.add_argument("--operations", type=int, default=Plan.operations)
     parser.add_argument("--outage-every", type=int, default=Plan.outage_every, metavar="OPERATIONS")
+    parser.add_argument("--minutes", type=float, default=Plan.minutes, help="end by then")
     parser.add_argument("--seed", type=int, default=Plan.seed)
     parser.add_argument("--dialect", choices=list(map(str, Dialect)), default=Dialect.CURRENT)
     parser.add_argument("--traits", action="store_true", help="all but slowness, together")

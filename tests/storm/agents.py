@@ -35,7 +35,7 @@ from tests.storm.journal import (
     tokens_in,
 )
 
-PRIVATE_FILES = 8
+PRIVATE_FILES = 4
 SHARED_NAMES = 6
 SHARED_LOGS = 4
 NOTES = 2
@@ -62,7 +62,7 @@ MIX = {
     "stat": 10,
     "list": 5,
 }
-PRIVATE_MIX = MIX | {"read": 50, "stat-read": 25, "stat": 30}
+PRIVATE_MIX = MIX | {"read": 70, "stat-read": 35, "stat": 45}
 
 
 @dataclass
@@ -92,7 +92,7 @@ class Agent:
 
     def work(self, is_over):
         places = {
-            self._use_private: 55,
+            self._stay_private: 22,
             self._use_shared: 26,
             self._use_logs: 10,
             self._use_notes: 7 if self._merges else 1,
@@ -143,6 +143,11 @@ class Agent:
         detail = new_path if kind in RENAMES else self._token_for(kind)
         with self._turn(kind, f"{one}.json", detail):
             self._use_file(kind, f"{one}.json", detail)
+
+    def _stay_private(self):
+        for _ in range(4):
+            if self._calls:
+                self._use_private()
 
     def _use_private(self):
         [kind] = self._random.choices(list(PRIVATE_MIX), PRIVATE_MIX.values())

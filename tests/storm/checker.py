@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from itertools import accumulate
 
+from agent_memory_fuse.client.transport import REPLY_TIMEOUT
 from agent_memory_fuse.memory.settings import STAT_THEN_OPEN, Settings
 from tests.storm.effects import Effects, place_of
 from tests.storm.journal import (
@@ -24,7 +25,7 @@ from tests.storm.journal import (
 )
 
 # In seconds
-READ_BOUND = 31  # the second is for the calls around the one that waits
+READ_BOUND = REPLY_TIMEOUT + 2  # for the calls around the one that gets no answer
 CHANGE_BOUND = Settings().mutation_timeout
 OLDEST_READ = Settings().content_ttl + STAT_THEN_OPEN
 LOG_BOUND = 15  # the promised 2, and time for a stalled request and its settling
@@ -75,6 +76,7 @@ class Checker:
         self.findings = {name: [] for name in FINDINGS}
         self.log_delays = []
         self.overlapping_writes = 0
+        self.old_reads_during_saves = 0
         self._events = Spans(events)
         self._unanswered = Counter(unanswered)
         self._effects = Effects()
@@ -281,10 +283,17 @@ class Checker:
     def _judge_read(self, entry):
         if entry.detail in self._effects.held(entry.path, entry.began - OLDEST_READ, entry.ended):
             return
-        # As on a disk, a reader sees what a writer in its own mount has written so far.
+        writers = self._neighbours(entry)
+        if writers and not entry.path.startswith("notes/"):
+            return  # As on a disk, it sees what a writer in its own mount has written so far.
         # An editor sees only whole saves, or else a new file that has none yet.
-        is_new = entry.detail == digest("") and self._was_absent_lately(entry)
-        if not self._neighbours(entry) or (entry.path.startswith("notes/") and not is_new):
+        if entry.detail == digest("") and any(map(self._was_absent_lately, writers)):
+            return
+        # While a mount saves a file, it shows the version that the save began from.
+        since = min(span.began for span in (entry, *writers)) - OLDEST_READ
+        if entry.detail in self._effects.held(entry.path, since, entry.ended):
+            self.old_reads_during_saves += 1
+        else:
             yield STALE if entry.detail in self._effects.held(entry.path) else TORN
 
     def _judge_write(self, entry):

@@ -52,6 +52,7 @@ def _costs(outcome):
         "Edits among those": f"{conflicts:,}",
         "Cut by a signal: ENOTCONN, ECONNABORTED or EROFS": ended_with({*CUT, "EROFS"}),
         "Starts that failed for a passing fault": record.failed_starts,
+        "Editors' reads past the TTL during a save": outcome.checker.old_reads_during_saves,
         "Slowest operation": f"{slowest:.1f} s",
         "Wait of an open log's line: median, longest": (
             f"{median(delays):.1f} s, {max(delays):.1f} s"

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 import random
 import signal
@@ -33,6 +34,7 @@ class Plan:
     """Even mounts merge, the second has its own PID namespace, and the first is never stopped."""
 
     operations: int = 100_000
+    minutes: float = math.inf  # after which it ends, with fewer operations
     seed: int = 1
     mounts: int = 4
     agents: int = 6  # on each mount
@@ -176,8 +178,9 @@ class Storm:
 
     def _disturb(self):
         plan, done, moved_at = self._plan, 0, time.monotonic()
+        ends_at = moved_at + plan.minutes * 60
         with (self._folder / "journal").open("rb") as journal:
-            while done < plan.operations:
+            while done < plan.operations and time.monotonic() < ends_at:
                 time.sleep(0.1)
                 self._revive()
                 if news := journal.read().count(b"\n"):
