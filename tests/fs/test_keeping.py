@@ -63,6 +63,31 @@ async def test_it_takes_one_save_that_holds_every_line(world):
     assert superseded(world) == [True]
 
 
+async def test_a_side_file_that_is_filled_anew_holds_another_save(world):
+    world.files.put("/a.md", b"a\n")
+    k = await world.mount()
+    for text in b"a\none\n", b"a\ntwo\n":
+        await k.save("/a.md.tmp", text)
+        with refusing(world):
+            await k.rename("/a.md.tmp", "/a.md")
+    assert k.fs.status().failed_saves == 2
+    await k.save("/a.md.tmp", b"a\ntwo\nthree\n")
+    await k.rename("/a.md.tmp", "/a.md")
+    assert world.recovered() == [("/a.md", b"a\none\n"), ("/a.md", b"a\ntwo\n")]
+    assert (superseded(world), k.fs.status().failed_saves) == ([False, True], 1)
+
+
+async def test_an_open_file_that_is_rewritten_is_still_one_save(world):
+    k = await world.mount()
+    handle = await k.open("/a.md", os.O_WRONLY | os.O_CREAT)
+    await k.write(handle, b"one\n")
+    with refusing(world):
+        await k.fsync(handle)
+    await k.write(handle, b"two\n")
+    await k.fsync(handle)
+    assert (world.files.get("/a.md"), world.recovered()) == (b"two\n", [])
+
+
 async def test_an_append_is_never_superseded(world):
     world.files.put("/a.md", b"")
     k = await world.mount()

@@ -19,6 +19,7 @@ from agent_memory_fuse.memory.copies import Copy, Sent
 from agent_memory_fuse.memory.recovery import DamagedRecord, ScopeRecovery
 from agent_memory_fuse.memory.superseding import Edit, Superseding
 from agent_memory_fuse.memory.writes import Attempt, Kind, Write
+from agent_memory_fuse.model.items import sha256
 
 log = logging.getLogger(__name__)
 
@@ -104,6 +105,7 @@ class Keeper:
     async def note_saved(self, write: Write, content: bytes) -> None:
         """`write` has succeeded, and left `content` in its file."""
         path = write.path
+        self._part_from_other_texts(write)
         await self.withdraw_copies(write)
         superseded = self._superseding.superseded_by(path, content)
         for copy_id in superseded:
@@ -125,6 +127,16 @@ class Keeper:
     def _of(self, write: Write) -> list[_Kept]:
         return [self._kept[copy_id] for copy_id in write.copies if copy_id in self._kept]
 
+    def _part_from_other_texts(self, write: Write) -> None:
+        """Only an open file's text may change and still be one save.
+
+        A side file that is filled anew before its rename is tried again holds another.
+        """
+        if write.copies and write.kind is not Kind.APPEND:
+            if not any(write is save for save in self.open_saves()):
+                digest = sha256(write.content)
+                write.copies = [k.copy.id for k in self._of(write) if k.copy.sha256 == digest]
+
     def _enter(self, write: Write, cause: str) -> Copy | None:
         """Count the failure. Returns the record to store, unless there is nothing new to keep."""
         if write.base and not write.content:
@@ -132,6 +144,7 @@ class Keeper:
         # Copies apply in the order of their times, whatever the clock does.
         self._last_time = max(datetime.now(UTC), self._last_time + timedelta(microseconds=1))
         copy = Copy.of(write, cause, self._last_time, self._recovery.origin, self._recovery.session)
+        self._part_from_other_texts(write)
         earlier = self._of(write)
         same = next((k for k in reversed(earlier) if k.copy.sha256 == copy.sha256), None)
         if same and _outcome(same.copy) == _outcome(copy):
