@@ -1,6 +1,7 @@
 """The rules that are applied before anything is sent."""
 
 import os
+import ssl
 
 import pytest
 import trustme
@@ -147,3 +148,26 @@ def test_the_systems_authorities_are_trusted_unless_a_variable_names_others(
     trustme.CA().cert_pem.write_to_path(tmp_path / "only.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "only.pem"))
     assert len(trusted()) == len(trusted() - everyone) == 1
+
+
+def test_a_folder_of_authorities_needs_no_hashed_names_and_may_hold_links(tmp_path, monkeypatch):
+    def trusted():
+        return set(route("https://service.invalid").tls.get_ca_certs(binary_form=True))
+
+    def authority(name):
+        (made := trustme.CA().cert_pem).write_to_path(tmp_path / name)
+        return ssl.PEM_cert_to_DER_cert(made.bytes().decode())
+
+    (folder := tmp_path / "certs").mkdir()
+    plain, linked, named = map(authority, ["certs/plain.pem", "elsewhere.pem", "named.pem"])
+    (folder / "link.pem").symlink_to(tmp_path / "elsewhere.pem")
+    (folder / "broken.pem").symlink_to(tmp_path / "absent")
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    with monkeypatch.context() as system:
+        system.setattr(endpoint_module, "_SYSTEM_FOLDERS", [folder])
+        assert trusted() > {plain, linked}
+    monkeypatch.setenv("SSL_CERT_DIR", f"{tmp_path}/absent:{folder}")
+    assert trusted() == {plain, linked}
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "named.pem"))
+    assert trusted() == {plain, linked, named}

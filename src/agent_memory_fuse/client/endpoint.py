@@ -5,6 +5,7 @@ import os
 import re
 import ssl
 import urllib.request
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -123,7 +124,7 @@ def _proxy_setting(url: httpx.URL) -> tuple[str, str] | None:
 
 
 def _trusted_roots() -> ssl.SSLContext:
-    """The authorities that a variable names, or else certifi's and the system's."""
+    """The authorities that the variables name, or else certifi's and the system's."""
     try:
         context = httpx.create_ssl_context()
     except OSError as error:
@@ -131,20 +132,19 @@ def _trusted_roots() -> ssl.SSLContext:
             f"cannot load certificates from SSL_CERT_FILE ({error.strerror}); "
             "it must name a readable PEM file"
         ) from None
+    files = _files_in(os.environ.get("SSL_CERT_DIR", "").split(os.pathsep))
     if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
-        for file in _system_authorities():
-            with suppress(OSError):  # unreadable, or no certificate
+        files = [*filter(os.path.isfile, _SYSTEM_BUNDLES)][:1] + _files_in(_SYSTEM_FOLDERS)
+    loaded = b""  # Parsing is slow, and most of a folder repeats its bundle.
+    for file in files:
+        with suppress(OSError):  # unreadable, or no certificate
+            if (text := Path(file).read_bytes().strip()) not in loaded:
                 context.load_verify_locations(file)
+                loaded += text
     return context
 
 
-def _system_authorities() -> set[str]:
-    """The bundle, and files put beside it. The links there only repeat what it holds."""
-    bundles = [path for path in _SYSTEM_BUNDLES if os.path.isfile(path)]
-    beside = [
-        str(path)
-        for folder in _SYSTEM_FOLDERS
-        for path in Path(folder).glob("*")
-        if os.path.isfile(path) and not os.path.islink(path)
-    ]
-    return set(map(os.path.realpath, bundles[:1] + beside))
+def _files_in(folders: Iterable[str]) -> list[str]:
+    """Largest first. As in Go any name will do, where OpenSSL wants a hash."""
+    files = (str(path) for folder in folders if folder for path in Path(folder).glob("*"))
+    return sorted(filter(os.path.isfile, files), key=os.path.getsize, reverse=True)
