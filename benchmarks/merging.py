@@ -135,7 +135,7 @@ def is_in_order(found, wanted, ours, theirs):
     return True
 
 
-def main(first_seed=1_000_000, pairs=10_000):
+def main(first_seed=2_000_000, pairs=10_000):
     tools = {"agent-memory-fuse": merge, "`git merge-file`": git_merge}
     seeds = {(tool, name): [] for tool in tools for name in VERDICTS}
     clashes, differing = set(), []
@@ -150,11 +150,13 @@ def main(first_seed=1_000_000, pairs=10_000):
             intended(*three)
         except Clash:
             clashes.add(seed)
-    print("| | Merged | Refused | Merged wrongly | Refused, with no clash |\n|---|---|---|---|---|")
-    for tool in tools:
-        counts = [len(seeds[tool, name]) for name in VERDICTS]
-        counts.append(len(set(seeds[tool, "refused"]) - clashes))
-        print(f"| {tool} | " + " | ".join(f"{n:,} ({n / pairs:.2%})" for n in counts) + " |")
+    print("| Pairs | Tool | Merged | Refused | Merged wrongly |\n|---|---|---|---|---|")
+    for label, left_out in ("All {:,}", set()), ("The {:,} with no clash", clashes):
+        total = pairs - len(left_out)
+        for tool in tools:
+            counts = [len(set(seeds[tool, name]) - left_out) for name in VERDICTS]
+            shares = " | ".join(f"{n:,} ({n / total:.2%})" for n in counts)
+            print(f"| {label.format(total)} | {tool} | {shares} |")
     print(f"\nPairs whose intentions clash, so that refusing is right: {len(clashes):,}")
     print("Seeds that both tools merge, to different texts:", *differing)
     print("Seeds merged wrongly here:", *seeds["agent-memory-fuse", "merged wrongly"])
