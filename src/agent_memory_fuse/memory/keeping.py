@@ -132,10 +132,11 @@ class Keeper:
 
         A side file that is filled anew before its rename is tried again holds another.
         """
-        if write.copies and write.kind is not Kind.APPEND:
-            if not any(write is save for save in self.open_saves()):
-                digest = sha256(write.content)
-                write.copies = [k.copy.id for k in self._of(write) if k.copy.sha256 == digest]
+        if not write.copies or write.kind is Kind.APPEND:
+            return
+        if not any(write is save for save in self.open_saves()):
+            digest = sha256(write.content)
+            write.copies = [k.copy.id for k in self._of(write) if k.copy.sha256 == digest]
 
     def _enter(self, write: Write, cause: str) -> Copy | None:
         """Count the failure. Returns the record to store, unless there is nothing new to keep."""
