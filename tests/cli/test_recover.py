@@ -157,6 +157,11 @@ def test_a_mount_that_is_killed_in_mid_write_doubles_nothing(service, mount):
     assert (service.files.get("/log.md"), mount.recovered()) == (b"0ABAA", [])
 
 
+def test_a_new_file_that_was_cut_off_is_not_passed_off_as_whole(mount, keep):
+    keep(b"sta", incomplete=True), keep(b"whole", path="/b.md")
+    assert ["cut off" in line for line in apply(mount, "--all").stdout.splitlines()[:2]] == [1, 0]
+
+
 def test_a_destination_is_refused_as_a_create_would_be(service, mount, keep):
     mount.sh("mkdir full empty && echo x > full/a.md")
     copy_id = keep(b"mine")
@@ -174,7 +179,7 @@ def test_a_copy_needs_a_destination_on_another_service(service, mounts, mount):
         other = mounts.start(other_service, *state)
         assert other.status()["recovery_copies"] == 0
         assert service.endpoint in apply(other, copy.id, *state, "--force", code=4).stderr
-        assert "left: 1 of other scopes" in apply(other, "--all", *state).stdout
+        assert "left: 1 of other scopes or services" in apply(other, "--all", *state).stdout
         assert other_service.files.all() == {}
         apply(other, copy.id, *state, "--to", "a.md")
         assert other_service.files.all() == {"/a.md": b"mine\n"}

@@ -129,6 +129,13 @@ def test_a_damaged_record_is_named_and_hides_no_other(folder, record):
     assert {path.stem for path in folder.path.iterdir()} == {copy.id}
 
 
+def test_a_stray_file_that_no_command_could_drop_is_no_damaged_record(folder):
+    copy, damage = keep(folder, "/a.md", b"text"), []
+    for name in f"._{copy.id}.json", f"{copy.id} (copy).json", "Notes.json":
+        (folder.path / name).write_bytes(b"\0")
+    assert (folder.copies(damage.append), damage) == ([copy], [])
+
+
 def test_a_replaced_copy_that_a_crash_left_behind_never_shows(folder):
     first = keep(folder, "/a.md", b"A", append=True)
     second = keep(folder, "/a.md", b"AB", append=True, replaces=(first.id,))

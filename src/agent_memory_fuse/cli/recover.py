@@ -91,7 +91,7 @@ def apply(
             _apply_all(copies, merge=merge)
         else:
             applied = copies.apply(copy.id, to=path, force=force, merge=merge)
-            say(f"{applied} {path or copy.path}")
+            say(f"{applied} {path or copy.path}{_caveat(copy)}")
 
 
 @recover.command(examples=["recover drop 3fa85f64c1d2 9c01e7b2d4aa", "recover drop --superseded"])
@@ -122,7 +122,7 @@ def drop(copy_ids: tuple[str, ...], superseded: bool, state_dir: Path) -> None:
 def _apply_all(copies: Reapplier, *, merge: bool) -> None:
     def report(copy: Copy, outcome: Applied | StoreError | ConfigError) -> None:
         if isinstance(outcome, Applied):
-            say(f"{copy.id}: {outcome} {copy.path}")
+            say(f"{copy.id}: {outcome} {copy.path}{_caveat(copy)}")
         else:
             complain(f"{copy.id}: {copy.path} is left: {outcome}")
 
@@ -133,13 +133,17 @@ def _apply_all(copies: Reapplier, *, merge: bool) -> None:
         "failed": len(tally.errors),
         "not tried": tally.total - tally.done - len(tally.errors),
         "superseded": tally.superseded,
-        "of other scopes": tally.elsewhere,
+        "of other scopes or services": tally.elsewhere,
         "damaged": len(copies.damaged),
     }
     rest = ", ".join(f"{count} {kind}" for kind, count in left.items() if count)
     say(f"applied {tally.done} of {tally.total}; left: {rest or 'none'}")
     if errors := [*copies.damaged, *tally.errors]:
         click.get_current_context().exit(classify(errors[-1]).exit_code)
+
+
+def _caveat(copy: Copy) -> str:
+    return " (cut off: it may lack its end)" if copy.incomplete else ""
 
 
 def _name_damage(damage: DamagedRecord) -> None:

@@ -94,9 +94,9 @@ class RecoveryFolder:
     ) -> list[Copy]:
         """Every copy whose record can be read, oldest first."""
         found = []
-        for path in sorted(self.path.glob("*.json")):
+        for copy_id in sorted(filter(_is_id, (path.stem for path in self.path.glob("*.json")))):
             try:
-                found.append(self._read_record(path.stem))
+                found.append(self._read_record(copy_id))
             except DamagedRecord as damage:
                 on_damage(damage)
         replaced = {copy_id for copy in found if copy for copy_id in copy.replaces}
@@ -106,7 +106,7 @@ class RecoveryFolder:
     def id_of(self, text: str) -> str:
         """The id that someone typed. Raises ConfigError if there is no such record."""
         wanted = text.strip().lower()
-        if not (wanted.isalnum() and os.path.lexists(self._file(wanted, "json"))):
+        if not (_is_id(wanted) and os.path.lexists(self._file(wanted, "json"))):
             raise self._no_such_copy(text)
         return wanted
 
@@ -243,6 +243,11 @@ class _Room:
                     path.unlink()  # a release that knows no bases has dropped its copy
                 total += _in_blocks(path.stat().st_size)
         return total
+
+
+def _is_id(name: str) -> bool:
+    """Other files, such as a file manager leaves, are no records."""
+    return name.isalnum() and name == name.lower()
 
 
 def _in_blocks(size: int) -> int:
