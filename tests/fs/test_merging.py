@@ -7,7 +7,7 @@ import random
 import pytest
 import trio
 
-from tests.fs.kernel import OVERWRITE
+from tests.fs.kernel import APPEND, OVERWRITE
 from tests.fs.world import fails_with
 from tests.support import faults
 
@@ -197,3 +197,14 @@ async def test_four_agents_keep_all_their_bullets_while_requests_fail(world, sav
     bullets = [f"- {pid}.{number}" for pid in range(10, 14) for number in range(25)]
     assert sorted(world.files.get(M).decode().splitlines()[3:]) == sorted(bullets)
     assert world.recovered() == []
+
+
+async def test_appends_that_are_stored_together_are_not_taken_for_one_writers(world):
+    editor, other = await agents(world, 2, merge=True)
+    handles = [await agent.open(M, APPEND) for agent in (editor, other)]
+    await editor.write(handles[0], b"- b\n")
+    await other.write(handles[1], b"- theirs\n")
+    for handle in handles:
+        await editor.close(handle)
+    await editor.save(M, b"- mine\n- a\n- b\n")
+    assert world.files.get(M) == b"- mine\n- a\n- b\n- theirs\n"

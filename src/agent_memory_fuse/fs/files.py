@@ -226,6 +226,8 @@ class File:
         if former and former is not draft and former.is_bare and not self.stakeholders(former):
             self._remove(former)
         self.drafts = [*(other for other in self.drafts if other is not draft), draft]
+        if draft.owner is None and draft.process is not handle.process:
+            draft.process = None  # or the first writer would be taken to know the others' text
         # Its owner comes back to a text that others have since replaced.
         self.pages_stale |= draft is former and draft.state is DraftState.UNCHANGED
         if draft.state is not DraftState.SAVING:
