@@ -214,12 +214,12 @@ class Checker:
         version, text = step.version, digest(step.version.content)
         if not all(token in self._arrived for token in step.tokens):
             return False
-        causes = [
-            cause
+        return any(
+            self._claim([cause], source_version)
             for cause in self._causes(version, version.path, RENAMES)
-            if cause.detail == version.path and text in self._effects.held(cause.path, cause.began)
-        ]
-        return self._claim(causes, text)
+            if cause.detail == version.path
+            for source_version in self._effects.times_given(cause.path, text, cause.began)
+        )
 
     def _judge_arrival(self, token, version):
         if token not in self._arrived:

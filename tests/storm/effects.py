@@ -60,6 +60,12 @@ class Effects:
             set() if first else {None}
         )
 
+    def times_given(self, path, text, since):
+        """When `path` came to hold the digest `text`, of the versions that lasted until `since`."""
+        line = self._timelines.get(path, [])
+        first = max(0, bisect_right(line, since, key=lambda at: at[0]) - 1)
+        return [time for time, held, _ in line[first:] if held == text]
+
     def project_files(self):
         """By folder: the path of each file that it ever held, with its timeline."""
         folders = defaultdict(list)
