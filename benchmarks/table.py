@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 OURS = "This version"
 RCLONE = "rclone"
+_BEGIN, _END = "<!-- figures -->", "<!-- end of figures -->"
 
 
 class Row(NamedTuple):
@@ -29,6 +30,10 @@ def line(row, columns):
         return f"{number(figure)} {row.unit}{ratio}"
 
     return f"| {' | '.join([row.work, cell(OURS), row.remark, *map(cell, columns[1:])])} |"
+
+
+def placed_in(page, figures):
+    return f"{page[: page.index(_BEGIN)]}{_BEGIN}\n\n{figures}\n\n{page[page.index(_END) :]}"
 
 
 def number(value):
