@@ -215,6 +215,7 @@ class Kernel:
 
     async def cat(self, path):
         handle = await self.open(path, READ)
+        await self.fs.wait_to_read(handle, 0)
         content = self.read(handle)
         await self.close(handle)
         return content

@@ -66,12 +66,17 @@ class Handle:
     draft: Draft | None = None
     stake: str | None = None
     wrote_to: int = 0
+    has_read: bool = False
     dead: int | None = None
     number: int = field(default_factory=itertools.count().__next__)
 
     @property
     def writes(self):
         return self.flags & os.O_ACCMODE != os.O_RDONLY
+
+    @property
+    def reads(self):
+        return self.flags & os.O_ACCMODE != os.O_WRONLY
 
     @property
     def only_appends(self):
@@ -131,9 +136,18 @@ class Reference:
                 self.handles.remove(handle)
                 refuse(errno.ESTALE)
             self._claim(handle, Draft(b"", file.base, owner=handle), "truncated")
-        elif flags & os.O_ACCMODE != os.O_WRONLY:
-            self.last_read[path] = file.base
+        elif handle.reads:
+            is_behind = self.last_read.get(path, file.base) != file.base
+            if not (handle.writes and is_behind and file.data):
+                handle.has_read, self.last_read[path] = True, file.base
         return handle
+
+    def read(self, handle):
+        file = handle.file
+        for other in self.handles:
+            if other.file is file and file.path and other.reads and not other.has_read:
+                other.has_read, self.last_read[file.path] = True, file.base
+        return file.data
 
     def write(self, handle, chunk, offset):
         self._check_alive(handle)
@@ -141,6 +155,9 @@ class Reference:
         draft = self._draft_for(handle, None if handle.only_appends else offset)
         if handle.only_appends:
             offset = len(draft.data)
+        is_first = not (handle.has_read or draft.owner or draft in file.drafts)
+        if is_first and offset < len(draft.data) and self._is_guarded(file.path, file.base):
+            self._kill(handle, errno.ESTALE)
         data = draft.data.ljust(offset, b"\0")
         data = data[:offset] + chunk + data[offset + len(chunk) :]
         before = self.stored.get(file.path, b"") if draft.appends else draft.tail

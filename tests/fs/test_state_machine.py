@@ -236,8 +236,8 @@ class Mount(RuleBasedStateMachine):
     @invariant()
     def readers_see_their_own_version(self):
         for ours, theirs in self.handles:
-            if theirs.flags & os.O_ACCMODE != os.O_WRONLY:
-                assert self.kernel.read(ours) == theirs.file.data
+            if theirs.reads:
+                assert self.kernel.read(ours) == self.reference.read(theirs)
 
     @invariant()
     def refused_bytes_are_in_recovery(self):

@@ -88,3 +88,13 @@ async def test_a_deleted_store_does_not_pass_for_a_refused_probe(world, k):
     for _ in range(2):
         with fails_with(errno.ENOENT):
             await k.open("/a.md", APPEND)
+
+
+async def test_a_rename_that_would_be_held_back_fails_too(world):
+    world.files.put("/a.md", "old")
+    k = await world.mount()
+    world.service.inject(DENIED, "UpdateItem", times=None)
+    with fails_with(errno.EACCES):
+        await k.append("/a.md", b"+")
+    with fails_with(errno.EACCES):
+        await k.rename("/a.md", "/a.md.bak")

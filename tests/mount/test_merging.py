@@ -20,7 +20,7 @@ name, how = sys.argv[1:]
 memory = pathlib.Path("MEMORY.md")
 for number in range(25):
     text = memory.read_text().replace("\\n## Later", f"- {name} learned {number}\\n\\n## Later")
-    if how == "in place":
+    if how == "in place" or (how == "either way" and name < "agent2"):
         memory.write_text(text)
     else:
         side = pathlib.Path(f"MEMORY.md.tmp.{name}")
@@ -39,6 +39,7 @@ SPOILERS = [
     [
         (1, "in place", "current"),
         (1, "by rename", "legacy"),
+        (1, "either way", "current"),
         (4, "in place", "legacy"),
         (4, "by rename", "current"),
     ],

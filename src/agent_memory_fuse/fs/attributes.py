@@ -41,12 +41,12 @@ class Describer:
         attributes = self.entry(node, now)
         if isinstance(node, File) and any(handle.snapshot for handle in node.handles):
             # Its handles see different texts. A size that is too large cuts no read short.
-            own = (h for h in node.handles if process is None or h.process is process)
+            own = [h for h in node.handles if process is None or h.process is process]
             sizes = (len(node.whole_text_for(handle)) for handle in own)
-            attributes.size = max(sizes, default=node.base_size)
-            for handle in node.handles:
+            attributes.size = max(sizes, default=attributes.size)
+            for handle in own:
                 if handle.snapshot:
-                    handle.snapshot.note_stat(attributes.size, node.base or b"")
+                    handle.snapshot.note_stat(attributes.size, node.saved_and_appended)
         return attributes
 
     def mode_at_creation(self, node: Node, asked: int, umask: int) -> int | None:
@@ -66,7 +66,8 @@ class Describer:
             attribute_ttl = _UNTIL_TOLD
         size = file.size
         if file.state is FileState.LASTING and self._memory.rebaser.merges(file.path):
-            size, attribute_ttl = file.base_size, 0  # another's truncation resets the kernel's
+            size = file.base_size + (len(file.appended.data) if file.appended else 0)
+            attribute_ttl = 0  # another's truncation resets the kernel's size
         has_name = file.state is not FileState.UNLINKED
         times = file.mtime_ns, file.mtime_ns
         return Attributes(file.inode, False, mode, size, *times, has_name, name_ttl, attribute_ttl)

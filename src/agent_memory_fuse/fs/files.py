@@ -172,13 +172,17 @@ class File:
     def size(self) -> int:
         return len(self.content) if self.drafts else self.base_size
 
+    @property
+    def saved_and_appended(self) -> bytes:
+        appended = self.appended
+        return (self.base or b"") + appended.data if appended else self.base or b""
+
     def whole_text_for(self, handle: Handle) -> bytes | bytearray:
-        """What `handle` is writing or reading, with nothing that others have yet to save."""
-        assert self.base is not None
-        if draft := handle.draft:
-            return self.base + draft.data if draft.appends else draft.text
-        reading = handle.snapshot.text if handle.snapshot else None
-        return self.base if reading is None else reading
+        """What `handle` is writing or reading, with no whole text that others have yet to save."""
+        if handle.draft and not handle.draft.appends:
+            return handle.draft.text
+        reading, present = handle.snapshot and handle.snapshot.text, self.saved_and_appended
+        return reading if reading and not present.startswith(reading) else present
 
     def stakeholders(self, draft: Draft) -> list[Handle]:
         return [h for h in self.handles if h.draft is draft and h.stake is not Stake.NONE]
@@ -192,10 +196,13 @@ class File:
         if appending:
             return self.appended or Draft(Kind.APPEND, self.stored, process=handle.process)
         if handle.snapshot and handle.snapshot.text is not None:
-            draft = self._draft_of(Base.of(handle.snapshot.text), handle)
-            draft.owner, draft.overrides = handle, False
-            return draft
+            return self.draft_to_merge(Base.of(handle.snapshot.text), handle)
         return self._draft_to_join(handle) or self._draft_of(self.stored, handle)
+
+    def draft_to_merge(self, base: Base, handle: Handle) -> Draft:
+        draft = self._draft_of(base, handle)
+        draft.owner, draft.overrides = handle, False
+        return draft
 
     def as_write(self, draft: Draft, size: int | None = None, *, cut_off: bool = False) -> Write:
         """The save of a draft, or of its first `size` bytes."""
@@ -270,13 +277,20 @@ class File:
     ) -> None:
         """This mount has stored a version, which the other whole texts now replace in turn."""
         for draft in {*self.drafts, *(handle.draft for handle in self.handles)} - {saved}:
-            if draft and not draft.appends and draft.overrides and draft.base.sha256 == replaced:
+            if not draft or draft.appends or draft.base.sha256 != replaced:
+                continue
+            if draft.overrides or (appended and saved and saved.process is draft.process):
                 draft.kind, draft.base = Kind.REPLACE, Base.of(stored)
                 draft.tail += appended
                 self.pages_stale = True
 
     def rebase(self, content: bytes) -> None:
         self.base, self.base_sha256, self.base_size = content, sha256(content), len(content)
+
+    def take_version(self, content: bytes) -> None:
+        """For an inode that has lost its name, and that nobody has open."""
+        self.rebase(content)
+        self.pages_stale = True
 
     def drop(self, draft: Draft, errno: int) -> None:
         """Give a draft up, and fail from now on the handles whose save it was."""

@@ -15,13 +15,14 @@ from typing import NamedTuple
 from agent_memory_fuse.fs.attributes import Attributes, Describer
 from agent_memory_fuse.fs.committing import Committer
 from agent_memory_fuse.fs.draining import Drain
-from agent_memory_fuse.fs.files import FileState, Inode
+from agent_memory_fuse.fs.files import Inode
 from agent_memory_fuse.fs.folder_nodes import FolderNode
 from agent_memory_fuse.fs.folders import Folders
 from agent_memory_fuse.fs.handles import Handle, HandleId, Mode
 from agent_memory_fuse.fs.naming import Naming
 from agent_memory_fuse.fs.opening import Opener
 from agent_memory_fuse.fs.processes import Processes
+from agent_memory_fuse.fs.reading import Reader
 from agent_memory_fuse.fs.renaming import Renamer
 from agent_memory_fuse.fs.status import FilesystemStatus
 from agent_memory_fuse.fs.temporary import Temporaries
@@ -74,9 +75,10 @@ class Filesystem:
         self._tree = tree = Tree(memory.index, memory.clock.now)
         self._processes = Processes(memory.clock, proc)
         self._describer = Describer(memory, tree)
-        self._naming = Naming(memory, tree, self._describer)
+        self._naming = Naming(memory, tree, self._describer, self._processes)
         committer = Committer(memory, tree)
         self._temporaries = Temporaries(memory, tree, committer)
+        self._reader = Reader(memory)
         self._writer = Writer(memory, tree, committer, self._temporaries)
         self._opener = Opener(memory, tree, self._naming, self._writer, self._processes)
         self._renamer = Renamer(memory, tree, committer, self._temporaries)
@@ -259,16 +261,12 @@ class Filesystem:
             handle, is_new = await self._opener.create(path, mode, creator.caller)
         return _opened(handle), self._entry(handle.file, creator if is_new else _ANYONE)
 
+    async def wait_to_read(self, handle_id: HandleId, offset: int) -> None:
+        if offset == 0 and (handle := self._tree.handles.get(handle_id)):
+            await self._reader.wait_for_other_editors(handle)
+
     def read(self, handle_id: HandleId, offset: int, size: int) -> bytes:
-        handle = self._tree.handles[handle_id]
-        file = handle.file
-        if handle.snapshot is None or file.state is not FileState.LASTING:
-            return bytes(file.content[offset : offset + size])
-        if offset == 0 or handle.snapshot.text is None:
-            text = handle.snapshot.begin(size, file.base or b"")
-            if handle.draft is None or handle.draft.appends:
-                self._memory.note_read(file.path, text, handle.process)
-        return bytes(file.whole_text_for(handle)[offset : offset + size])
+        return self._reader.read(self._tree.handles[handle_id], offset, size)
 
     async def write(self, handle_id: HandleId, offset: int, chunk: bytes) -> None:
         handle = self._tree.handles[handle_id]

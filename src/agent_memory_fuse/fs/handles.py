@@ -41,6 +41,10 @@ class Mode:
     def overwrites(self) -> bool:
         return self.truncates or (self.writes and not self.appends)
 
+    @property
+    def ignores_old_text(self) -> bool:
+        return self.truncates or (self.appends and not self.reads)
+
 
 class Stake(Enum):
     """What a handle has put into its draft, and is not stored yet."""
@@ -52,7 +56,7 @@ class Stake(Enum):
 
 @dataclass(slots=True, eq=False)
 class Snapshot:
-    """What a handle reads where saves merge: only whole saves, as a part would merge as a cut."""
+    """What a handle reads where saves merge: no unsaved text but appends, as a part is a cut."""
 
     text: bytes | None = None  # the version that it is reading
     by_size: dict[int, bytes] = field(default_factory=dict)  # what fstat has promised before that
@@ -78,5 +82,6 @@ class Handle:
     draft: "Draft | None" = None  # the one that it has a stake in, or owns
     stake: Stake = Stake.NONE
     unsaved_to: int = 0  # where its last write ends in that draft
+    has_read: bool = False  # as far as the read guard has been told
     was_flushed: bool = False
     dead_save: int | None = None  # the errno that ended its save, repeated from then on

@@ -21,6 +21,7 @@ from cachetools import LRUCache, TLRUCache
 
 from agent_memory_fuse.fs.attributes import Attributes, Describer
 from agent_memory_fuse.fs.files import File, FileState, Inode
+from agent_memory_fuse.fs.processes import Processes
 from agent_memory_fuse.fs.tree import Node, Tree
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.errors import PosixError
@@ -42,10 +43,13 @@ class Lookup:
 
 
 class Naming:
-    def __init__(self, memory: Memory, tree: Tree, describer: Describer) -> None:
+    def __init__(
+        self, memory: Memory, tree: Tree, describer: Describer, processes: Processes
+    ) -> None:
         self._memory = memory
         self._tree = tree
         self._describer = describer
+        self._processes = processes
         self._now = memory.clock.now
         self._retried = TLRUCache[str, float](4096, lambda _path, until, _now: until, self._now)
         self._lookups = LRUCache[int, Lookup](1024)
@@ -59,6 +63,8 @@ class Naming:
                     await memory.fresh.content(path, NEVER)  # a second try can't be refused
         node = tree.node_at(path)
         if node is None:
+            if memory.rebaser.merges(path) and not tree.is_ours_alone(path):
+                memory.guard.note_missing(path, self._processes.of_thread(caller))
             raise PosixError(errno.ENOENT)
         if not isinstance(node, File):
             return self._describer.entry(node, self._now())

@@ -4,6 +4,7 @@ Everything that a handle will read is fetched here, so that read never waits.
 """
 
 import errno
+import logging
 
 from cachetools import TTLCache
 
@@ -22,7 +23,13 @@ from agent_memory_fuse.memory.settings import STAT_THEN_OPEN
 from agent_memory_fuse.memory.writes import Base, Kind
 from agent_memory_fuse.model.items import sha256
 
+log = logging.getLogger(__name__)
+
 _REOPENED_WITHIN = 1.0
+_UNKNOWN_CALLER = (
+    "--merge can't tell apart callers in another PID namespace, so among them the last save wins; "
+    "share the namespace, or give each agent a mount of its own"
+)
 
 
 class Opener:
@@ -34,12 +41,15 @@ class Opener:
         self._naming = naming
         self._writer = writer
         self._processes = processes
+        self._has_warned = False
         self._refused = TTLCache[tuple[int, Inode], None](1024, _REOPENED_WITHIN, memory.clock.now)
 
     async def open(self, file: File, mode: Mode, caller: int) -> Handle:
-        last_chance = None  # settled now, since the waits below may outlast the signs of it
-        if self._naming.is_second_try(file) and not file.told.was_outdated:
-            last_chance = self._naming.text_at_hand(file)
+        # Settled now, since the waits below may outlast the signs of it.
+        is_last_chance = self._naming.is_second_try(file) and (
+            mode.ignores_old_text or not file.told.was_outdated
+        )
+        at_hand = self._naming.text_at_hand(file) if is_last_chance else None
         if mode.writes:
             self._memory.limits.check_writable()
             await self._memory.remote.check_writing_works()
@@ -56,8 +66,8 @@ class Opener:
             self._tree.show_newest(file.path)
             self._writer.base_for_truncation(file, newest[1], process, by_path=True)
         text = await self._outdated_text(file, mode, caller, began_at, newest)
-        if text is None and (newest or not mode.writes):
-            text = last_chance
+        if text is None and is_last_chance and (newest or not mode.writes):
+            text = self._stand_in(file, mode, newest) if at_hand is None else at_hand
         if text is None:
             self._refused[caller, file.inode] = None
             raise self._naming.refusal(file)
@@ -109,7 +119,9 @@ class Opener:
         handle = self._add_handle(file, mode, process)
         kind = Kind.CREATE if mode.exclusive else Kind.REPLACE if mode.truncates else Kind.APPEND
         owner = handle if state is FileState.LASTING and kind is not Kind.APPEND else None
-        file.claim(handle, Draft(kind, file.stored, owner=owner, process=process), stake)
+        draft = Draft(kind, file.stored, owner=owner, process=process)
+        draft.overrides = not (process and handle.snapshot)  # it has seen that there was no file
+        file.claim(handle, draft, stake)
         return handle
 
     def _freshness_needed(self, file: File, mode: Mode, caller: int, now: float) -> float:
@@ -134,6 +146,12 @@ class Opener:
         assert fetched is not None and fetched.item.sha256 == file.base_sha256
         return file, Base(file.base_sha256, fetched.content)
 
+    def _stand_in(self, file: File, mode: Mode, newest: tuple[File, Base] | None) -> bytes | None:
+        """For a version whose bytes are gone, so that a writer doesn't hear of a second ESTALE."""
+        if file.base is None and mode.ignores_old_text and newest:
+            file.take_version(newest[1].content or b"")
+        return file.base
+
     async def _outdated_text(
         self, file: File, mode: Mode, caller: int, began_at: float, newest: tuple[File, Base] | None
     ) -> bytes | None:
@@ -146,8 +164,7 @@ class Opener:
             if caller or is_past_its_name or (newest and not mode.reads):
                 return file.base
         if mode.writes:
-            serves = newest and naming.is_second_try(file) and not told.was_outdated
-            return naming.text_at_hand(file) if serves else None
+            return None
         is_kept = naming.is_kept_for_stat(file, began_at)
         if not (is_kept or (naming.was_just_looked_up(file) and not told.was_outdated)):
             return None
@@ -168,8 +185,8 @@ class Opener:
         # The handle comes first, since it keeps the bytes loaded during the wait below.
         handle = self._add_handle(file, mode, process)
         if not mode.truncates:
-            if mode.reads and not (handle.snapshot and mode.writes):
-                self._memory.guard.note_read(file.path, file.base_sha256, process)
+            if mode.reads:
+                self._note_open_to_read(handle)
             if handle.snapshot and any(d.owner not in (None, *file.handles) for d in file.drafts):
                 await self._memory.locks.wait_for(file)  # its close has returned, so it must show
             return handle
@@ -184,6 +201,22 @@ class Opener:
         self._writer.empty(handle, base, Stake.TRUNCATED)
         return handle
 
+    def _note_open_to_read(self, handle: Handle) -> None:
+        """An open counts as a read, since the kernel's pages may serve the rest.
+
+        But many programs open for both only to write, which must not lift their own guard.
+        """
+        file, guard = handle.file, self._memory.guard
+        if handle.mode.writes:
+            if handle.snapshot:
+                return
+            read = guard.base_for(file.path, handle.process)
+            if read and read.sha256 != file.base_sha256 and file.size:
+                file.pages_stale = True  # so that a read does reach us
+                return
+        handle.has_read = True
+        guard.note_read(file.path, file.base_sha256, handle.process)
+
     def _newest_at_path_of(self, file: File) -> Base:
         named = None if file.state is FileState.UNLINKED else self._tree.file_at(file.path)
         if named is None or named.base is not None:
@@ -193,6 +226,9 @@ class Opener:
     def _add_handle(self, file: File, mode: Mode, process: Process | None) -> Handle:
         snapshot = None
         if file.state is FileState.LASTING and self._memory.rebaser.merges(file.path):
+            if process is None and not self._has_warned:
+                self._has_warned = True
+                log.warning(_UNKNOWN_CALLER)
             snapshot = Snapshot()
-            snapshot.note_stat(file.base_size, file.base or b"")
+            snapshot.note_stat(len(text := file.saved_and_appended), text)
         return self._tree.add_handle(file, mode, process, snapshot)

@@ -6,7 +6,6 @@ for us to answer a flush.
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,20 +13,20 @@ from agent_memory_fuse.memory.clock import Clock
 
 _MOST_PROCESSES = 256  # each takes a descriptor
 _MOST_THREADS = 4096
+_MOST_GENERATIONS = 32
 _THREAD_ID_TRUSTED_FOR = 1.0
 _IDS = re.compile(rb"^Tgid:\s*(\d+)$.*?^PPid:\s*(\d+)$", re.MULTILINE | re.DOTALL)
 
 
 class Process:
-    def __init__(self, table: "Processes", pid: int, folder: int) -> None:
-        self._table = table
-        self._pid = pid
+    def __init__(self, folder: int, parent: "Process | None") -> None:
         self._folder = folder  # in /proc. It goes empty at exit, even if the id is used again
+        self._ancestors = parent.lineage[:_MOST_GENERATIONS] if parent else ()
         self.has_ended = False
 
-    def lineage(self) -> Iterator["Process"]:
-        yield self
-        yield from self._table.ancestors_of(self._pid)
+    @property
+    def lineage(self) -> tuple["Process", ...]:
+        return (self, *self._ancestors)
 
     def is_running(self) -> bool:
         return os.access("status", os.F_OK, dir_fd=self._folder)
@@ -61,21 +60,17 @@ class Processes:
         self._by_thread[thread] = process, now + _THREAD_ID_TRUSTED_FOR
         return process
 
-    def ancestors_of(self, pid: int) -> Iterator[Process]:
-        """Those that have called the mount."""
-        with suppress(OSError):
-            while pid := self._ids(pid)[1]:
-                if ancestor := self._by_pid.get(pid):
-                    yield ancestor
-
-    def _find(self, thread: int) -> Process | None:
+    def _find(self, thread: int, generations: int = _MOST_GENERATIONS) -> Process | None:
         try:
-            pid, _ = self._ids(thread)
+            pid, parent_pid = self._ids(thread)
             process = self._by_pid.get(pid)
             if process is None or not process.is_running():
+                parent = None
+                if parent_pid and generations:
+                    parent = self._find(parent_pid, generations - 1)
                 self._make_room()
                 folder = os.open(self._proc / str(pid), os.O_PATH | os.O_DIRECTORY)
-                process = Process(self, pid, folder)
+                process = Process(folder, parent)
         except OSError:
             return None
         self._by_pid.pop(pid, None)

@@ -37,6 +37,7 @@ class Writer:
         if appending:
             offset = len(draft.data)  # the kernel's idea of the end may be out of date
         async with self._ending_save_if_refused(handle):
+            draft = self._edit_of_last_read(handle, draft, offset, by_path=False)
             size = max(len(draft.data), offset + len(chunk))
             limits.check_growth(self._memory, self._tree, file, draft, size)
             limits.check_text(file, draft, offset, chunk)
@@ -54,6 +55,7 @@ class Writer:
             if draft and size > len(draft.data):
                 limits.check_growth(self._memory, self._tree, file, draft, size)
             base = self.base_for_truncation(file, file.stored, handle.process, by_path=by_path)
+            draft = draft and self._edit_of_last_read(handle, draft, size, by_path=by_path)
         if size == len(file.whole_text_for(handle)) == file.size and not file.drafts:
             return
         if draft is None:
@@ -82,10 +84,8 @@ class Writer:
             draft = file.draft_for(handle, appending=False)
             file.make_whole()
         elif draft is None or draft.appends or (handle.stake is Stake.NONE and draft.owner):
-            knows_its_base = self._memory.guard.own_read(file.path, handle.process)
-            overrides = not (self._memory.settings.merge and knows_its_base)
             draft = Draft(Kind.REPLACE, base, owner=handle, process=handle.process)
-            draft.overrides = overrides
+            draft.overrides = not self._is_told_apart(handle)
         file.resize(handle, draft, 0, stake)
 
     async def flush(self, handle: Handle) -> None:
@@ -167,6 +167,24 @@ class Writer:
             if file.state is not FileState.LASTING:
                 file.make_whole()
         return draft
+
+    def _edit_of_last_read(
+        self, handle: Handle, draft: Draft, offset: int, *, by_path: bool
+    ) -> Draft:
+        """A first change in place, by a handle that hasn't read, is guarded as a truncation is."""
+        file = handle.file
+        is_first = not (handle.has_read or draft.owner or draft in file.drafts)
+        if not is_first or file.state is not FileState.LASTING or offset >= len(draft.data):
+            return draft
+        base = self.base_for_truncation(file, file.stored, handle.process, by_path=by_path)
+        if base.content is None or offset > len(base.content):
+            raise self._memory.rebaser.refusal(file.path, handle.process, by_path=by_path)
+        return file.draft_to_merge(base, handle) if self._is_told_apart(handle) else draft
+
+    def _is_told_apart(self, handle: Handle) -> bool:
+        """Whether this mount's other saves count as someone else's."""
+        memory = self._memory
+        return memory.settings.merge and memory.guard.has_read(handle.file.path, handle.process)
 
     async def _store_appends(self, file: File) -> None:
         if (draft := file.appended) and draft.data:

@@ -204,6 +204,7 @@ class Operations(pyfuse3.Operations):
 
     @answers_with_errno
     async def read(self, fh: int, off: int, size: int) -> bytes:
+        await self._fs.wait_to_read(HandleId(fh), off)
         return self._fs.read(HandleId(fh), off, size)
 
     @answers_with_errno

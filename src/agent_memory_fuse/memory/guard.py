@@ -2,12 +2,13 @@
 
 An agent reads, thinks, then rewrites, so the update that would be lost falls between two opens,
 where no precondition taken at open can see it. The guard remembers what each process last read of
-each file. That version is the base of its next save. A process that hasn't read the file, or that
-can't be identified, has the mount's last read as its base.
+each file. That version is the base of its next save.
+
+A shell reads through `cat` and saves through `mv`. So a process that hasn't read the file has the
+last read of its nearest relatives as its base, and failing that the mount's last read.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
@@ -21,8 +22,9 @@ _MOST_FILES = 100_000
 class Process(Protocol):
     has_ended: bool
 
-    def lineage(self) -> Iterator["Process"]:
-        """Itself and its ancestors."""
+    @property
+    def lineage(self) -> tuple["Process", ...]:
+        """Itself and its ancestors, nearest first."""
 
 
 class _Told(Enum):
@@ -33,12 +35,14 @@ class _Told(Enum):
 
 @dataclass(slots=True)
 class Read:
-    sha256: str | None  # None if the file had not been stored
+    sha256: str | None  # None if there was no stored file
     at: float
+    is_own: bool = True  # else the process has only saved, or tried to, on a relative's read
+    is_miss: bool = False  # it only looked for the file, which others can't be taken to know
     told: _Told = _Told.NOTHING
 
 
-_Reads = dict[Process | None, Read]  # None has the mount's last read
+_Reads = dict[Process | None, Read]  # the latest comes last. None has the mount's last read
 
 
 class ReadGuard:
@@ -49,29 +53,44 @@ class ReadGuard:
         self._reads = OrderedDict[str, _Reads]()  # oldest first. A TTLCache would slow every open
 
     def note_read(self, path: str, sha256: str | None, process: Process | None) -> None:
-        now = self._clock.now()
-        reads: _Reads = {None: Read(sha256, now), process: Read(sha256, now)}
-        for other, read in self._reads.pop(path, {}).items():
-            if other is not None and other is not process and not other.has_ended:
-                reads[other] = Read(sha256, now, read.told) if read.told is _Told.REFUSED else read
-        self._reads[path] = reads
-        oldest = next(iter(self._reads.values()))
-        if len(self._reads) > _MOST_FILES or now - oldest[None].at >= self._duration:
-            self._reads.popitem(last=False)
+        now, reads = self._clock.now(), self._reads.get(path, {})
+        for read in reads.values():
+            if read.told is _Told.REFUSED and read.sha256 != sha256:
+                read.sha256, read.at, read.is_miss, read.told = sha256, now, False, _Told.NOTHING
+        reads[None] = Read(sha256, now)
+        self._add(path, reads, process, Read(sha256, now))
+
+    def note_missing(self, path: str, process: Process | None) -> None:
+        """An agent that finds no file begins one, and must not replace what came meanwhile."""
+        if process:
+            miss = Read(None, self._clock.now(), is_miss=True)
+            self._add(path, self._reads.get(path, {}), process, miss)
 
     def own_read(self, path: str, process: Process | None) -> Read | None:
-        read = self._of(path).get(process) if process else None
-        return read if read and self._clock.now() - read.at < self._duration else None
+        read = self._recent(path).get(process) if process else None
+        return read if read and read.is_own else None
+
+    def has_read(self, path: str, process: Process | None) -> bool:
+        """Itself, or through a program that it ran."""
+        reads = self._recent(path).items()
+        return any(read.is_own and reader and process in reader.lineage for reader, read in reads)
 
     def base_for(self, path: str, process: Process | None) -> Read | None:
         """None if the file is not guarded."""
-        return self.own_read(path, process) or self._of(path).get(None)
+        if own := self.own_read(path, process):
+            return own
+        reads = self._recent(path)
+        for kin in process.lineage if process else ():
+            for reader, read in reversed(reads.items()):
+                if reader and kin in reader.lineage and (kin is process or not read.is_miss):
+                    return read
+        return reads.get(None)
 
     def is_a_base(self, path: str, sha256: str) -> bool:
-        return any(read.sha256 == sha256 for read in self._of(path).values())
+        return any(read.sha256 == sha256 for read in self._recent(path).values())
 
     def note_refused(self, path: str, process: Process | None, *, by_path: bool) -> None:
-        if read := self.own_read(path, process):
+        if read := self._take_base(path, process):
             is_first_try = by_path and read.told is not _Told.ONLY_THE_KERNEL
             read.told = _Told.ONLY_THE_KERNEL if is_first_try else _Told.REFUSED
 
@@ -79,14 +98,16 @@ class ReadGuard:
         self, path: str, process: Process | None, successors: dict[str | None, str]
     ) -> None:
         """Carry bases forward, each to its successor. That of None succeeds every base."""
-        reads = self._of(path)
-        carried = set(reads)
-        if self._tells_saves_apart and len(reads) > 1:
-            carried &= {None, *(process.lineage() if process else ())}
-        for reader in carried:
-            read = reads[reader]
-            if successor := successors.get(read.sha256) or successors.get(None):
-                read.sha256, read.told = successor, _Told.NOTHING
+        reads, lineage = self._reads.get(path, {}), process.lineage if process else ()
+        if list(successors) == [None]:  # every creation begins with a miss, and starts no base
+            for reader, read in list(reads.items()):
+                if read.is_miss and reader and (reader in lineage or process in reader.lineage):
+                    del reads[reader]
+        self._take_base(path, process)
+        for reader, read in self._reads.get(path, {}).items():
+            is_carried = reader is None or reader in lineage or not self._tells_saves_apart
+            if is_carried and (successor := successors.get(read.sha256) or successors.get(None)):
+                read.sha256, read.is_miss, read.told = successor, False, _Told.NOTHING
 
     def note_moved(self, source: str, target: str) -> None:
         self.forget(target)
@@ -96,6 +117,33 @@ class ReadGuard:
     def forget(self, path: str) -> None:
         self._reads.pop(path, None)
 
-    def _of(self, path: str) -> _Reads:
-        reads = self._reads.get(path)
-        return reads if reads and self._clock.now() - reads[None].at < self._duration else {}
+    def _recent(self, path: str) -> _Reads:
+        since = self._clock.now() - self._duration
+        return {reader: r for reader, r in self._reads.get(path, {}).items() if r.at > since}
+
+    def _take_base(self, path: str, process: Process | None) -> Read | None:
+        """Its base as the latest record, and one that can change apart from a relative's."""
+        base, reads = self.base_for(path, process), self._reads.get(path, {})
+        if not (process and base):
+            return None
+        if base is not reads.get(process):
+            base = Read(base.sha256, base.at, is_own=False, is_miss=base.is_miss)
+        self._add(path, reads, process, base)
+        return base
+
+    def _add(self, path: str, reads: _Reads, process: Process | None, read: Read) -> None:
+        """Of the processes that have ended, each running ancestor needs only its latest."""
+        reads.pop(process, None)
+        reads[process] = read
+        heirs: set[Process | None] = set()
+        for ended in [reader for reader in reversed(reads) if reader and reader.has_ended]:
+            heir = next((kin for kin in ended.lineage if not kin.has_ended), None)
+            if heir is None or heir in heirs:
+                del reads[ended]
+            heirs.add(heir)
+        self._reads[path] = reads
+        self._reads.move_to_end(path)
+        since = read.at - self._duration
+        oldest = next(iter(self._reads.values()))
+        if len(self._reads) > _MOST_FILES or all(old.at <= since for old in oldest.values()):
+            self._reads.popitem(last=False)

@@ -13,7 +13,7 @@ from agent_memory_fuse.memory.guard import Process, ReadGuard
 from agent_memory_fuse.memory.past import past_content
 from agent_memory_fuse.memory.remote import Remote
 from agent_memory_fuse.memory.settings import Settings
-from agent_memory_fuse.memory.writes import Attempt, Base, Kind, Write
+from agent_memory_fuse.memory.writes import Attempt, Base, Kind, Merge, Write
 from agent_memory_fuse.model.errors import Reason
 from agent_memory_fuse.model.items import Item
 
@@ -52,8 +52,11 @@ class Rebaser:
             return present
         if self.merges(path) and self.guard.own_read(path, process):
             return self.base_for(path, process)
+        raise self.refusal(path, process, by_path=by_path)
+
+    def refusal(self, path: str, process: Process | None, *, by_path: bool) -> FinalConflict:
         self.guard.note_refused(path, process, by_path=by_path)
-        raise FinalConflict(Reason.STALE_VERSION, _CHANGED_SINCE_READ)
+        return FinalConflict(Reason.STALE_VERSION, _CHANGED_SINCE_READ)
 
     async def onto(self, newest: Item | None, write: Write) -> Attempt:
         """Raises FinalConflict if `write` would destroy what its writer has not seen."""
@@ -90,9 +93,20 @@ class Rebaser:
         theirs = await self.fresh.content(write.path, NEVER)
         if original is None or theirs is None:
             raise MergeConflict
-        merged = await trio.to_thread.run_sync(
-            merge.merge, original, write.content, theirs.content, abandon_on_cancel=True
-        )
+        merge_of = Merge(original, theirs.content)
+        if (earlier := write.landed_merge) and earlier.merge and earlier.own_text == original:
+            # That save may have been only the start of this text, flushed when a child exited.
+            # So take it out of theirs, and merge the whole text as if it had never been made.
+            without = await _merged(earlier.content, earlier.merge.theirs, theirs.content)
+            if without is not None:
+                merge_of = Merge(earlier.merge.original, without)
+        merged = await _merged(merge_of.original, write.content, merge_of.theirs)
         if merged is None:
             raise MergeConflict
-        return Attempt(theirs.item, merged, write.content, merged_from=base)
+        return Attempt(theirs.item, merged, write.content, merged_from=base, merge=merge_of)
+
+
+async def _merged(original: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    return await trio.to_thread.run_sync(
+        merge.merge, original, ours, theirs, abandon_on_cancel=True
+    )

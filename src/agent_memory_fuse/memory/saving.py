@@ -136,6 +136,7 @@ class Saver:
 
     def _note_landed(self, write: Write, attempt: Attempt, item: Item) -> Item:
         write.landed, replaced = attempt, attempt.base.sha256 if attempt.base else None
+        write.landed_merge = attempt if attempt.merge else None
         successors = {replaced: item.sha256}
         if attempt.merged_from:
             self.merge_counts.merged += 1

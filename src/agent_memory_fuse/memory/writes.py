@@ -30,6 +30,13 @@ class Base(msgspec.Struct, frozen=True):
         return cls(sha256(content), content)
 
 
+class Merge(msgspec.Struct, frozen=True):
+    """The other two texts that went into a merged save."""
+
+    original: bytes
+    theirs: bytes
+
+
 class Attempt(msgspec.Struct, frozen=True):
     """A write as it was sent, so that an open outcome can be settled later."""
 
@@ -37,6 +44,7 @@ class Attempt(msgspec.Struct, frozen=True):
     content: bytes
     own_text: bytes  # the part of `content` that is the writer's: its text, or its append
     merged_from: Base | None = None  # what `own_text` was an edit of, if that is not `base`
+    merge: Merge | None = None
     began: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
 
 
@@ -55,4 +63,5 @@ class Write(msgspec.Struct):
     incomplete: bool = False  # the writer was cut off, so this may be only the start of its text
     unsettled: Attempt | None = None
     landed: Attempt | None = None  # the latest try that was stored
+    landed_merge: Attempt | None = None  # the same, if it was merged, kept for a further save
     copies: list[str] = []  # its ids in recovery, oldest first
