@@ -182,7 +182,8 @@ async def test_an_append_that_its_program_may_yet_store_is_left(world):
     with fails_with(errno.EACCES):
         await k.fsync(handle)
     world.service.heal()
-    assert "still open" in str((await apply_all(world, k)).errors)
+    for mount in k, await world.mount():
+        assert "still open" in str((await apply_all(world, mount)).errors)
     await k.close(handle)
     assert (world.files.get("/log.md"), world.recovered()) == (b"0A", [])
 

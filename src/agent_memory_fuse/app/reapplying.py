@@ -79,7 +79,11 @@ class Reapplier:
         self, copy_id: str, *, to: str | None = None, force: bool = False, merge: bool = False
     ) -> Applied:
         """Save a copy, and drop it. Raises StoreError or ConfigError, and then it stays."""
+        is_reserved = self._folder.is_reserved(copy_id)  # first: its mount may drop it and let go
         copy = self._amend(copy_id, lambda copy: copy)
+        if is_reserved and to in (None, copy.path):
+            objection = "is still open in a program, which may yet store these bytes"
+            raise StoreError(Reason.STALE_VERSION, f"{copy.path} {objection}")
         content, base = self._read(copy, force=force)
         refused: tuple[Sent, StoreError] | None = None
         for _ in range(_MOST_TRIES):

@@ -79,8 +79,6 @@ class PlanCopy(Request[CopyPlan], frozen=True):
             )
         if not paths.is_well_formed(self.path):
             raise ConfigError(f"{self.path!r} can't name a file; pass --to PATH")
-        if copy.append and self.path == copy.path and scope.memory.failures.is_open(copy):
-            raise self._refusal("is still open in a program, which may yet store these bytes")
 
     async def _landed_attempts(self, scope: OpenScope) -> list[Sent]:
         landed = []

@@ -65,6 +65,8 @@ class _Watch:
         pass
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if self.operation not in _READS:
+            self.failures.release_given_up()
         if isinstance(error, StoreError):
             self.failures.report(self.operation, self.path, error, self.target)
         elif isinstance(error, ReservedName):

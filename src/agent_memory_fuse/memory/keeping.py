@@ -7,6 +7,7 @@ calls, and can't be cancelled: the caller may be at its deadline.
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -45,6 +46,7 @@ class Keeper:
         self._last_time = datetime.now(UTC)
         self._kept: dict[str, _Kept] = {}  # those that didn't fit too
         self._failed: dict[str, set[str]] = {}  # by save: its copies that aren't superseded
+        self._reserved: dict[str, ExitStack] = {}  # the appends of open saves
         self._superseding = Superseding()
         self._repeatable: dict[object, str] = {}
         self._by_effect: dict[object, set[str]] = {}  # the copies that have such an attempt
@@ -62,8 +64,12 @@ class Keeper:
         """Those of `failed` that nobody will try again."""
         return self.failed() - {k.save for write in self.open_saves() for k in self._of(write)}
 
-    def is_open(self, copy: Copy) -> bool:
-        return any(copy.id in write.copies for write in self.open_saves())
+    def release_given_up(self) -> None:
+        """Let commands apply the appends that no program will try again."""
+        if self._reserved:
+            still_open = {kept.copy.id for write in self.open_saves() for kept in self._of(write)}
+            for copy_id in self._reserved.keys() - still_open:
+                self._reserved.pop(copy_id).close()
 
     def is_outdone(self, copy: Copy, sent: Sent) -> bool:
         """Whether the version that `sent` would have made is known to be another append's."""
@@ -80,12 +86,19 @@ class Keeper:
                 await self._on_disk(lambda: None)
             return
 
+        reservation = ExitStack()
+
         def store() -> tuple[OSError | None, Edit | None]:
+            if copy.append:
+                reservation.push(self._folder.reserve(copy.id))
             error = self._store(copy, content, base)
             return error, None if error or copy.append else Edit.between(base, content)
 
         error, edit = await self._on_disk(store)
         self._conclude(copy, error)
+        if copy.append:
+            self._reserved[copy.id] = reservation
+            self.release_given_up()
         if edit and copy.id in self._kept:
             self._superseding.watch(copy.id, copy.path, edit)
 
@@ -98,9 +111,12 @@ class Keeper:
         """A later try stored the write, so applying its copies would repeat or undo it."""
         spare = [kept.copy.id for kept in self._of(write)]
         write.copies.clear()
-        for copy_id in spare:
-            self._forget(copy_id)
-        await self._change_each(spare, self._folder.drop)
+        with ExitStack() as until_dropped:
+            for copy_id in spare:
+                self._forget(copy_id)
+                if copy_id in self._reserved:
+                    until_dropped.push(self._reserved.pop(copy_id))
+            await self._change_each(spare, self._folder.drop)
 
     async def note_saved(self, write: Write, content: bytes) -> None:
         """`write` has succeeded, and left `content` in its file."""

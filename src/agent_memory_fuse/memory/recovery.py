@@ -42,9 +42,9 @@ class RecoveryFolder:
         sizes = len(content), _BLOCK_SIZE
         # The copy matters more than its base, and is kept without it where room is short.
         has_base = copy.has_base and self._room.take(self.size_limit, *sizes, len(base or b""))
-        if not (has_base or self._room.take(self.size_limit, *sizes)):
-            raise OSError(errno.ENOSPC, f"it is at its limit of {self.size_limit} bytes")
         try:
+            if not (has_base or self._room.take(self.size_limit, *sizes)):
+                raise OSError(errno.ENOSPC, f"it is at its limit of {self.size_limit} bytes")
             self._write(self.data_path(copy), content)
             has_base = has_base and self._keep_base(copy, base or b"")
             self._write_record(msgspec.structs.replace(copy, has_base=has_base))
@@ -122,6 +122,26 @@ class RecoveryFolder:
     def base_path(self, copy: Copy) -> Path:
         return self._file(copy.id, "base")
 
+    def reserve(self, copy_id: str) -> ExitStack:
+        """Tell commands that a program may yet store a copy, until the result is closed.
+
+        It is a lock, so that it ends with a mount that is killed.
+        """
+        reservation = ExitStack()
+        with suppress(OSError):  # the copy matters more
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = _opened(self._file(copy_id, "open"), os.O_RDWR | os.O_CREAT)
+            fcntl.flock(reservation.enter_context(lock), fcntl.LOCK_EX)
+        return reservation
+
+    def is_reserved(self, copy_id: str) -> bool:
+        with suppress(FileNotFoundError), _opened(self._file(copy_id, "open")) as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
     @contextmanager
     def applying(self, on_wait: Callable[[], object]) -> Iterator[None]:
         """Let one command at a time apply copies. A kill ends its turn."""
@@ -158,7 +178,7 @@ class RecoveryFolder:
 
     def _remove(self, copy_id: str) -> bool:
         removed = False
-        for kind in ("json", "base", "data"):
+        for kind in ("json", "base", "data", "open"):
             with suppress(FileNotFoundError):
                 self._file(copy_id, kind).unlink()
                 removed = True
@@ -256,7 +276,7 @@ def _in_blocks(size: int) -> int:
 
 @contextmanager
 def _opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
-    descriptor = os.open(path, flags)
+    descriptor = os.open(path, flags, 0o600)
     try:
         yield descriptor
     finally:
