@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from agent_memory_fuse.memory.merging.outline import Kind, Line
@@ -46,10 +45,10 @@ class Edit:
         for old in base[start:stop]:
             new = self.reworded.get(old)
             if new and (at := new.index - lines[0].index) >= taken:
-                yield from _by_block(base, Change(start, old.index, lines[taken:at]))
+                yield from _split_at_heading(base, Change(start, old.index, lines[taken:at]))
                 yield Change(old.index, old.index + 1, [new])
                 start, taken = old.index + 1, at + 1
-        yield from _by_block(base, Change(start, stop, lines[taken:]))
+        yield from _split_at_heading(base, Change(start, stop, lines[taken:]))
 
     def _swaps(self, base: list[Line], side: list[Line]) -> list[tuple[int, int]]:
         """Ranges of the base where siblings trade places, so that either may be what moved."""
@@ -113,28 +112,19 @@ class Edit:
         return reworded
 
 
-def _by_block(base: list[Line], change: Change) -> Iterator[Change]:
-    """Sections replace only sections, and each item or paragraph is deleted by itself."""
+def _split_at_heading(base: list[Line], change: Change) -> Iterator[Change]:
+    """Sections replace only sections."""
     start, stop, lines = change
     if start == stop:
         parts = [change]
     else:
         old_at, new_at = start + _first_heading(base[start:stop]), _first_heading(lines)
         parts = [Change(start, old_at, lines[:new_at]), Change(old_at, stop, lines[new_at:])]
-    for start, stop, lines in parts:
-        if lines:
-            yield Change(start, stop, lines)
-        elif start < stop:
-            cuts = [line.index for line in base[start + 1 : stop] if _begins_block(line)]
-            yield from (Change(*span, []) for span in pairwise([start, *cuts, stop]))
+    return (part for part in parts if part.lines or part.start < part.stop)
 
 
 def _first_heading(lines: list[Line]) -> int:
     return next((at for at, line in enumerate(lines) if line.kind is Kind.HEADING), len(lines))
-
-
-def _begins_block(line: Line) -> bool:
-    return line.kind in (Kind.HEADING, Kind.ITEM) or bool(line.gap and line.kind is not Kind.CODE)
 
 
 def _ranks(lines: list[Line], kept: set[Line]) -> dict[Line, int]:
