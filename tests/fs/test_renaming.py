@@ -51,6 +51,15 @@ async def test_a_source_changed_in_mid_rename_is_not_lost(world):
     assert await k.cat("/b.md") == b"newer"
 
 
+async def test_two_renames_that_cross_leave_the_text_in_recovery(world):
+    world.files.put_all({"/a.md": "source", "/b.md": "target"})
+    k = await world.mount()
+    world.service.inject(faults.before(lambda: world.files.delete("/b.md")), "DeleteItem")
+    await k.rename("/a.md", "/b.md")
+    assert await k.ls() == []
+    assert world.recovered() == [("/b.md", b"source")]
+
+
 async def test_rename_and_unlink_retry_on_the_newest_version(world):
     world.files.put_all({"/a.md": "1", "/c.md": "1"})
     k = await world.mount()

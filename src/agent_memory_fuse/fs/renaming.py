@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from agent_memory_fuse.fs.committing import Committer
 from agent_memory_fuse.fs.files import File, FileState
@@ -122,6 +122,15 @@ class Renamer:
         self._move_as_saved(file, target)
         if aside:
             self._temporaries.hold(HeldRename(source, original, renamed=None))
+        else:
+            await self._keep_if_gone(target, original)
+
+    async def _keep_if_gone(self, target: str, content: bytes) -> None:
+        """Two clients that move two files onto each other each delete the other's target."""
+        with suppress(StoreError):  # the rename itself has succeeded
+            if await self._memory.fresh.current(target) is None:
+                cause = "someone else removed the file during a rename onto it"
+                await self._memory.failures.keep(Write(target, content), cause)
 
     def _move_as_saved(self, file: File, target: str) -> None:
         """Where saves merge, one that is under way must not go to a file that has no name."""
