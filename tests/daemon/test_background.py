@@ -128,4 +128,5 @@ def test_mount_dash_t_takes_flags_as_options_and_passes_failures_on(installed):
     assert "s3cret" not in refused
     touched = installed.sh(f"{mount} ro,local,max_files=5; touch home/memory/a.md", code=1)
     assert "Read-only file system" in touched.stderr
+    assert "unmount it" in installed.sh(f"{mount} remount,rw", code=4).stderr
     assert "already mounted" in installed.sh(f"{mount} 'local,scope=a#b#c#d'", code=4).stderr

@@ -44,6 +44,8 @@ def _as_flag(option: str) -> str | None:
     if key == "noexec":  # which `user` implies
         complain("note: noexec has no effect on this mount")
         return None
+    if key == "remount":
+        raise ConfigError("a running mount can't change its options; unmount it, and mount again")
     if key == "credential":
         raise ConfigError("anyone can read mount options; use credential_file=PATH instead")
     return "--read-only" if key == "ro" else f"--{key}{equals}{value}"
