@@ -19,14 +19,23 @@ RUN python3 -m venv --without-pip /opt/agent-memory-fuse \
     && python3 -m pip --python /opt/agent-memory-fuse/bin/python \
         install --no-cache-dir --constraint constraints.txt .
 
-FROM runtime
+FROM runtime AS installed
 COPY --from=build /opt/agent-memory-fuse /opt/agent-memory-fuse
+
+FROM installed AS notices
+COPY packaging/notices.py /
+RUN /opt/agent-memory-fuse/bin/python /notices.py image > /THIRD-PARTY-NOTICES.txt
+
+FROM installed
+COPY --from=notices /THIRD-PARTY-NOTICES.txt /opt/agent-memory-fuse/
 # fusermount3 can't unmount without /etc/mtab, which an engine need not provide.
+# /memory is a link, since a host's AppArmor may let fusermount3 mount under /mnt but not there.
 RUN ln -s /opt/agent-memory-fuse/bin/agent-memory-fuse /usr/local/bin/ \
     && { [ -L /etc/mtab ] || ln -s /proc/self/mounts /etc/mtab; } \
     && groupadd --gid 10001 agent-memory \
     && useradd --uid 10001 --gid 10001 --no-log-init --home-dir /state agent-memory \
-    && install -d -o agent-memory -g agent-memory /memory /state \
+    && install -d -o agent-memory -g agent-memory /mnt/memory /state \
+    && ln -s /mnt/memory /memory \
     && echo user_allow_other >> /etc/fuse.conf
 
 # Not root, so that of all that runs here only the setuid fusermount3 holds CAP_SYS_ADMIN.

@@ -31,14 +31,18 @@ ok "there is no Python"
 agent-memory-fuse --help >/dev/null
 ok "every command loads"
 
+grep -q '^  pyfuse3 ' /opt/agent-memory-fuse/THIRD-PARTY-NOTICES.txt || fail "no licence notices"
+ok "the licence notices are there"
+
 start agent-memory-fuse mount --local
 echo hello >memory/a.md
 sed -i s/hello/goodbye/ memory/a.md
+agent-memory-fuse diff memory/a.md | grep -q +goodbye || fail "diff, which loads a library late"
 agent-memory-fuse status --mountpoint memory >/dev/null
 agent-memory-fuse umount memory
 wait "$daemon"
 ! is_mounted || fail "still mounted"
-ok "mount, write, status, umount"
+ok "mount, write, diff, status, umount"
 
 start agent-memory-fuse mount --local
 kill -KILL "$daemon"

@@ -7,6 +7,8 @@ metadata:
   name: agent
 spec:
   automountServiceAccountToken: false
+  # With AGENT_MEMORY_MERGE, the mount must be able to tell the agent's processes apart:
+  # shareProcessNamespace: true
   # For the agent to end, and then for the mount's pending writes.
   terminationGracePeriodSeconds: 60
   securityContext:

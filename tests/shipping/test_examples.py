@@ -16,6 +16,7 @@ CHECKOUT = Path(__file__).parents[2]
         "Dockerfile",
         "packaging/kubernetes/sidecar.yaml",
         "systemd/agent-memory-fuse@.service",
+        "systemd/user/agent-memory-fuse@.service",
         "systemd/example.env",
     ],
 )
