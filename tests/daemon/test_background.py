@@ -130,3 +130,14 @@ def test_mount_dash_t_takes_flags_as_options_and_passes_failures_on(installed):
     assert "Read-only file system" in touched.stderr
     assert "unmount it" in installed.sh(f"{mount} remount,rw", code=4).stderr
     assert "already mounted" in installed.sh(f"{mount} 'local,scope=a#b#c#d'", code=4).stderr
+
+
+def test_quotes_around_a_mount_option_are_no_part_of_its_value(installed):
+    line = f"none {installed.memory} fuse.agent-memory-fuse local,state_dir={installed.folder}/s"
+    mount = f"database={installed.folder}/db 0 0\nEND\nmount --fstab fstab --all"
+    script = f"""cat > fstab <<'END'\n{line},scope='a#b#c#d',session="x,y's",{mount}
+        agent-memory-fuse status --json; agent-memory-fuse umount home/memory"""
+    [status] = json.loads(installed.sh(script).stdout)
+    assert (status["scope"], status["session"]) == ("a#b#c#d", "x,y's")
+    unclosed = 'mount -t fuse.agent-memory-fuse none home/memory -o "local,session=y\'s"'
+    assert "isn't closed" in installed.sh(unclosed, code=4).stderr

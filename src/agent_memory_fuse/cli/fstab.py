@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shlex
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,8 +33,19 @@ _NOT_OURS = {
 def main(source: str, mountpoint: str, options: str) -> object:
     _use_own_home()
     flags = [] if source == NO_PROFILE else [f"--profile={source}"]
-    flags += filter(None, map(_as_flag, options.split(",")))
+    flags += filter(None, map(_as_flag, _split(options)))
     return _mount.main([*flags, "--", mountpoint], f"{PROGRAM} mount", standalone_mode=False)
+
+
+def _split(options: str) -> list[str]:
+    """No shell reads fstab, so quotes arrive here. Kept, they would name another scope."""
+    words = shlex.shlex(options, posix=True)
+    words.whitespace, words.whitespace_split = ",", True
+    words.commenters = words.escape = ""
+    try:
+        return list(words)
+    except ValueError:
+        raise ConfigError("a quote in the mount options isn't closed") from None
 
 
 def _as_flag(option: str) -> str | None:
