@@ -86,9 +86,10 @@ def test_a_signal_reaches_the_command_while_all_are_mounted(service, configure, 
         ([*BOTH, "folder", "--", "true"], "each needs its own `mountpoint`"),
         (["run", "--profile=org", "python", "agent.py"], "The command goes after --"),
         ([*BOTH, "--profile=inner", "--", "true"], "overlap"),
+        ([*BOTH, "--profile=bare", "--", "true"], "the profile bare has no mountpoint"),
     ],
 )
 def test_what_is_refused_before_anything_is_mounted(service, mounts, configure, words, message):
-    configure(user="[profiles.inner]\nmountpoint = '../../org/inner'")
+    configure(user="[profiles.inner]\nmountpoint = '../../org/inner'\n[profiles.bare]")
     assert message in mounts.cli(*words, code=4).stderr
     assert service.count() == 0

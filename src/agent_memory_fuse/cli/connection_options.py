@@ -270,13 +270,13 @@ def path_or_whole_scope(*, selects_author: bool = False) -> Decorator:
     )
 
 
-def path_in_mount_or_scope(*, selects_author: bool = False) -> Decorator:
+def path_in_mount_or_scope() -> Decorator:
     """Takes the argument PATH. Passes `place: Place`."""
     return option_group(
         "place",
         _place,
         click.argument("path", type=PATH_IN_MOUNT),
-        _connection_flags(selects_author=selects_author),
+        _connection_flags(),
     )
 
 

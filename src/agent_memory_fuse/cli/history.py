@@ -15,6 +15,7 @@ from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.connection_options import (
     Place,
     path_in_mount_or_scope,
+    path_or_whole_scope,
 )
 from agent_memory_fuse.cli.options import json_option
 from agent_memory_fuse.cli.output import print_content, print_json, print_table, say
@@ -36,11 +37,11 @@ from agent_memory_fuse.model.text import printable
 @click.option("--since", type=values.TIME, help="Only changes from this time on.")
 @click.option("--limit", type=click.IntRange(1, 2**31), metavar="N", help="Only the newest N.")
 @json_option
-@path_in_mount_or_scope(selects_author=True)
+@path_or_whole_scope(selects_author=True)
 def history(
     place: Place, author: str | None, since: When | None, limit: int | None, as_json: bool
 ) -> None:
-    """List a file's versions, or a folder's activity, newest first."""
+    """List a file's versions, or the activity in a folder or the whole scope, newest first."""
     log = call_with_progress(sender_to(place.target), ReadLog(place.path, author, since, limit))
     if as_json:
         print_json(log.versions)

@@ -67,15 +67,18 @@ class Context(click.Context):
         self.profile_names: list[str] = []
         self.config: str | None = None
 
+    @property
+    def profile_name(self) -> str | None:
+        return self.only_profile or next(iter(self.profile_names), None)
+
     @cached_property
     def profile(self) -> dict[str, Given]:
         """By key. Empty, with no file read, unless a profile or a file was asked for."""
-        name = self.only_profile or next(iter(self.profile_names), None)
-        if name is None and self.config is None:
+        if self.profile_name is None and self.config is None:
             return {}
         from agent_memory_fuse.cli import config_file
 
-        return config_file.load(self.config, name, self._settings)
+        return config_file.load(self.config, self.profile_name, self._settings)
 
     def _settings(self) -> Iterator[Setting]:
         """This command's, then every other's, since one profile serves them all."""

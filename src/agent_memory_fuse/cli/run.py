@@ -19,7 +19,7 @@ from agent_memory_fuse.cli.options import (
     setting,
     typed,
 )
-from agent_memory_fuse.cli.profiles import Context, profile_mountpoint
+from agent_memory_fuse.cli.profiles import Context, current, profile_mountpoint
 from agent_memory_fuse.cli.sync import (
     allow_deletes_option,
     in_place_of_mount,
@@ -124,6 +124,8 @@ def run(
     but a save failed.
     """
     if mountpoint is None:
+        if name := current().profile_name:
+            raise ConfigError(f"the profile {name} has no mountpoint")
         raise click.UsageError("The mountpoint goes before --, or in each profile.")
     if not sync and (needless := typed("interval", "allow_deletes")):
         raise ConfigError(f"give --sync, or leave out {as_flags(needless)}")
