@@ -156,7 +156,7 @@ def test_without_pyfuse3_sync_works_and_mount_points_to_it(folder, tmp_path):
     program, env = [sys.executable, "-c", without], environment(tmp_path)
     child = ["--", "sh", "-c", 'echo a > "$0"/a.md', folder]
     run([*program, "run", "--sync", "--local", folder, *child], env)
-    assert run([*program, "history", "--local"], env).stdout.count("a.md") == 1
+    assert run([*program, "history", "--local", "/"], env).stdout.count("a.md") == 1
     assert "`run --sync`" in run([*program, "mount", "--local", folder], env, code=4).stderr
     assert "`run --sync`" in run([*program, "doctor", "--local"], env, code=4).stdout
 

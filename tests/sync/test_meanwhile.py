@@ -5,6 +5,7 @@ import os
 import time
 
 import pytest
+import trio
 
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.sync import syscalls
@@ -112,6 +113,23 @@ async def test_one_file_that_the_service_fails_on_does_not_hold_up_the_rest(here
     remote.heal()
     await here.sync()
     assert len(scope.history()) == 12
+
+
+async def test_writes_that_are_slow_do_not_use_up_each_others_time(here, remote):
+    under_way = set()
+
+    async def slowly(exchange):
+        if under_way:
+            return await faults.refuse(409, "LOCK_CONFLICT")(exchange)
+        under_way.add(True)
+        await trio.sleep(30)
+        under_way.clear()
+        return exchange.apply()
+
+    remote.inject(slowly, "AddItem", times=None)
+    here.write({f"{n}.md": str(n) for n in range(4)})
+    await here.sync()
+    assert remote.count("AddItem") == 4
 
 
 async def test_a_write_with_no_answer_is_settled_in_the_next_pass(here, remote, scope):

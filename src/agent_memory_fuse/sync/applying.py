@@ -20,8 +20,7 @@ from agent_memory_fuse.sync.sides import Record, Sides
 from agent_memory_fuse.sync.state import State
 from agent_memory_fuse.sync.steps import Action, Outdated, Step
 
-# The service takes one write at a time, so more would only spend their time limits in a queue.
-# The second has its last check meanwhile.
+# While one is written, the next has its last check.
 _SENDS_AT_ONCE = 2
 
 

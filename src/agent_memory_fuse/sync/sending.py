@@ -53,6 +53,8 @@ class Sender:
         self._state = state
         self._sides = sides
         self._is_ready = is_ready
+        # The service takes one write at a time, and a second would spend its time limit waiting.
+        self._turn = trio.Lock()
 
     async def push(self, step: Step) -> Step:
         listed, live = self._sides.there.get(step.path), None
@@ -94,7 +96,8 @@ class Sender:
             await self.confirm(step.to)
         self._begin(intent := Rename(step.path, step.to, live.item.id))
         try:
-            moved = await self._memory.exact.rename(live.item, step.to)
+            async with self._turn:
+                moved = await self._memory.exact.rename(live.item, step.to)
         except StoreError as error:
             self._end_unless_open(intent, error)
             raise
@@ -112,7 +115,8 @@ class Sender:
             raise Outdated
         self._begin(intent := Delete(step.path, live.item.id))
         try:
-            await self._memory.exact.delete(live.item)
+            async with self._turn:
+                await self._memory.exact.delete(live.item)
         except StoreError as error:
             self._end_unless_open(intent, error)
             raise
@@ -219,7 +223,8 @@ class Sender:
         if item is None or item.sha256 != save.sha256:
             write = _write(save, content)
             try:
-                item = replace(await self._memory.save(write), content=None)
+                async with self._turn:
+                    item = replace(await self._memory.save(write), content=None)
             except StoreError:
                 if write.unsettled is None:
                     self._state.end(save)
