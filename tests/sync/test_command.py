@@ -76,6 +76,7 @@ def test_a_folder_of_notes_goes_up_and_comes_down(service, mounts, folder, tmp_p
         "dry_run": False,
         "first_sync": True,
         "problems": [],
+        "other_way": [],
         "error": None,
     }
 

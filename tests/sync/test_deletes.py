@@ -37,6 +37,16 @@ async def test_which_deletes_wait(here, scope, delete, total, deleted, waits):
     assert max(len(here.files()), len(scope.all())) == (total if waits else total - deleted)
 
 
+async def test_an_emptied_side_empties_nothing_though_a_file_was_edited(here, scope, delete):
+    await here.start_with(notes(3))
+    delete(3)
+    here.write({"0.md": "edited"}) if here.files() else scope.put("/0.md", "edited")
+    assert problems(await here.sync(code=1)) == {"/1.md": "delete_held", "/2.md": "delete_held"}
+    (here / ".amf-sync").unlink()  # the way back that the command names
+    await here.sync()
+    assert len(here.files()) == len(scope.all()) == 3
+
+
 async def test_deletes_wait_pass_after_pass_while_the_rest_goes_on(here, scope, delete):
     await here.start_with(notes(3))
     delete(3)

@@ -1,5 +1,6 @@
 """What is left out, what is reported, and names from the scope that can't be trusted."""
 
+import errno
 import os
 import subprocess
 from dataclasses import replace
@@ -8,6 +9,7 @@ import pytest
 
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.sync import syscalls
+from agent_memory_fuse.sync.folder import Folder
 from agent_memory_fuse.sync.ignoring import Ignored
 from tests.support import faults
 from tests.sync.places import changes, files_in, problems, write_files
@@ -95,6 +97,32 @@ async def test_what_is_past_the_quota_is_reported_until_there_is_room(here, remo
     (here / min(scope.all())[1:]).unlink()
     await here.sync()
     assert left in scope.all()
+
+
+async def test_a_delete_makes_room_within_the_pass(here, remote, scope):
+    remote.service.limits = replace(remote.service.limits, max_files=2)
+    await here.start_with({"a.md": "a", "b.md": "b"})
+    (here / "b.md").unlink()
+    here.write({"c.md": "b, renamed and edited"})
+    await here.sync()
+    assert sorted(scope.all()) == ["/a.md", "/c.md"]
+
+
+async def test_edits_go_up_from_a_full_disk(here, scope, monkeypatch):
+    def create(self, path, content, create=Folder.create, **options):
+        create(self, path, b"", **options)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    await here.start_with({"a.md": "a", "b.md": "b"})
+    marker = (here / ".amf-sync").read_bytes()
+    here.write({"a.md": "ours"})
+    scope.put("/b.md", "theirs")
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "create", create)
+        assert problems(await here.sync(code=1)) == {"/b.md": "unwritable"}
+    assert (scope.get("/a.md"), here.files()) == (b"ours", {"a.md": b"ours", "b.md": b"b"})
+    assert (here / ".amf-sync").read_bytes() != marker
+    assert changes(await here.sync()) == ["pull /b.md"]
 
 
 async def test_what_cannot_be_written_here_is_reported_and_the_rest_goes_on(here, scope):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from agent_memory_fuse.sync.folder import Folder
+from agent_memory_fuse.sync.steps import Action, Step
 from tests.sync.places import changes, files_in, problems
 
 
@@ -51,8 +53,17 @@ async def test_changes_that_go_the_other_way_are_no_failure_and_are_not_forgotte
     assert changes(await here.sync("push")) == []
     await here.sync("pull")
     here.write({"b.md": "newer"})
-    assert changes(await here.sync("pull")) == []
+    report = await here.sync("pull")
+    assert (changes(report), report.other_way) == ([], [Step(Action.PUSH, "/b.md")])
     assert changes(await here.sync()) == ["push /b.md"]
+
+
+async def test_a_read_only_folder_can_be_imported(here, scope, home, monkeypatch):
+    monkeypatch.setattr(Folder, "is_writable", lambda self: False)  # root may write anywhere
+    here.write({"a.md": "a"})
+    assert changes(await here.sync("push")) == ["push /a.md"]
+    assert changes(await here.sync("push")) == []
+    assert not (here / ".amf-sync").exists() and list(files_in(home)) == ["here/folder/a.md"]
 
 
 async def test_a_dry_run_names_what_a_pass_then_does(here, scope, home, diverged):

@@ -31,8 +31,9 @@ from agent_memory_fuse.cli.output import complain, print_json, say, showing_prog
 from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.sync.folder import MARKER
 from agent_memory_fuse.sync.sides import Direction
-from agent_memory_fuse.sync.steps import Action, Report, Step
+from agent_memory_fuse.sync.steps import Action, Report, Step, Trouble
 
 if TYPE_CHECKING:
     from agent_memory_fuse.app.lifetime import Lifetime
@@ -179,6 +180,7 @@ def _print_json(report: Report, options: SyncOptions) -> None:
             "first_sync": report.first_sync,
             "changes": report.changes,
             "problems": report.problems,
+            "other_way": report.other_way,
             "error": failure and {**failure.event_fields(), "message": failure.message},
         }
     )
@@ -189,8 +191,11 @@ def _print_text(report: Report, options: SyncOptions) -> None:
         say(_describe(step))
     for problem in report.problems:
         complain(f"{problem.path[1:]} is not synced: {problem.message}")
+    if any(problem.reason is Trouble.DELETE_HELD for problem in report.problems):
+        complain(f"to put those files back instead, delete {options.folder}{MARKER} and sync")
     counts = Counter(_DONE[step.action] for step in report.changes)
     counts["not synced"] = len(report.problems)
+    counts["left for a pass the other way"] = len(report.other_way)
     summary = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     if summary or not report.failure:
         prefix = "Dry run, so nothing was changed: " if options.dry_run else ""

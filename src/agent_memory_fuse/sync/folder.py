@@ -25,6 +25,7 @@ MARKER, NEW_MARKER, STAGING = "/.amf-sync", "/.amf-sync.new", "/.amf-sync.tmp"
 CLOCK_TICK = 0.02
 _COARSE_CLOCK_TICK = 2.0
 _LARGEST_READ = 16 * 1024 * 1024
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Read(NamedTuple):
@@ -48,6 +49,9 @@ class Folder:
 
     def stat(self) -> os.stat_result:
         return os.fstat(self._root)
+
+    def is_writable(self) -> bool:
+        return os.access(".", os.W_OK, dir_fd=self._root)
 
     def follow_path(self) -> None:
         """Move on to the folder that is at `path` now, if it has been replaced."""
@@ -138,9 +142,15 @@ class Folder:
             syscalls.replace_and_keep(a, b, c)
 
     def write_marker(self, content: bytes) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(NEW_MARKER[1:], dir_fd=self._root)
-        self.create(NEW_MARKER, content)
+        self._remove_new_marker()
+        try:
+            self.create(NEW_MARKER, content)
+        except OSError as error:
+            self._remove_new_marker()
+            if error.errno not in _NO_ROOM or not self.has(MARKER):
+                raise
+            self._overwrite_marker(content)
+            return
         with self._changing(NEW_MARKER) as new, self._changing(MARKER) as marker:
             syscalls.rename(new, marker)
         self.flush()
@@ -165,6 +175,18 @@ class Folder:
         while self._unflushed:
             with suppress(OSError), self.opened(self._unflushed.pop()) as descriptor:
                 os.fsync(descriptor)  # which some disks refuse for a folder
+
+    def _remove_new_marker(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(NEW_MARKER[1:], dir_fd=self._root)
+
+    def _overwrite_marker(self, content: bytes) -> None:
+        """It takes no room, so the edits on a full disk can still be sent."""
+        descriptor = os.open(MARKER[1:], os.O_WRONLY | os.O_NOFOLLOW, dir_fd=self._root)
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.truncate()
+            os.fsync(descriptor)
 
     def _lock(self) -> int:
         descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)

@@ -63,20 +63,26 @@ def read_marker(folder: Folder, target: Target) -> Marker | None:
 class Binding:
     """A folder with its state, for one pass. With none to trust, the state is a new one."""
 
-    def __init__(self, folder: Folder, target: Target, state_dir: Path, *, dry_run: bool) -> None:
+    def __init__(
+        self, folder: Folder, target: Target, state_dir: Path, *, dry_run: bool, unmarked: bool
+    ) -> None:
+        """`unmarked`: no marker is written, so no state is trusted or kept."""
+        self._unmarked = unmarked
         self._folder = folder
         self._target = target
         self._states = states_folder(state_dir)
         self._marker = read_marker(folder, target)
-        trusted = self._marker and self._trusted_state(self._marker)
+        trusted = self._trusted_state(self._marker) if self._marker and not unmarked else None
         self.is_first = trusted is None
+        self._is_marked = not self.is_first
         self._id = self._marker.state if self._marker and trusted else secrets.token_hex(16)
-        self.state = trusted or State(connect(None if dry_run else self._file(self._id)))
+        file = None if dry_run or unmarked else self._file(self._id)
+        self.state = trusted or State(connect(file))
 
     def close(self) -> None:
         """A first sync that never began leaves no state, or an outage would pile them up."""
         self.state.close()
-        if not self.state.meta:
+        if not self._is_marked:
             for file in self._states.glob(f"{self._id}.db*"):
                 file.unlink()
 
@@ -86,6 +92,8 @@ class Binding:
 
     def renew(self) -> None:
         """Change the token. Until the marker is written, the state takes the old one too."""
+        if self._unmarked:
+            return
         old = self._marker.token if self._marker else ""
         marker = Marker(FORMAT, self._target, self._id, secrets.token_hex(8))
         self.state.set_meta(
@@ -98,7 +106,7 @@ class Binding:
         )
         self.state.commit()
         self._folder.write_marker(msgspec.json.encode(marker) + b"\n")
-        self._marker = marker
+        self._marker, self._is_marked = marker, True
         self.state.set_meta(old_token=marker.token)
         self.state.commit()
 

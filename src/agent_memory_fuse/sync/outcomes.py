@@ -30,6 +30,7 @@ class Outcomes:
         self.problems: dict[str, Problem] = {}
         self.scan_again = self.list_again = False
         self.quota_error: StoreError | None = None
+        self._past_quota: list[str] = []
         self._tries = Counter[str]()
         self._combined: set[str] = set()
         self._failures_in_a_row = 0
@@ -51,6 +52,8 @@ class Outcomes:
             self._failures_in_a_row = 0
             if step.action in WRITES_BOTH:
                 self._combined.update(step.paths)
+            elif step.action is Action.DELETE_REMOTE:
+                self._note_room()
             # To the user, the pull that ends a merge or a conflict is part of it.
             if not (step.action is Action.PULL and step.path in self._combined):
                 self._report.changes.append(step)
@@ -77,6 +80,7 @@ class Outcomes:
         elif kind is FailureClass.REJECTED or error.reason in _ABOUT_THE_FILE:
             if error.reason is Reason.QUOTA_EXCEEDED:
                 self.quota_error = error
+                self._past_quota.append(path)
             self._give_up(path, Trouble.UNSTORABLE, error.message)
         else:
             self._report.failure = error
@@ -85,6 +89,11 @@ class Outcomes:
             is_general = kind in (FailureClass.AUTH, FailureClass.CONFIG)
             if is_general or self._failures_in_a_row >= _FAILURES_IN_AN_OUTAGE:
                 raise error
+
+    def _note_room(self) -> None:
+        self.quota_error = None
+        while self._past_quota:
+            self.problems.pop(self._past_quota.pop(), None)
 
     def _give_up(self, path: str, trouble: Trouble, message: str) -> None:
         self.problems[path] = Problem(path, trouble, message)

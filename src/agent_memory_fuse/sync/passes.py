@@ -77,6 +77,7 @@ class Pass:
             self._state.drop_spare_texts()
             self._renew_marker()
         self._report.problems = self._problems()
+        self._report.other_way = self._plan.other_way
         return self._report
 
     async def _synchronise(self) -> None:

@@ -137,7 +137,8 @@ class _Reconciler:
         total = len(self._records) - sum(step.action is Action.FORGET for step in steps)
         for action in sorted(DELETES):
             doomed = [step.path for step in steps if step.action is action]
-            is_mass = len(doomed) > max(total / 2, _FEW_DELETES) or len(doomed) == total >= 2
+            is_all = len(doomed) >= 2 and len(doomed) + self._count_revived(steps, action) == total
+            is_mass = is_all or len(doomed) > max(total / 2, _FEW_DELETES)
             for path in doomed:
                 if self._records[path].held:
                     held.add(path)
@@ -145,6 +146,15 @@ class _Reconciler:
                     held.add(path)
                     self._plan.steps.append(Step(Action.HOLD, path))
         return held
+
+    def _count_revived(self, steps: list[Step], delete: Action) -> int:
+        """Files that the same side has lost, but whose change wins. It is emptied all the same."""
+        is_local = delete is Action.DELETE_LOCAL
+        revival, side = (Action.PUSH, self._items) if is_local else (Action.PULL, self._files)
+        return sum(
+            step.action is revival and step.path in self._records and step.path not in side
+            for step in steps
+        )
 
     def _admit(self, step: Step, *, held: bool) -> None:
         """Put `step` in the plan, or say why not, unless it only goes the other way."""
@@ -154,7 +164,7 @@ class _Reconciler:
             message = f"it has changed on both sides, and {direction} doesn't merge"
             self._report(step.path, Trouble.BOTH_CHANGED, message)
         elif is_one_way and self._goes_the_other_way(action):
-            pass
+            self._plan.other_way.append(step)
         elif self._rules.read_only and action in WRITES_SCOPE | WRITES_BOTH:
             message = "the service generates these files, so changes to them can't be stored"
             self._report(step.path, Trouble.UNSTORABLE, message)

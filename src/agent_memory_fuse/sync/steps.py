@@ -57,6 +57,7 @@ class Problem(msgspec.Struct, frozen=True):
 @dataclass(slots=True)
 class Plan:
     steps: list[Step] = field(default_factory=list)
+    other_way: list[Step] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -65,6 +66,7 @@ class Report:
     first_sync: bool = False
     changes: list[Step] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    other_way: list[Step] = field(default_factory=list)  # what `push` or `pull` has left
     failure: StoreError | None = None  # of the service, so more may remain than `problems` names
 
     @property

@@ -1,5 +1,6 @@
 """The package's front door."""
 
+import os
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -15,7 +16,7 @@ from agent_memory_fuse.sync.marker import Binding, Target
 from agent_memory_fuse.sync.passes import Pass, Wishes
 from agent_memory_fuse.sync.scanning import scan
 from agent_memory_fuse.sync.sending import Link
-from agent_memory_fuse.sync.sides import LocalFile
+from agent_memory_fuse.sync.sides import Direction, LocalFile
 from agent_memory_fuse.sync.steps import Report
 
 # A file that has been changing for this long is sent as it is.
@@ -37,7 +38,13 @@ class Syncer:
         """One pass. Raises ConfigError if the folder or the state can't be used."""
         try:
             self._folder.follow_path()
-            binding = Binding(self._folder, self._target, self._state_dir, dry_run=wishes.dry_run)
+            binding = Binding(
+                self._folder,
+                self._target,
+                self._state_dir,
+                dry_run=wishes.dry_run,
+                unmarked=wishes.direction is Direction.PUSH and not self._folder.is_writable(),
+            )
             with closing(binding):
                 report = await Pass(self._link, self._folder, binding, wishes).run()
         except (OSError, sqlite3.Error, ExceptionGroup) as raised:
@@ -45,7 +52,9 @@ class Syncer:
             if isinstance(error, sqlite3.Error):
                 raise ConfigError(f"can't use the state in {self._state_dir}: {error}") from None
             if isinstance(error, OSError):
-                raise ConfigError(f"can't sync {self._folder.path}: {error}") from None
+                name = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+                message = f"can't sync {self._folder.path}: {name}{error.strerror}"
+                raise ConfigError(message) from None
             raise
         self._last_seen = binding.state.stamps
         return report
