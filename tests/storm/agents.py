@@ -24,6 +24,7 @@ from tests.storm.journal import (
     CHANGES,
     CUT,
     DISAGREED,
+    GARBLED,
     PASSING_FAULTS,
     RACES,
     READS,
@@ -31,6 +32,7 @@ from tests.storm.journal import (
     TAKE_OUT,
     Entry,
     digest,
+    is_sound_log,
     line_of,
     tokens_in,
 )
@@ -227,8 +229,9 @@ class Agent:
         elif self._log:
             self._write_log(self._log)
         else:
-            is_own = self._chance(0.5)
-            self._open_log(f"logs/{era}-{self._name}.md" if is_own else path, is_own)
+            # An own log lasts many eras, or the sweep would fall behind and the scope fill up.
+            is_own, last_era = self._chance(0.5), era - era % ERAS_KEPT + ERAS_KEPT
+            self._open_log(f"logs/{last_era}-{self._name}.md" if is_own else path, is_own)
 
     def _open_log(self, path, is_own):
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -326,6 +329,9 @@ class Agent:
             error = "not what was written"
         if kind in READS and result is not None:
             detail = digest(result)
+            # While a log is open in this mount, history can't tell what a reader should see.
+            if path.startswith("logs/") and not is_sound_log(result):
+                error, detail = GARBLED, result
         entry = Entry(self._mount, kind, path, detail, round(began, 6), round(ended, 6), error)
         os.write(sys.stdout.fileno(), f"{json.dumps(entry)}\n".encode())
         if error in CUT:

@@ -14,6 +14,7 @@ from tests.storm.journal import (
     CUT,
     DISAGREED,
     EDITS,
+    GARBLED,
     PASSING_FAULTS,
     RACES,
     READS,
@@ -76,6 +77,7 @@ class Checker:
         self.findings = {name: [] for name in FINDINGS}
         self.log_delays = []
         self.overlapping_writes = 0
+        self.most_files = 0
         self.old_reads_during_saves = 0
         self._events = Spans(events)
         self._unanswered = Counter(unanswered)
@@ -87,6 +89,7 @@ class Checker:
         self._done = set()  # what renames and unlinks have brought about
         for version in history:
             self._judge_step(self._effects.add(version))
+            self.most_files = max(self.most_files, self._effects.file_count)
         self._project_files = self._effects.project_files()
         for entry in journal:
             for finding in set(self._judge_entry(entry)):
@@ -245,6 +248,8 @@ class Checker:
         if entry.error == DISAGREED:
             if not self._neighbours(entry):
                 yield MISMATCH
+        elif entry.error == GARBLED:
+            yield TORN
         elif entry.error == "EROFS":
             if not self._events_during(entry.mount, entry.began, entry.ended, "SIGTERM"):
                 yield WRONG

@@ -40,6 +40,10 @@ class Effects:
         self._timelines = defaultdict(list)  # by path: (since when, digest or None, author)
         self._live = {}  # by item: its path and tokens
 
+    @property
+    def file_count(self):
+        return len(self._live)
+
     def add(self, version):
         old_path, before = self._live.pop(version.item, (None, []))
         after, held = [], None

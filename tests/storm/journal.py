@@ -18,6 +18,7 @@ RACES = {"ESTALE", "EEXIST", "ENOENT"}
 CUT = {"ENOTCONN", "ECONNABORTED"}
 PASSING_FAULTS = {"EAGAIN", "EIO"}
 DISAGREED = "stat and open disagree"
+GARBLED = "a line is broken or doubled"
 TAKE_OUT = "-"  # before the token of a line that an edit removes
 
 
@@ -63,6 +64,12 @@ def tokens_in(text):
     for line in text.splitlines(keepends=True):
         token = line[2:].partition(" ")[0]
         yield token if line == line_of(token) else None
+
+
+def is_sound_log(text):
+    """Its last line may be on its way."""
+    tokens = list(tokens_in(text[: text.rfind("\n") + 1]))
+    return None not in tokens and len(set(tokens)) == len(tokens)
 
 
 def digest(text):

@@ -1,16 +1,35 @@
-"""A storm's figures, as a Markdown table."""
+"""The figures of storms, as a Markdown table."""
 
 from collections import Counter
+from collections.abc import Callable
 from statistics import median
+from typing import NamedTuple
 
 from tests.storm.journal import CHANGES, CUT, EDITS, PASSING_FAULTS, RACES
 
 
-def table(outcome):
-    rows = _workload(outcome)
-    rows |= {f"**{name}**": f"{len(cases):,}" for name, cases in outcome.findings.items()}
-    rows |= _costs(outcome)
-    return "\n".join(["| | |", "|---|---|", *(f"| {k} | {v} |" for k, v in rows.items())])
+class Figure(NamedTuple):
+    value: float
+    form: str = "{:,}"
+    combine: Callable | None = sum  # over several storms
+
+
+def table(columns):
+    """`columns` has each storm's figures, by its name."""
+    has_total = len(columns) > 1
+    head = ["", *["All"] * has_total, *columns]
+    rows = [head, ["---"] * len(head)]
+    for name, (_, form, combine) in next(iter(columns.values()), {}).items():
+        values = [column[name].value for column in columns.values()]
+        total = form.format(combine(values)) if combine else ""
+        rows.append([name, *[total] * has_total, *map(form.format, values)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def figures(outcome):
+    findings = {f"**{name}**": len(cases) for name, cases in outcome.findings.items()}
+    counts = _workload(outcome) | findings | _failures(outcome)
+    return {name: Figure(count) for name, count in counts.items()} | _costs(outcome)
 
 
 def _workload(outcome):
@@ -18,44 +37,52 @@ def _workload(outcome):
     done = Counter(entry.kind for entry in journal if not entry.error)
     events = Counter(event.kind for event in outcome.events)
     requests = sum(record.requests.values())
-    spoiled = 1 - record.requests.get("", 0) / max(1, requests)
     return {
-        "Operations": f"{len(journal):,} in {record.seconds:,.0f} s",
-        "Acknowledged changes": f"{sum(done[kind] for kind in CHANGES):,}",
-        "Writes that overlapped another in their mount": f"{outcome.checker.overlapping_writes:,}",
-        "Edits, merged saves": f"{sum(done[kind] for kind in EDITS):,}, {record.merges:,}",
-        "Folder moves, renames onto a file": f"{done['move']:,}, {done['replace']:,}",
-        "Stats followed by a read": f"{done['stat-read']:,}",
-        "Writes to logs held open": f"{done['log']:,}",
-        "Requests outside outages (share spoiled)": f"{requests:,} ({spoiled:.1%})",
-        "SIGKILLs, SIGTERMs, outages": ", ".join(
-            str(events[kind]) for kind in ("SIGKILL", "SIGTERM", "outage")
-        ),
-        "Credential rotations": f"{record.rotations:,}",
+        "Operations": len(journal),
+        "Acknowledged changes": sum(done[kind] for kind in CHANGES),
+        "Writes that overlapped another in their mount": outcome.checker.overlapping_writes,
+        "Edits of notes": sum(done[kind] for kind in EDITS),
+        "Merged saves": record.merges,
+        "Folder moves": done["move"],
+        "Renames onto a file": done["replace"],
+        "Stats followed by a read": done["stat-read"],
+        "Writes to logs held open": done["log"],
+        "Requests outside outages": requests,
+        "Requests spoiled": requests - record.requests.get("", 0),
+        "SIGKILLs": events["SIGKILL"],
+        "SIGTERMs": events["SIGTERM"],
+        "Outages": events["outage"],
+        "Credential rotations": record.rotations,
         "Mounts in their own PID namespace": record.namespaces,
     }
 
 
-def _costs(outcome):
+def _failures(outcome):
     def ended_with(errors):
-        return f"{sum(entry.error in errors for entry in journal):,}"
+        return sum(entry.error in errors for entry in outcome.journal)
 
+    return {
+        "Failed for a passing fault": outcome.ended_with(PASSING_FAULTS),
+        "Failed in an outage": outcome.ended_with(PASSING_FAULTS, in_outage=True),
+        "Lost a race: ESTALE, EEXIST or ENOENT on a shared name": ended_with(RACES),
+        "Edits among those": sum(e.kind in EDITS and e.error in RACES for e in outcome.journal),
+        "Cut by a signal: ENOTCONN, ECONNABORTED or EROFS": ended_with({*CUT, "EROFS"}),
+        "Starts that failed for a passing fault": outcome.record.failed_starts,
+        "Editors' reads past the TTL during a save": outcome.checker.old_reads_during_saves,
+    }
+
+
+def _costs(outcome):
     record, journal, delays = outcome.record, outcome.journal, outcome.checker.log_delays or [0]
     rss = [size / 1024 for done, size in record.rss if done >= len(journal) / 2] or [0]
-    in_outage = outcome.ended_with(PASSING_FAULTS, in_outage=True)
-    conflicts = sum(entry.kind in EDITS and entry.error in RACES for entry in journal)
     slowest = max((entry.ended - entry.began for entry in journal), default=0)
     return {
-        "Failed for a passing fault": f"{outcome.ended_with(PASSING_FAULTS):,}",
-        "Failed in an outage": f"{in_outage:,}",
-        "Lost a race: ESTALE, EEXIST or ENOENT on a shared name": ended_with(RACES),
-        "Edits among those": f"{conflicts:,}",
-        "Cut by a signal: ENOTCONN, ECONNABORTED or EROFS": ended_with({*CUT, "EROFS"}),
-        "Starts that failed for a passing fault": record.failed_starts,
-        "Editors' reads past the TTL during a save": outcome.checker.old_reads_during_saves,
-        "Slowest operation": f"{slowest:.1f} s",
-        "Wait of an open log's line: median, longest": (
-            f"{median(delays):.1f} s, {max(delays):.1f} s"
-        ),
-        "RSS over the second half": f"{min(rss):.1f} to {max(rss):.1f} MiB",
+        "Slowest operation": Figure(slowest, "{:.1f} s", max),
+        "Median wait of an open log's line": Figure(median(delays), "{:.1f} s", None),
+        "Longest wait of an open log's line": Figure(max(delays), "{:.1f} s", max),
+        "Most files at once": Figure(outcome.checker.most_files, combine=max),
+        "RSS half-way": Figure(rss[0], "{:.1f} MiB", max),
+        "RSS at the end": Figure(rss[-1], "{:.1f} MiB", max),
+        "Duration": Figure(record.seconds, "{:,.0f} s", max),
+        "CPU time of service, mounts and agents": Figure(record.cpu_seconds, "{:,.0f} s"),
     }

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 import os
 import random
 import signal
@@ -33,15 +32,13 @@ OWN_PID_NAMESPACE = ("unshare", "-pf")
 class Plan:
     """Even mounts merge, the second has its own PID namespace, and the first is never stopped."""
 
-    operations: int = 100_000
-    minutes: float = math.inf  # after which it ends, with fewer operations
     seed: int = 1
     mounts: int = 4
     agents: int = 6  # on each mount
     fault_share: float = 0.1
     stop_every: int = 4000  # operations; SIGKILL and SIGTERM take turns
     rotate_every: int = 500
-    outage_every: int = 250_000  # the first comes after a third of that
+    outage_every: int = 100_000  # the first comes after a third of that
     outage_seconds: float = 45
     long_stalls: bool = True
 
@@ -59,6 +56,7 @@ class Record:
     namespaces: int = 0
     merges: int = 0
     seconds: float = 0
+    cpu_seconds: float = 0
     rss: list = field(default_factory=list)  # of the first mount: (operations so far, KiB)
 
 
@@ -91,11 +89,10 @@ def can_unshare():
 class Storm:
     """Leaves its record, the journal, the history and the mounts' logs in `folder`."""
 
-    def __init__(self, service, folder, plan, on_progress=lambda done, record: None):
+    def __init__(self, service, folder, plan):
         self._service = service
         self._folder = folder
         self._plan = plan
-        self._on_progress = on_progress
         self._key_file = folder / "credential"
         self._random = random.Random(plan.seed)
         self._credentials = (f"sts:key-{n}:secret-{n}:token-{n}" for n in itertools.count())
@@ -106,7 +103,9 @@ class Storm:
         service.log = deque(maxlen=0)
         service.choose(weather)
 
-    def run(self):
+    def run(self, is_over):
+        """Until `is_over(operations so far)`."""
+        cpu_before = _cpu_seconds()
         self._rotate()
         with self._surviving("the storm"), Mounts(self._folder) as launcher:
             for index in range(self._plan.mounts):
@@ -114,17 +113,17 @@ class Storm:
             for mount in self._mounts.values():
                 self._see_started(mount, mount.wait_until_mounted)
             with self._agents():
-                self._disturb()
+                self._disturb(is_over)
             self._revive()
         self._service.stop()  # so that no stalled request lands while history is read
+        self._record.cpu_seconds = _cpu_seconds() - cpu_before
         self._record.requests = {name or "": count for name, count in self._weather.seen.items()}
         for log in self._folder.glob("mount*/log"):
             with log.open(errors="replace") as lines:
                 self._record.merges += sum("merged the save" in line for line in lines)
-        (self._folder / "record").write_text(json.dumps(asdict(self._record)))
         with (self._folder / "history").open("w") as history:
             history.writelines(f"{json.dumps(v)}\n" for v in read_history(self._service))
-        return Outcome(self._folder)
+        (self._folder / "record").write_text(json.dumps(asdict(self._record)))
 
     @contextmanager
     def _surviving(self, what):
@@ -176,11 +175,10 @@ class Storm:
                     assert agent.wait(STANDSTILL) == 0, "it has crashed"
         self._record.seconds = time.monotonic() - began
 
-    def _disturb(self):
-        plan, done, moved_at = self._plan, 0, time.monotonic()
-        ends_at = moved_at + plan.minutes * 60
+    def _disturb(self, is_over):
+        done, moved_at = 0, time.monotonic()
         with (self._folder / "journal").open("rb") as journal:
-            while done < plan.operations and time.monotonic() < ends_at:
+            while not is_over(done):
                 time.sleep(0.1)
                 self._revive()
                 if news := journal.read().count(b"\n"):
@@ -207,7 +205,6 @@ class Storm:
             self._stop(self._random.choice(list(self._mounts)[1:]), number)
         elif self._is_due("outage", (done + plan.outage_every * 2 // 3) // plan.outage_every):
             self._have_outage()
-        self._on_progress(done, record)
 
     def _is_due(self, what, count):
         is_due = self._counts[what] < count
@@ -216,7 +213,8 @@ class Storm:
 
     def _have_outage(self):
         """In turn: no answer, no connection, and a 503 to everything."""
-        began, is_over, turn = time.time(), threading.Event(), self._counts["outage"] % 3
+        began, is_over = time.time(), threading.Event()
+        turn = (self._counts["outage"] + self._plan.seed - 1) % 3
         with ExitStack() as outage:
             if turn == 2:
                 outage.enter_context(self._service.down())
@@ -282,6 +280,11 @@ def _pid_of(mount):
     if mount.process.args[0] != OWN_PID_NAMESPACE[0]:
         return pid
     return int(Path(f"/proc/{pid}/task/{pid}/children").read_text() or pid)
+
+
+def _cpu_seconds():
+    """Of this process, and of its children that have ended."""
+    return sum(os.times()[:4])
 
 
 def _rss(pid):

@@ -8,19 +8,24 @@ import pytest
 from agent_memory_fuse.model.items import Dialect, sha256
 from tests.storm import checker
 from tests.storm.journal import EDITS, PASSING_FAULTS, WHOLE_TEXTS, tokens_in
-from tests.storm.report import table
-from tests.storm.storm import Plan, Storm
+from tests.storm.report import figures, table
+from tests.storm.storm import Outcome, Plan, Storm
 from tests.support import faults
 from tests.support.service import loopback_service
 from tests.support.traits import ALL_IN_REAL_TIME
 
 NEVER = 10**9
-SMALL = Plan(900, mounts=3, agents=3, outage_every=NEVER, long_stalls=False)
+SMALL = Plan(mounts=3, agents=3, outage_every=NEVER, long_stalls=False)
 SHORT = replace(SMALL, stop_every=350, rotate_every=150)
 CALM = replace(SMALL, mounts=1, fault_share=0)
 WITH_OUTAGE = replace(SHORT, outage_every=1500, outage_seconds=2)
-WITH_TRAITS = replace(SHORT, operations=200, stop_every=120)
+WITH_TRAITS = replace(SHORT, stop_every=120)
 NAMES_AN_ITEM = ("type", "memoryStoreName", "scope", "itemId")
+
+
+def storm(service, folder, plan, operations):
+    Storm(service, folder, plan).run(lambda done: done >= operations)
+    return Outcome(folder)
 
 
 def kinds(outcome):
@@ -38,14 +43,15 @@ def kinds(outcome):
 )
 def test_a_short_storm_has_no_finding(tmp_path, dialect, traits, plan):
     with loopback_service(dialect, traits=traits) as service:
-        outcome = Storm(service, tmp_path, plan).run()
+        outcome = storm(service, tmp_path, plan, 200 if traits else 900)
 
     # The legacy dialect keeps no trace of a deleted file, so a lost reply there can't be settled.
     unavoidable = {checker.RECREATED} if dialect is Dialect.LEGACY else set()
     assert kinds(outcome) <= unavoidable, outcome.findings
     assert outcome.ended_with(PASSING_FAULTS) < 0.01 * len(outcome.journal)
     assert outcome.record.requests[""] < 0.95 * sum(outcome.record.requests.values())
-    assert "| **Acknowledged changes lost** | 0 |" in table(outcome)
+    count, report = len(outcome.journal), table(dict.fromkeys("ab", figures(outcome)))
+    assert f"| Operations | {2 * count:,} | {count:,} | {count:,} |" in report
     if not traits:
         assert {event.kind for event in outcome.events} >= {"SIGKILL", "SIGTERM"}
         done = {entry.kind for entry in outcome.journal if not entry.error}
@@ -97,7 +103,7 @@ def test_the_checker_catches_what_a_faulty_service_does_to_real_writes(service, 
 
     service.inject(faults.truncate(), "ListItems", times=3)
     service.choose(plant)
-    outcome = Storm(service, tmp_path, CALM).run()
+    outcome = storm(service, tmp_path, CALM, 900)
 
     assert (waiting, outcome.record.failed_starts) == ([], 1)
     token = planted.pop("token")
