@@ -25,6 +25,7 @@ from tests.storm.journal import (
     CUT,
     DISAGREED,
     GARBLED,
+    NEVER_PARTLY_SHOWN,
     PASSING_FAULTS,
     RACES,
     READS,
@@ -32,8 +33,9 @@ from tests.storm.journal import (
     TAKE_OUT,
     Entry,
     digest,
-    is_sound_log,
+    has_sound_lines,
     line_of,
+    peeled,
     tokens_in,
 )
 
@@ -329,9 +331,9 @@ class Agent:
             error = "not what was written"
         if kind in READS and result is not None:
             detail = digest(result)
-            # While a log is open in this mount, history can't tell what a reader should see.
-            if path.startswith("logs/") and not is_sound_log(result):
-                error, detail = GARBLED, result
+            if path.startswith(NEVER_PARTLY_SHOWN):
+                error = None if has_sound_lines(result) else GARBLED
+                detail = result if error else peeled(result, self._mount)
         entry = Entry(self._mount, kind, path, detail, round(began, 6), round(ended, 6), error)
         os.write(sys.stdout.fileno(), f"{json.dumps(entry)}\n".encode())
         if error in CUT:

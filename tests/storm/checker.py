@@ -15,6 +15,8 @@ from tests.storm.journal import (
     DISAGREED,
     EDITS,
     GARBLED,
+    HALF,
+    NEVER_PARTLY_SHOWN,
     PASSING_FAULTS,
     RACES,
     READS,
@@ -286,20 +288,31 @@ class Checker:
         return [event for event in found if event.kind == kind and event.mount in (mount, None)]
 
     def _judge_read(self, entry):
-        if entry.detail in self._effects.held(entry.path, entry.began - OLDEST_READ, entry.ended):
+        whole, *layers = entry.detail.split()
+        if whole in self._effects.held(entry.path, entry.began - OLDEST_READ, entry.ended):
             return
         writers = self._neighbours(entry)
-        if writers and not entry.path.startswith("notes/"):
+        if writers and not entry.path.startswith(NEVER_PARTLY_SHOWN):
             return  # As on a disk, it sees what a writer in its own mount has written so far.
-        # An editor sees only whole saves, or else a new file that has none yet.
-        if entry.detail == digest("") and any(map(self._was_absent_lately, writers)):
+        # Here it sees a version, or a new file that has none yet, and then its mount's appends.
+        texts = {whole}
+        for token, rest in zip(layers[::2], layers[1::2], strict=True) if writers else ():
+            write = self._writes.get(token)
+            if token != HALF and not (write and write.kind in APPENDS and write.path == entry.path):
+                break
+            texts.add(rest)
+
+        def was_held(since):
+            held = self._effects.held(entry.path, since, entry.ended)
+            return texts & held or (writers and digest("") in texts and None in held)
+
+        if was_held(entry.began - OLDEST_READ):
             return
         # While a mount saves a file, it shows the version that the save began from.
-        since = min(span.began for span in (entry, *writers)) - OLDEST_READ
-        if entry.detail in self._effects.held(entry.path, since, entry.ended):
+        if was_held(min(span.began for span in (entry, *writers)) - OLDEST_READ):
             self.old_reads_during_saves += 1
         else:
-            yield STALE if entry.detail in self._effects.held(entry.path) else TORN
+            yield STALE if texts & self._effects.held(entry.path, ended=entry.ended) else TORN
 
     def _judge_write(self, entry):
         if entry.detail.startswith(TAKE_OUT):

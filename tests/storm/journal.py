@@ -14,16 +14,20 @@ READS = {"read", "stat-read"}
 WRITES = WHOLE_TEXTS | APPENDS | EDITS
 CHANGES = WRITES | RENAMES | {"unlink", "move", "close"}
 
+# Folders of files that are only appended to or merged, so that no reader may see half a save
+NEVER_PARTLY_SHOWN = ("logs/", "notes/")
+
 RACES = {"ESTALE", "EEXIST", "ENOENT"}
 CUT = {"ENOTCONN", "ECONNABORTED"}
 PASSING_FAULTS = {"EAGAIN", "EIO"}
 DISAGREED = "stat and open disagree"
 GARBLED = "a line is broken or doubled"
+HALF = "half"  # in place of the token of a line that the kernel has passed on in part
 TAKE_OUT = "-"  # before the token of a line that an edit removes
 
 
 class Entry(NamedTuple):
-    """One operation. `detail` is a line's token, a new name, or the digest of what was read."""
+    """One operation. `detail` is a line's token, a new name, or what was read, as digests."""
 
     mount: str
     kind: str
@@ -66,10 +70,21 @@ def tokens_in(text):
         yield token if line == line_of(token) else None
 
 
-def is_sound_log(text):
+def has_sound_lines(text):
     """Its last line may be on its way."""
     tokens = list(tokens_in(text[: text.rfind("\n") + 1]))
     return None not in tokens and len(set(tokens)) == len(tokens)
+
+
+def peeled(text, mount):
+    """Its digest. Then for each last line that `mount` wrote, its token and the rest's digest."""
+    words, lines = [digest(text)], text.splitlines(keepends=True)
+    while lines:
+        [token] = tokens_in(lines.pop())
+        if token and not token.startswith(f"{mount}-"):
+            break
+        words += [token or HALF, digest("".join(lines))]
+    return " ".join(words)
 
 
 def digest(text):

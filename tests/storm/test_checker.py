@@ -3,7 +3,17 @@
 import pytest
 
 from tests.storm import checker
-from tests.storm.journal import DISAGREED, Entry, Event, Version, digest, line_of
+from tests.storm.journal import (
+    DISAGREED,
+    GARBLED,
+    Entry,
+    Event,
+    Version,
+    digest,
+    has_sound_lines,
+    line_of,
+    peeled,
+)
 
 A, B = "shared/a.json", "shared/b.json"
 NOTE, LOG = "notes/a.md", "logs/a.md"
@@ -21,6 +31,11 @@ def did(time, kind, path, detail="", error=None, *, mount="m0", seconds=1):
 
 def stored(time, path, tokens, *, item="one", by="m0"):
     return Version(item, path, tokens and text(tokens), by, time)
+
+
+def saw(time, path, content):
+    error = None if has_sound_lines(content) else GARBLED
+    return did(time, "read", path, peeled(content, "m0"), error)
 
 
 def findings(story, unanswered=()):
@@ -49,6 +64,12 @@ EDITS += [stored(10, NOTE, "a b")]
 MERGED = stored(10.1, NOTE, "a b c", by="m2")
 REMOVAL = [*EDITS, MERGED, did(20, "edit", NOTE, "-b")]
 HELD = [*begun(LOG), did(10, "log", LOG, "b")]
+OPEN_LOG = [*begun(LOG), did(5, "append", LOG, "c", mount="m2"), stored(5, LOG, "a c", by="m2")]
+OPEN_LOG += [
+    did(10, "log", LOG, "m0-b"),
+    did(12, "close", LOG, "m0-b"),
+    stored(12, LOG, "a c m0-b"),
+]
 CUT_CLOSE = did(100, "close", LOG, "b", "ENOTCONN")
 CHANGED = [*begun(A), did(10, "save", A, "b+", mount="m2"), stored(10, A, "b+", by="m2")]
 
@@ -181,6 +202,24 @@ STORIES = {  # name: what is so in both, the sound ending, the faulty one, and i
         CHANGED,
         [did(11, "stat-read", A, digest(text("b+")))],
         [did(11, "stat-read", A, digest(text("b+")[: len(text("a"))]))],
+        checker.TORN,
+    ),
+    "a reader of an open log misses another mount's line": (
+        OPEN_LOG,
+        [saw(10, LOG, text("a c m0-b")[:-2])],
+        [saw(10, LOG, text("a m0-b"))],
+        checker.STALE,
+    ),
+    "a reader of an open log sees a line twice": (
+        OPEN_LOG,
+        [saw(10, LOG, text("a c m0-b"))],
+        [saw(12, LOG, text("a c m0-b m0-b"))],
+        checker.TORN,
+    ),
+    "an editor reads an unsaved edit": (
+        [*begun(NOTE), stored(11, NOTE, "a m0-b"), saw(10, NOTE, text("a m0-b"))],
+        [did(10, "append", NOTE, "m0-b", seconds=2)],
+        [did(10, "edit", NOTE, "m0-b", seconds=2)],
         checker.TORN,
     ),
     "a caller with no PID reads old text": (
