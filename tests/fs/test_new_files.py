@@ -22,6 +22,8 @@ from agent_memory_fuse.memory.errors import NameRefused
         ("/a.amf.md", "reserved"),
         ("/a.amf.md/b.md", "reserved"),
         ("/dir.md/.git/a.md", ".git"),
+        ("/.amf", "generates"),
+        ("/.amf/errors.md", "generates"),
         ("/" + "x" * 1024 + ".md", "over the limit"),
     ],
     ids=lambda value: value[:20],

@@ -15,6 +15,8 @@ from agent_memory_fuse.memory.remote import Listing, Remote
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason
 
+_GENERATED = "/.amf"
+
 
 class MountNames(Protocol):
     """What a mount shows beyond what the service holds."""
@@ -48,6 +50,8 @@ class NewFiles:
         new_folders = await self._new_folders_above(path)
         if mount and mount.is_local_folder(path):
             raise NameRefused(Reason.ALREADY_EXISTS, f"{path} is a folder")
+        if _GENERATED in (path, *new_folders):
+            raise _bad_name(f"can't create {path}: a mount generates {_GENERATED}")
         try:
             names.check_new_file(path)
             for folder in new_folders:
