@@ -16,6 +16,7 @@ from agent_memory_fuse.client.keyring import Keyring
 from agent_memory_fuse.client.sources import CredentialFile
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.log_events import FailureEvent, Nameless
+from tests.support import faults
 from tests.support.service import in_process_service
 
 PATH = "/plans/layoffs.md"
@@ -159,4 +160,15 @@ def test_a_mount_started_as_the_vendors_tool_is(mounts, service):
         (mount.path / "layoffs.md").write_bytes(b"\xff")
     assert f" mounted {mount.path}: store=" in mount.log
     assert "file memory mutation error\nmutation_error json: {" in mount.log
+    assert "layoffs" not in mount.log
+
+
+def test_the_vendors_format_says_what_failed_and_which_copy_has_it(mounts, service):
+    mount = mounts.start(service, "-log-format", "vendor", "-log-level=debug")
+    service.inject(faults.refuse(400, "OTSParameterInvalid"), "AddItem")
+    with pytest.raises(OSError, match=os.strerror(errno.EINVAL)):
+        (mount.path / "layoffs.md").write_text("text")
+    [copy] = mount.recovery.copies()
+    assert f"{mount.recovery.data_path(copy)}; see `recover show {copy.id}`" in mount.log
+    assert not re.search(rf"^{GO_TIME}\*+$", mount.log, re.MULTILINE)
     assert "layoffs" not in mount.log

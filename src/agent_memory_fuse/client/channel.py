@@ -167,7 +167,7 @@ class Channel:
                 self._proven = None
                 self.counters.count_error(error)
                 level = logging.WARNING if isinstance(error, UnusableReply) else logging.DEBUG
-                log.log(level, "%s", error.message)
+                log.log(level, "%s", error)
             raise
 
     def _interpret(self, request: Request[T], reply: Reply, signer: Signer, waited: float) -> T:
