@@ -221,3 +221,15 @@ def test_a_mistake_is_named_without_the_text(mounts, arguments, cause):
     stderr = mounts.cli("redact", "--local", *arguments, code=4).stderr
     assert cause in stderr
     assert KEY not in stderr
+
+
+def test_it_says_when_the_mount_holds_files_that_it_may_store_later(mount):
+    def not_searched():
+        words = ["redact", "--mountpoint", mount.path, "--containing-file=-", "--json"]
+        return json.loads(mount.cli(*words, input=KEY).stdout)["not_searched"]
+
+    (mount.path / ".a.md.swp").write_text(KEY)
+    [note] = not_searched()
+    assert "may store later" in note
+    (mount.path / ".a.md.swp").unlink()
+    assert not_searched() == []

@@ -16,7 +16,9 @@ from agent_memory_fuse.cli.output import (
     say,
     showing_progress,
 )
+from agent_memory_fuse.control import client as control_client
 from agent_memory_fuse.control.mount_table import MountEntry
+from agent_memory_fuse.daemon.requests import GetStatus
 from agent_memory_fuse.history.applying import Status
 from agent_memory_fuse.history.secret import MAX_SECRET_BYTES, Secret
 from agent_memory_fuse.model.errors import ConfigError, StoreError
@@ -37,12 +39,25 @@ def scrub_scope(
     if secret.has_blank_edge:
         complain("warning: the text begins or ends with a blank or an empty line, which must match")
     try:
+        unstored = _unstored_in(target)  # first, as they may be stored behind the search
         with showing_progress() as on_progress:
             send = sender_to(target, state_dir)
             scrub = plan_scrub(send, secret, state_dir, on_progress, dry_run=dry_run)
     except StoreError as error:
         raise StoreError(error.reason, secret.masked(str(error))) from None
+    scrub.not_searched += unstored
     _offer(scrub, _Report(scrub, secret), dry_run=dry_run, yes=yes, as_json=as_json)
+
+
+def _unstored_in(target: MountEntry | ConnectionOptions) -> list[str]:
+    if isinstance(target, MountEntry):
+        held = control_client.call(target, GetStatus()).filesystem
+        if held.pending_files or held.temporary_files:
+            return [
+                f"the pending or temporary files of the mount at {target.mountpoint}, which it "
+                "may store later; run this again when `status` shows none"
+            ]
+    return []
 
 
 def _read(file: str) -> Secret:

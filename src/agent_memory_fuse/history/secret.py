@@ -1,11 +1,10 @@
 """A text that is to be erased wherever it stands, and must itself be shown nowhere."""
 
-import codecs
 from typing import Self
 
 import msgspec
 
-from agent_memory_fuse.model import paths
+from agent_memory_fuse.model import paths, saved_text
 from agent_memory_fuse.model.errors import ConfigError
 
 MAX_SECRET_BYTES = 1024 * 1024
@@ -23,9 +22,8 @@ class Secret(msgspec.Struct, frozen=True):
         """A byte-order mark and a final line end are the editor's, and no part of the text."""
         if len(saved) > MAX_SECRET_BYTES:
             raise ConfigError(f"the text to look for is over {MAX_SECRET_BYTES >> 20} MiB")
-        is_wide = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         try:
-            text = saved.decode("utf-16" if is_wide else "utf-8-sig")
+            text = saved_text.decode(saved)
         except UnicodeDecodeError:
             text = None
         if text is None or "\0" in text:  # as in UTF-16 with no mark, which would match nothing
