@@ -177,3 +177,111 @@ async def test_the_log_warns_once_of_callers_that_cannot_be_told_apart(world, ca
     for _ in range(2):
         await agent.called_by(0).cat(M)
     assert caplog.text.count("PID namespace") == 1
+
+
+async def test_reading_again_with_cat_lets_a_truncation_by_path_through(world):
+    [agent] = await agents(world, 1)
+    world.files.put(M, "- theirs\n")
+    with fails_with(errno.ESTALE):
+        await agent.truncate(M, 0)
+    await child_of(world, agent, lambda cat: cat.cat(M))
+    await agent.truncate(M, 0)
+    assert world.files.get(M) == b""
+
+
+async def remove_and_create(k):
+    text = await k.cat(M)
+    await k.unlink(M)
+    await k.save(M, text + b"- tool\n")
+
+
+async def rotate_and_create(k):
+    text = await k.cat(M)
+    await k.rename(M, "/old.md")
+    await k.save(M, text + b"- tool\n")
+
+
+async def remove_and_move_in(k):
+    await k.save("/new.md", await k.cat(M) + b"- tool\n")
+    await k.unlink(M)
+    await k.rename("/new.md", M)
+
+
+made_anew = pytest.mark.parametrize(
+    "tool", [remove_and_create, rotate_and_create, remove_and_move_in]
+)
+
+
+@made_anew
+async def test_making_a_file_anew_lifts_nobody_elses_guard(world, tool):
+    agent, other = await agents(world, 2)
+    world.files.put(M, "- a\n- theirs\n")
+    await trio.sleep(2)
+    await tool(other)
+    with fails_with(errno.ESTALE):
+        await agent.save(M, b"- a\n- mine\n")
+    await other.save(M, b"- other\n")
+
+
+@made_anew
+@pytest.mark.parametrize("merge", [False, True])
+async def test_a_file_that_ones_child_made_anew_can_be_replaced(world, tool, merge):
+    [agent] = await agents(world, 1, merge=merge)
+    await child_of(world, agent, tool)
+    await agent.save(M, b"- mine\n")
+    assert world.files.get(M) == b"- mine\n"
+
+
+@made_anew
+async def test_a_save_merges_with_a_file_that_was_made_anew(world, tool):
+    agent, other = await agents(world, 2, merge=True)
+    await tool(other)
+    await agent.save(M, b"- a\n- mine\n")
+    assert world.files.get(M) == b"- a\n- tool\n- mine\n"
+
+
+async def overlapping_saves(writers):
+    handles = [await k.open(M, OVERWRITE) for k in writers]
+    for k, handle in zip(writers, handles, strict=True):
+        await k.write(handle, b"- a\n- %d\n" % k.pid)
+        await k.close(handle)
+
+
+async def test_shells_that_save_through_tee_at_once_merge(world):
+    found = await shells(world, merge=True)
+    await overlapping_saves([k.called_by(world.process(k.pid + 10, parent=k.pid)) for k in found])
+    assert world.files.get(M) == b"- a\n- 20\n- 21\n"
+
+
+async def test_a_grep_does_not_set_writers_that_never_read_against_each_other(world):
+    [terminal, _] = await shells(world, merge=True)
+    writers = [terminal.called_by(world.process(pid, parent=terminal.pid)) for pid in (20, 21)]
+    for k in writers * 2:
+        await k.save(M, b"- %d\n" % k.pid)
+    await overlapping_saves(writers)
+    assert world.files.get(M) == b"- a\n- 21\n"
+
+
+async def look_in_vain(k):
+    with fails_with(errno.ENOENT):
+        await k.stat(M)
+
+
+async def test_a_shell_that_waited_for_a_file_goes_by_what_its_cat_then_read(world):
+    shell = (await world.mount(merge=True)).called_by(world.process(10))
+    await look_in_vain(shell)
+    world.files.put(M, "todo\n")
+    await trio.sleep(2)
+    await child_of(world, shell, lambda cat: cat.cat(M))
+    await shell.save(M, b"done\n")
+    assert world.files.get(M) == b"done\n"
+
+
+@pytest.mark.parametrize("through_cat", [False, True])
+async def test_a_shell_that_found_no_file_merges_what_it_saves_with_mv(world, through_cat):
+    shell = (await world.mount(merge=True)).called_by(world.process(10))
+    await (child_of(world, shell, look_in_vain) if through_cat else look_in_vain(shell))
+    world.files.put(M, "- theirs\n")
+    await trio.sleep(2)
+    await child_of(world, shell, lambda mv: by_rename(mv, b"- mine\n"))
+    assert world.files.get(M) == b"- theirs\n- mine\n"

@@ -58,6 +58,7 @@ class Draft:
     owner: Handle | None = None
     process: Process | None = None
     overrides: bool = True  # this mount's other saves, rather than conflict or merge with them
+    family: Process | None = None  # the process by or under which its base was read
     tail: bytes = b""  # appends that were stored since it began, and so belong after it
     is_bare: bool = True  # nothing was written into it
     state: DraftState = DraftState.UNCHANGED
@@ -76,6 +77,11 @@ class Draft:
         """How much of it can be stored unasked: never less than an earlier try has sent."""
         lines = self.data.rfind(b"\n") + 1
         return max(lines, len(self.save.content)) if self.appends else lines
+
+    def shares_base_with(self, other: "Draft") -> bool:
+        """Writers that go by one relative's read can't be told apart, so the last one wins."""
+        lineage = other.process.lineage if other.process else ()
+        return self.family is not self.process and self.family in lineage
 
     def take_in_tail(self) -> None:
         self.data += self.tail
@@ -279,7 +285,8 @@ class File:
         for draft in {*self.drafts, *(handle.draft for handle in self.handles)} - {saved}:
             if not draft or draft.appends or draft.base.sha256 != replaced:
                 continue
-            if draft.overrides or (appended and saved and saved.process is draft.process):
+            is_own_append = appended and saved and saved.process is draft.process
+            if draft.overrides or is_own_append or (saved and draft.shares_base_with(saved)):
                 draft.kind, draft.base = Kind.REPLACE, Base.of(stored)
                 draft.tail += appended
                 self.pages_stale = True

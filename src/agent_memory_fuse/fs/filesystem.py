@@ -280,7 +280,9 @@ class Filesystem:
 
     async def truncate(self, inode: Inode, size: int, caller: int = 0) -> Attributes:
         """Truncation by path, which commits at once."""
-        handle = (await self.open(inode, os.O_WRONLY, caller)).handle
+        file = self._tree.file(inode)
+        with self._memory.failures.watch("open", file.path, file.path):
+            handle = (await self._opener.open(file, Mode.of(os.O_WRONLY), caller, resizes=True)).id
         try:
             await self.ftruncate(handle, size, by_path=True)
             await self.flush(handle)

@@ -44,7 +44,7 @@ class Opener:
         self._has_warned = False
         self._refused = TTLCache[tuple[int, Inode], None](1024, _REOPENED_WITHIN, memory.clock.now)
 
-    async def open(self, file: File, mode: Mode, caller: int) -> Handle:
+    async def open(self, file: File, mode: Mode, caller: int, *, resizes: bool = False) -> Handle:
         # Settled now, since the waits below may outlast the signs of it.
         is_last_chance = self._naming.is_second_try(file) and (
             mode.ignores_old_text or not file.told.was_outdated
@@ -62,7 +62,7 @@ class Opener:
             newest = await self._load(file.path, mode, since)
         if newest and newest[0] is file:
             return await self._attach(file, newest[1], mode, process)
-        if mode.truncates and newest:  # a refusal must come on both of the kernel's tries
+        if (mode.truncates or resizes) and newest:  # a refusal must come on the kernel's two tries
             self._tree.show_newest(file.path)
             self._writer.base_for_truncation(file, newest[1], process, by_path=True)
         text = await self._outdated_text(file, mode, caller, began_at, newest)

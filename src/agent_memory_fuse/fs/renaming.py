@@ -106,7 +106,7 @@ class Renamer:
             if aside:
                 await self._move_aside(source, target)
                 return
-            if await self._memory.move(source, target):
+            if await self._memory.move(source, target, write.process):
                 self._tree.move(file, target)
                 return
             if not replace:

@@ -85,7 +85,8 @@ class Writer:
             file.make_whole()
         elif draft is None or draft.appends or (handle.stake is Stake.NONE and draft.owner):
             draft = Draft(Kind.REPLACE, base, owner=handle, process=handle.process)
-            draft.overrides = not self._is_told_apart(handle)
+            draft.family = self._family_of(handle)
+            draft.overrides = draft.family is None
         file.resize(handle, draft, 0, stake)
 
     async def flush(self, handle: Handle) -> None:
@@ -179,12 +180,14 @@ class Writer:
         base = self.base_for_truncation(file, file.stored, handle.process, by_path=by_path)
         if base.content is None or offset > len(base.content):
             raise self._memory.rebaser.refusal(file.path, handle.process, by_path=by_path)
-        return file.draft_to_merge(base, handle) if self._is_told_apart(handle) else draft
+        has_read = handle.process and self._family_of(handle) is handle.process
+        return file.draft_to_merge(base, handle) if has_read else draft
 
-    def _is_told_apart(self, handle: Handle) -> bool:
-        """Whether this mount's other saves count as someone else's."""
-        memory = self._memory
-        return memory.settings.merge and memory.guard.has_read(handle.file.path, handle.process)
+    def _family_of(self, handle: Handle) -> Process | None:
+        """Saves from outside it count as someone else's. None if none of this mount's do."""
+        guard = self._memory.guard
+        merges = self._memory.settings.merge
+        return guard.family_of(handle.file.path, handle.process) if merges else None
 
     async def _store_appends(self, file: File) -> None:
         if (draft := file.appended) and draft.data:

@@ -9,7 +9,7 @@ last read of its nearest relatives as its base, and failing that the mount's las
 """
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Protocol
 
@@ -37,8 +37,9 @@ class _Told(Enum):
 class Read:
     sha256: str | None  # None if there was no stored file
     at: float
-    is_own: bool = True  # else the process has only saved, or tried to, on a relative's read
-    is_miss: bool = False  # it only looked for the file, which others can't be taken to know
+    shared_through: Process | None = None  # where a process saved, or tried to, on another's read
+    is_miss: bool = False  # it only looked for the file
+    was_removed: bool = False  # this mount took that very version away from the path
     told: _Told = _Told.NOTHING
 
 
@@ -67,55 +68,71 @@ class ReadGuard:
             self._add(path, self._reads.get(path, {}), process, miss)
 
     def own_read(self, path: str, process: Process | None) -> Read | None:
-        read = self._recent(path).get(process) if process else None
-        return read if read and read.is_own else None
-
-    def has_read(self, path: str, process: Process | None) -> bool:
-        """Itself, or through a program that it ran."""
-        reads = self._recent(path).items()
-        return any(read.is_own and reader and process in reader.lineage for reader, read in reads)
+        """Its base, if it has read the file, or found it missing, itself."""
+        read = self.base_for(path, process)
+        is_own = process and read and read is self._reads[path].get(process)
+        return read if is_own and read and not read.shared_through else None
 
     def base_for(self, path: str, process: Process | None) -> Read | None:
         """None if the file is not guarded."""
-        if own := self.own_read(path, process):
-            return own
-        reads = self._recent(path)
-        for kin in process.lineage if process else ():
-            for reader, read in reversed(reads.items()):
-                if reader and kin in reader.lineage and (kin is process or not read.is_miss):
-                    return read
-        return reads.get(None)
+        return self._find_base(path, process)[0]
+
+    def family_of(self, path: str, process: Process | None) -> Process | None:
+        """Itself or its nearest ancestor, by or under which its base was read."""
+        return self._find_base(path, process)[1]
 
     def is_a_base(self, path: str, sha256: str) -> bool:
         return any(read.sha256 == sha256 for read in self._recent(path).values())
 
     def note_refused(self, path: str, process: Process | None, *, by_path: bool) -> None:
         if read := self._take_base(path, process):
-            is_first_try = by_path and read.told is not _Told.ONLY_THE_KERNEL
+            is_first_try = by_path and read.told is _Told.NOTHING
             read.told = _Told.ONLY_THE_KERNEL if is_first_try else _Told.REFUSED
 
     def note_saved(
         self, path: str, process: Process | None, successors: dict[str | None, str]
     ) -> None:
-        """Carry bases forward, each to its successor. That of None succeeds every base."""
+        """Carry bases forward, each to its successor. That of None is a new file."""
         reads, lineage = self._reads.get(path, {}), process.lineage if process else ()
         if list(successors) == [None]:  # every creation begins with a miss, and starts no base
             for reader, read in list(reads.items()):
-                if read.is_miss and reader and (reader in lineage or process in reader.lineage):
+                if read.is_miss and process and reader and _hears_of_miss(process, reader):
                     del reads[reader]
         self._take_base(path, process)
-        for reader, read in self._reads.get(path, {}).items():
-            is_carried = reader is None or reader in lineage or not self._tells_saves_apart
-            if is_carried and (successor := successors.get(read.sha256) or successors.get(None)):
-                read.sha256, read.is_miss, read.told = successor, False, _Told.NOTHING
+        for reader, read in reads.items():
+            successor = successors.get(read.sha256)
+            if read.was_removed or reader in (None, process):
+                successor = successor or successors.get(None)
+            if successor and (reader is None or reader in lineage or not self._tells_saves_apart):
+                reads[reader] = Read(successor, read.at, read.shared_through)
 
-    def note_moved(self, source: str, target: str) -> None:
-        self.forget(target)
-        if reads := self._reads.pop(source, None):
-            self._reads[target] = reads
+    def note_removed(self, path: str, sha256: str | None) -> None:
+        """Bases stay, since many tools replace a file by removing it and making another."""
+        reads = self._reads.get(path, {})
+        reads.pop(None, None)
+        for read in reads.values():
+            read.was_removed = read.sha256 == sha256
 
-    def forget(self, path: str) -> None:
-        self._reads.pop(path, None)
+    def note_moved(self, source: str, target: str, sha256: str, process: Process | None) -> None:
+        moved = {reader: replace(read) for reader, read in self._recent(source).items()}
+        self.note_removed(source, sha256)
+        self._reads.get(target, {}).pop(None, None)
+        self.note_saved(target, process, {None: sha256})
+        if moved:
+            self._keep(target, self._reads.get(target, {}) | moved)
+
+    def _find_base(self, path: str, process: Process | None) -> tuple[Read | None, Process | None]:
+        reads = self._recent(path)
+        if process is None:
+            return reads.get(None), None
+        if (own := reads.get(process)) and not (own.shared_through or own.is_miss):
+            return own, process
+        for kin in process.lineage:
+            for reader, read in reversed(reads.items()):
+                is_near = reader and kin in (read.shared_through or reader).lineage
+                if reader and is_near and (not read.is_miss or _hears_of_miss(process, reader)):
+                    return read, kin
+        return reads.get(None), None
 
     def _recent(self, path: str) -> _Reads:
         since = self._clock.now() - self._duration
@@ -123,11 +140,11 @@ class ReadGuard:
 
     def _take_base(self, path: str, process: Process | None) -> Read | None:
         """Its base as the latest record, and one that can change apart from a relative's."""
-        base, reads = self.base_for(path, process), self._reads.get(path, {})
+        (base, family), reads = self._find_base(path, process), self._reads.get(path, {})
         if not (process and base):
             return None
         if base is not reads.get(process):
-            base = Read(base.sha256, base.at, is_own=False, is_miss=base.is_miss)
+            base = Read(base.sha256, base.at, family or process.lineage[-1], base.is_miss)
         self._add(path, reads, process, base)
         return base
 
@@ -141,9 +158,18 @@ class ReadGuard:
             if heir is None or heir in heirs:
                 del reads[ended]
             heirs.add(heir)
+        self._keep(path, reads)
+
+    def _keep(self, path: str, reads: _Reads) -> None:
         self._reads[path] = reads
         self._reads.move_to_end(path)
-        since = read.at - self._duration
+        since = self._clock.now() - self._duration
         oldest = next(iter(self._reads.values()))
         if len(self._reads) > _MOST_FILES or all(old.at <= since for old in oldest.values()):
             self._reads.popitem(last=False)
+
+
+def _hears_of_miss(process: Process, reader: Process) -> bool:
+    """Programs look for many files in passing, so a miss counts only within one script."""
+    is_earlier_step = reader.has_ended and any(p in process.lineage for p in reader.lineage[1:2])
+    return is_earlier_step or reader in process.lineage or process in reader.lineage

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from agent_memory_fuse.memory.errors import FinalConflict, PosixError
 from agent_memory_fuse.memory.failures import Failures
 from agent_memory_fuse.memory.freshness import Freshness
-from agent_memory_fuse.memory.guard import ReadGuard
+from agent_memory_fuse.memory.guard import Process, ReadGuard
 from agent_memory_fuse.memory.limits import Limits
 from agent_memory_fuse.memory.locks import Locks
 from agent_memory_fuse.memory.new_files import NewFiles
@@ -72,7 +72,7 @@ class Saver:
         await self.failures.note_saved(write, saved.content or b"")
         return saved
 
-    async def move(self, source: str, target: str) -> bool:
+    async def move(self, source: str, target: str, process: Process | None = None) -> bool:
         """The service's rename, which keeps a file's history. False if `target` is taken."""
 
         async def send(base: Item | None) -> bool:
@@ -84,7 +84,7 @@ class Saver:
                 if error.reason is not Reason.ALREADY_EXISTS:
                     raise
                 return False
-            self.guard.note_moved(source, target)
+            self.guard.note_moved(source, target, base.sha256, process)
             return True
 
         async with self.locks.paths(source, target):
@@ -98,7 +98,7 @@ class Saver:
                 if only is not None and base.sha256 != sha256(only):
                     return False
                 await self.remote.delete(base)
-            self.guard.forget(path)
+            self.guard.note_removed(path, base.sha256 if base else None)
             return True
 
         async with self.locks.paths(path):

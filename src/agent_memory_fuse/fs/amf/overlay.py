@@ -99,6 +99,11 @@ class FilesystemWithAmf(Filesystem):
             raise PosixError(errno.EPERM)
         return await super().link(inode, parent, name, caller)
 
+    async def truncate(self, inode: Inode, size: int, caller: int = 0) -> Attributes:
+        if inode >= FIRST_NUMBER:
+            raise PosixError(errno.EROFS)
+        return await super().truncate(inode, size, caller)
+
     def set_attributes(self, inode: Inode, *, mode: int | None, mtime_ns: int | None) -> None:
         if inode >= FIRST_NUMBER:
             raise PosixError(errno.EROFS)
