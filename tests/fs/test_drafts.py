@@ -114,6 +114,22 @@ async def test_an_open_log_outlasts_an_outage(world, k, applied):
     assert world.recovered() == []
 
 
+@pytest.mark.parametrize("stays_open", [False, True])
+async def test_a_refused_close_of_a_log_is_tried_again_only_if_it_stays_open(world, k, stays_open):
+    log = await k.open("/f.md", APPEND)
+    await k.write(log, b"line\n")
+    world.service.inject(faults.refuse(503, "OTSServerUnavailable"), times=None)
+    with fails_with(errno.EAGAIN):
+        await k.flush(log)
+    world.service.heal()
+    await trio.sleep(0.05)  # the kernel sends a release in its own time
+    if not stays_open:
+        await k.fs.release(log)
+    await trio.sleep(5)
+    assert versions(world) == ([b"old\nline\n"] if stays_open else [])
+    assert len(world.recovered()) == (0 if stays_open else 1)
+
+
 async def test_appends_that_wait_together_are_stored_together(world, k):
     async def append_lines(name):
         for number in range(8):

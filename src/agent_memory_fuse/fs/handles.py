@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import TYPE_CHECKING, NewType
 
+from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.guard import Process
 
 if TYPE_CHECKING:
@@ -84,4 +85,5 @@ class Handle:
     unsaved_to: int = 0  # where its last write ends in that draft
     has_read: bool = False  # as far as the read guard has been told
     was_flushed: bool = False
+    closing_until: float = NEVER  # until then, its last flush may turn out to be its end
     dead_save: int | None = None  # the errno that ended its save, repeated from then on

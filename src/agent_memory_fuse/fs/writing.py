@@ -1,7 +1,8 @@
 """What a handle does after open: write, truncate, flush, fsync and release."""
 
 import errno
-from collections.abc import AsyncIterator
+import math
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -19,6 +20,7 @@ from agent_memory_fuse.memory.writes import Base, Kind
 from agent_memory_fuse.model.errors import StoreError
 
 LINES_WAIT = 1.0  # before whole lines that were appended are stored unasked
+_RELEASE_COMES_WITHIN = 0.5
 
 
 class Writer:
@@ -43,7 +45,7 @@ class Writer:
             limits.check_text(file, draft, offset, chunk)
         file.write(handle, draft, offset, chunk)
         if appending and b"\n" in chunk:
-            self._lines.start(file, partial(self.store_whole_lines, file))
+            self._store_lines_later(file)
             self._temporaries.store_later(file)
 
     async def truncate(self, handle: Handle, size: int, *, by_path: bool = False) -> None:
@@ -94,9 +96,13 @@ class Writer:
         handle.was_flushed = True
         _repeat_error(handle)
         if (draft := handle.draft) and handle.stake is Stake.WROTE:
-            await self._committer.commit_in_turn(
-                handle.file, draft, only_if=lambda: handle.stake is Stake.WROTE
-            )
+            handle.closing_until = math.inf
+            try:
+                await self._committer.commit_in_turn(
+                    handle.file, draft, only_if=lambda: handle.stake is Stake.WROTE
+                )
+            finally:
+                handle.closing_until = self._memory.clock.now() + _RELEASE_COMES_WITHIN
             self._temporaries.store_later(handle.file)
             _repeat_error(handle)
 
@@ -136,15 +142,30 @@ class Writer:
                 self._tree.revert(file, draft, errno.ESTALE)
             self._tree.put_to_rest(file)
 
-    async def store_whole_lines(self, file: File) -> None:
+    async def store_whole_lines(
+        self, file: File, only_if: Callable[[Draft], bool] = lambda draft: True
+    ) -> None:
         """A log may be held open for hours, and a crash must not lose them."""
         for draft in file.drafts:
 
             def is_log(draft: Draft = draft) -> bool:
                 writers = file.stakeholders(draft)
-                return bool(writers and draft.whole_lines) and all(h.mode.appends for h in writers)
+                has_lines = bool(writers and draft.whole_lines)
+                return has_lines and all(h.mode.appends for h in writers) and only_if(draft)
 
             await self._committer.commit_in_turn(file, draft, only_if=is_log, whole_lines=True)
+
+    def _store_lines_later(self, file: File) -> None:
+        def is_still_wanted(draft: Draft) -> bool:
+            """If a close has just failed for good, the program may write those lines again."""
+            now = self._memory.clock.now()
+            is_closing = any(handle.closing_until > now for handle in file.stakeholders(draft))
+            if is_closing and draft.state is DraftState.FAILED:
+                self._store_lines_later(file)
+                return False
+            return True
+
+        self._lines.start(file, partial(self.store_whole_lines, file, is_still_wanted))
 
     async def _draft_for(self, handle: Handle, offset: int | None) -> Draft:
         """The draft for a change at `offset`, or with None at the end, ready to be changed."""
