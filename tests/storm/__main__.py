@@ -53,7 +53,11 @@ def run_all(options, folder):
                 counts[index] = done
                 return sum(counts) >= options.operations or time.monotonic() > ends_at
 
-            plan = Plan(seed=options.seed + index, outage_every=options.outage_every)
+            plan = Plan(
+                seed=options.seed + index,
+                rereads=options.rereads,
+                outage_every=options.outage_every,
+            )
             arguments = name, folder / f"{name}-seed{plan.seed}", plan, is_over
             process = forking.Process(target=run_one, args=arguments)
             process.start()
@@ -87,6 +91,7 @@ def parse_options():
     )
     parser.add_argument("--operations", type=int, default=100_000, help="of all storms together")
     parser.add_argument("--outage-every", type=int, default=Plan.outage_every, metavar="OPERATIONS")
+    parser.add_argument("--rereads", type=int, default=Plan.rereads, help="a cheaper mix")
     parser.add_argument("--minutes", type=float, default=math.inf, help="end by then")
     parser.add_argument("--seed", type=int, default=Plan.seed, help="of the first storm")
     parser.add_argument("--keep", action="store_true", help="the folder, even with no finding")

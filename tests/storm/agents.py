@@ -49,6 +49,7 @@ LONGEST_HOLD = 25  # seconds for which a log stays open
 
 # Names give way to new ones as the journal grows, so that a table that never forgets would grow.
 EPOCH = 200 * 110  # bytes of journal: about 200 operations
+EPOCH_PER_REREAD = 33 * 110
 EPOCHS_PER_PROJECT_FILE = 5
 EPOCHS_PER_ERA = 25
 ERAS_KEPT = 10  # so that no operation is still at work on a log or a note when it is deleted
@@ -66,7 +67,8 @@ MIX = {
     "stat": 10,
     "list": 5,
 }
-PRIVATE_MIX = MIX | {"read": 70, "stat-read": 35, "stat": 45}
+READ_MIX = {"read": 70, "stat-read": 35, "stat": 45}
+PRIVATE_MIX = MIX | READ_MIX
 
 
 @dataclass
@@ -82,11 +84,12 @@ class HeldLog:
 class Agent:
     """Works in a folder that nobody else touches, and in four that all share."""
 
-    def __init__(self, mountpoint, name, seed, *, merges):
+    def __init__(self, mountpoint, name, seed, *, rereads, merges):
         self._mountpoint = mountpoint
         self._name = name
         self._mount = name.partition("-")[0]
         self._merges = merges
+        self._rereads = rereads
         self._random = random.Random(f"{seed} {name}")
         self._tokens = (f"{name}-{n}" for n in itertools.count())
         self._turns = os.open(mountpoint.with_name("turns"), os.O_RDWR | os.O_CREAT)
@@ -129,7 +132,7 @@ class Agent:
 
     @property
     def _epoch(self):
-        return os.fstat(sys.stdout.fileno()).st_size // EPOCH
+        return os.fstat(sys.stdout.fileno()).st_size // (EPOCH + self._rereads * EPOCH_PER_REREAD)
 
     def _chance(self, share):
         return self._random.random() < share
@@ -149,12 +152,12 @@ class Agent:
             self._use_file(kind, f"{one}.json", detail)
 
     def _stay_private(self):
-        for _ in range(4):
+        for mix in [PRIVATE_MIX] * 4 + [READ_MIX] * self._rereads:
             if self._calls:
-                self._use_private()
+                self._use_private(mix)
 
-    def _use_private(self):
-        [kind] = self._random.choices(list(PRIVATE_MIX), PRIVATE_MIX.values())
+    def _use_private(self, mix):
+        [kind] = self._random.choices(list(mix), mix.values())
         if kind == "list":
             self._sweep(self._name, lambda path: path not in self._own)
             return
@@ -339,7 +342,7 @@ class Agent:
         if error in CUT:
             self._leave_mount()
         elif error in PASSING_FAULTS or error == "EROFS":
-            time.sleep(0.2)  # or quick failures would make up much of a run
+            time.sleep(0.5)  # or quick failures would make up much of a run
         return None if error else True if result is None else result
 
 
@@ -353,8 +356,8 @@ def _agrees(kind, result, content):
     return kind not in READS or result == content
 
 
-def main(mountpoint, name, seed, merges=""):
-    agent = Agent(Path(mountpoint), name, seed, merges=bool(merges))
+def main(mountpoint, name, seed, rereads, merges=""):
+    agent = Agent(Path(mountpoint), name, seed, rereads=int(rereads), merges=bool(merges))
     agent.work(lambda: select.select([sys.stdin], [], [], 0)[0])
 
 

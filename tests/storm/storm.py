@@ -35,9 +35,10 @@ class Plan:
     seed: int = 1
     mounts: int = 4
     agents: int = 6  # on each mount
+    rereads: int = 0  # more reads after every four private operations
     fault_share: float = 0.1
     stop_every: int = 4000  # operations; SIGKILL and SIGTERM take turns
-    rotate_every: int = 500
+    rotate_every: float = 10  # seconds: more than a stall, as a request renews its credential once
     outage_every: int = 100_000  # the first comes after a third of that
     outage_seconds: float = 45
     long_stalls: bool = True
@@ -152,7 +153,8 @@ class Storm:
         with (self._folder / "journal").open("ab") as journal, ExitStack() as stack:
             for index, (session, mount) in enumerate(self._mounts.items()):
                 for number in range(self._plan.agents):
-                    arguments = [mount.path, f"{session}-{number}", str(self._plan.seed)]
+                    settings = map(str, (self._plan.seed, self._plan.rereads))
+                    arguments = [mount.path, f"{session}-{number}", *settings]
                     agent = subprocess.Popen(
                         [
                             sys.executable,
@@ -197,7 +199,7 @@ class Storm:
         if self._is_due("sample", done // 100 + 1):
             with suppress(OSError, IndexError):  # it has died, which `_revive` reports
                 record.rss.append((done, _rss(self._mounts["m0"].process.pid)))
-        if self._is_due("rotation", done // plan.rotate_every):
+        if time.monotonic() > self._rotated_at + plan.rotate_every:
             record.rotations += 1
             self._rotate()
         if self._is_due("stop", done // plan.stop_every):
@@ -268,6 +270,7 @@ class Storm:
         self._service.accept(self._service.credential, credential)
         draft.replace(self._key_file)
         self._service.accept(credential)
+        self._rotated_at = time.monotonic()
 
 
 def _merge_flag(index):

@@ -16,7 +16,7 @@ from tests.support.traits import ALL_IN_REAL_TIME
 
 NEVER = 10**9
 SMALL = Plan(mounts=3, agents=3, outage_every=NEVER, long_stalls=False)
-SHORT = replace(SMALL, stop_every=350, rotate_every=150)
+SHORT = replace(SMALL, stop_every=350, rotate_every=2)
 CALM = replace(SMALL, mounts=1, fault_share=0)
 WITH_OUTAGE = replace(SHORT, outage_every=1500, outage_seconds=2)
 WITH_TRAITS = replace(SHORT, stop_every=120)
