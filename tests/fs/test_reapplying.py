@@ -49,7 +49,7 @@ async def apply_all(world, k, *, merge=False, kill=lambda request, answered: Fal
         calls.put(None)
 
     threading.Thread(target=command, daemon=True).start()
-    for request, reply in iter(lambda: calls.get(timeout=30), None):
+    for request, reply in iter(calls.get, None):
         try:
             if kill(request, False):
                 raise Killed
