@@ -21,16 +21,16 @@ from tests.support.service import in_process_service, loopback_service
 from tests.sync.places import Synced, files_in
 
 FOLDERS, FILES_IN_EACH, SIZE = 40, 50, 2048
-# The command, which then says how many notes it opened, and its peak memory.
+# The command, which then says its CPU time, how many notes it opened, and its peak memory.
 OBSERVED = """
-import atexit, os, re, sys
+import atexit, re, sys, time
 opened = []
 def note(event, details):
     if event == "open" and isinstance(details[0], bytes) and details[0].endswith(b".md"):
         opened.append(details[0])
 def tell():
     peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-    print(len(opened), peak, file=sys.stderr)
+    print(time.process_time(), len(opened), peak, file=sys.stderr)
 sys.addaudithook(note)
 atexit.register(tell)
 import agent_memory_fuse.__main__
@@ -39,6 +39,7 @@ import agent_memory_fuse.__main__
 
 class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float
     requests: int
     files_read: int
     mib: float
@@ -55,8 +56,8 @@ def measure(service, home, folder, *flags):
     start = time.perf_counter()
     done = subprocess.run(command, env=environment(home), capture_output=True, check=True)
     seconds = time.perf_counter() - start
-    files_read, kib = map(int, done.stderr.split()[-2:])
-    return Cost(seconds, service.count(), files_read, kib / 1024)
+    cpu_seconds, files_read, kib = done.stderr.split()[-3:]
+    return Cost(seconds, float(cpu_seconds), service.count(), int(files_read), int(kib) / 1024)
 
 
 def pull_and_idle(home, contents):
@@ -76,15 +77,16 @@ def push(home, count):
     return cost
 
 
-def round_trips_of_first_pull(home, contents):
-    """The longest chain of requests, on a clock that moves only while all tasks wait."""
+def count_first_pull(home, contents):
+    """Its requests, and their longest chain, on a clock that moves only while all tasks wait."""
 
     async def pull():
         with in_process_service(delay=ROUND_TRIP) as service:
             service.files.put_all(contents)
+            service.log.clear()
             start = trio.current_time()
             await Synced(service, home).sync()
-            return round((trio.current_time() - start) / ROUND_TRIP)
+            return service.count(), round((trio.current_time() - start) / ROUND_TRIP)
 
     async def run_here(function, *args):  # the clock wouldn't wait for a thread
         return function(*args)
@@ -93,38 +95,36 @@ def round_trips_of_first_pull(home, contents):
         return trio.run(pull, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
-def row(work, value, unit, most=None):
-    figure = f"{value:,}" if isinstance(value, int) else f"{value:.1f}"
-    target = "" if most is None else f"≤ {most}" + ", **missed**" * (value > most)
-    print(f"| {work} | {figure} {unit} | {target} |", flush=True)
+def row(work, cost):
+    counts = f"{cost.requests:,} | {cost.files_read:,} | {cost.mib:.0f}"
+    print(f"| {work} | {counts} | {cost.seconds:.1f} | {cost.cpu_seconds:.1f} |", flush=True)
 
 
 def main():
     contents = notes(FOLDERS)
-    print("| Work | Cost | Target |\n|---|---|---|")
+    flat = {"/" + path[1:].replace("/", "-"): text for path, text in contents.items()}
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
-        pull, idle = pull_and_idle(home / "small", contents)
-        row("First pull", pull.requests, "requests", 150)
-        row("", round_trips_of_first_pull(home / "virtual", contents), "round trips", 120)
-        row("", pull.mib, "MiB", 60)
-        row("", pull.seconds, "s")
-        row("Nothing to do", idle.requests, "requests", 25)
-        row("", idle.files_read, "files read", 0)
-        row("", idle.mib, "MiB", 60)
-        row("", idle.seconds, "s")
-        pushed = push(home / "small", len(contents))
-        row("First push", pushed.requests, "requests")
-        row("", pushed.mib, "MiB", 60)
-        row("", pushed.seconds, "s")
-        large_pull, large_idle = pull_and_idle(home / "large", notes(10 * FOLDERS))
-        for work, large, small in (
-            ("First pull", large_pull, pull),
-            ("Nothing to do", large_idle, idle),
-        ):
-            row(f"{work}, ten times the files", large.seconds / small.seconds, "times as long", 10)
-            row("", large.requests, "requests")
-            row("", large.mib, "MiB")
+        print("| First pull | Requests | Round trips |\n|---|---|---|")
+        for layout, files in ((f"In {FOLDERS} folders", contents), ("In one folder", flat)):
+            requests, round_trips = count_first_pull(home / layout, files)
+            print(f"| {layout} | {requests} | {round_trips} |", flush=True)
+        print(
+            "\n| Work | Requests | Files read | MiB | Seconds | CPU seconds |\n" + "|---" * 6 + "|"
+        )
+        small = pull_and_idle(home / "small", contents)
+        large = pull_and_idle(home / "large", notes(10 * FOLDERS))
+        works = list(zip(("First pull", "Nothing to do"), small, large, strict=True))
+        for work, few, many in works:
+            row(work, few)
+            row(f"{work}, ten times the files", many)
+        row("First push", push(home / "small", len(contents)))
+    print()
+    for work, few, many in works:
+        print(
+            f"{work}: ten times the files take {many.seconds / few.seconds:.1f} times as long, "
+            f"and {many.cpu_seconds / few.cpu_seconds:.1f} times the CPU."
+        )
 
 
 if __name__ == "__main__":

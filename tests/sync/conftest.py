@@ -1,5 +1,6 @@
 import inspect
 import os
+import random
 import tempfile
 from pathlib import Path
 
@@ -30,6 +31,10 @@ def virtual_time(request, monkeypatch):
     if inspect.iscoroutinefunction(request.function):
         monkeypatch.setattr(trio.to_thread, "run_sync", run_here)  # the clock wouldn't wait for it
         use_virtual_time(request)
+        # So that a failure repeats: the client's pauses and the order of tasks are random.
+        random.seed(request.node.name)
+        monkeypatch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
+        trio._core._run._r.seed(request.node.name)
 
 
 @pytest.fixture

@@ -86,6 +86,9 @@ def test_a_real_mount_shows_the_same_and_is_no_place_to_sync(service, mounts, mo
     mount.sh("echo text > from-mount.txt")
     mounts.cli("sync", *service.flags, folder)
     wait_until(lambda: files_in(mount.path) == files_in(folder))
+    assert "sync that one" in mounts.cli("sync", *service.flags, folder / "from", code=4).stderr
+    mistaken = mounts.cli("history", *service.flags, folder / "from/folder.json", code=4)
+    assert "give from/folder.json" in mistaken.stderr
     assert "is in the mount" in mounts.cli("sync", *service.flags, mount.path / "x", code=4).stderr
 
 

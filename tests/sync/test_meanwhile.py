@@ -90,6 +90,18 @@ async def test_an_edit_during_a_push_goes_up_with_the_next_pass(here, remote, sc
     assert scope.contents("/a.md") == [b"one", b"two", b"three"]
 
 
+async def test_a_file_that_becomes_a_folder_during_its_push_goes_up_as_one(here, remote, scope):
+    def swap():
+        (here / "a.md").unlink()
+        here.write({"a.md/b.md": "inside"})
+
+    await here.start_with({"a.md": "one", "keep.md": "k"})
+    here.write({"a.md": "two"})
+    remote.inject(faults.before(swap), "GetItem")
+    await here.sync()
+    assert scope.all() == {"/a.md/b.md": b"inside", "/keep.md": b"k"}
+
+
 async def test_no_file_is_read_again_until_its_ctime_changes(here, scope, monkeypatch):
     here.write({"a.md": "one", "b.md": "b"})
     time.sleep(2 * CLOCK_TICK)  # ctime follows the real clock

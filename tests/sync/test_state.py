@@ -68,6 +68,16 @@ async def test_syncing_a_copy_leaves_the_original_its_state(here):
     assert not (await here.sync()).first_sync
 
 
+async def test_a_synced_folder_inside_is_reported_and_left_alone(here, scope):
+    await here.start_with({"a.md": "a", "inner/b.md": "b"})
+    here.write({"inner/.amf-sync": "{}", "inner/another scope's.md": "private"})
+    (here / "inner/b.md").unlink()
+    assert problems(await here.sync(code=1)) == {"/inner": "unstorable"}
+    here.write({".amfignore": "inner/"})
+    await here.sync()
+    assert sorted(scope.all()) == ["/.amfignore.amf.md", "/a.md", "/inner/b.md"]
+
+
 async def test_a_folder_that_was_moved_keeps_its_state(here):
     await here.start_with({"a.md": "a", "b.md": "b"})
     here.path = here.path.rename(here.path.with_name("moved"))

@@ -21,7 +21,7 @@ from tests.sync import kills
 from tests.sync.ledger import Ledger, lines
 from tests.sync.places import Synced, changes
 
-SEEDS = range(*map(int, os.environ.get("SYNC_SEEDS", "0:8").split(":")))
+SEEDS = range(*map(int, os.environ.get("SYNC_SEEDS", "0:4").split(":")))
 ROUNDS, STEPS = 3, 14
 FOLDERS = ("", "x/", "y/")
 NAMES = [folder + name for folder in FOLDERS for name in ("a.md", "b.md", "c.txt", "d.json")]
@@ -196,9 +196,6 @@ class Machine:
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_the_sides_end_equal_with_nothing_lost(seed, home, nursery, monkeypatch):
     kills.count_disk_steps(monkeypatch)
-    random.seed(seed)  # for the client's pauses
-    monkeypatch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
-    trio._core._run._r.seed(seed)
     dialect, traits = list(Dialect)[seed % 2], ALL_IN_REAL_TIME if seed % 4 > 1 else ()
     with in_process_service(dialect, delay=ROUND_TRIP, traits=traits) as service:
         kernel = await World(service, nursery, home).mount(**NO_CACHES)

@@ -23,7 +23,7 @@ from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.scope import Scope
 from agent_memory_fuse.model.store import Store
 from agent_memory_fuse.sync.folder import Folder
-from agent_memory_fuse.sync.marker import Target, read_marker
+from agent_memory_fuse.sync.marker import Target, read_marker, synced_folder_above
 from agent_memory_fuse.sync.outcomes import OnProgress
 from agent_memory_fuse.sync.passes import Wishes
 from agent_memory_fuse.sync.sending import Link
@@ -51,8 +51,8 @@ def wishes_of(options: SyncOptions, on_progress: OnProgress) -> Wishes:
 @asynccontextmanager
 async def open_syncer(options: SyncOptions) -> AsyncIterator[Syncer]:
     """Holds the folder's lock, and keeps the credential fresh."""
-    wanted, target = options.connection, _target(options.connection)
-    with _locked_folder(options) as folder:
+    wanted, target = options.connection, target_of(options.connection)
+    with _locked_folder(options, target) as folder:
         read_marker(folder, target)
         keyring = await keyring_for(wanted)
         async with (
@@ -88,26 +88,28 @@ async def open_link(
         yield Link(memory, session, resume)
 
 
-def _target(options: ConnectionOptions) -> Target:
+def target_of(options: ConnectionOptions) -> Target:
     service, scope = options.service, str(options.scope)
     if isinstance(service, LocalService):
-        database = os.fsencode(service.database.resolve()).decode(errors="backslashreplace")
+        database = os.fsencode(os.path.realpath(service.database)).decode(errors="backslashreplace")
         return Target(database, "", options.store, scope)
     endpoint = str(parse_endpoint(service.endpoint)).rstrip("/")
     return Target(endpoint, service.instance, options.store, scope)
 
 
 @contextmanager
-def _locked_folder(options: SyncOptions) -> Iterator[Folder]:
+def _locked_folder(options: SyncOptions, target: Target) -> Iterator[Folder]:
     _refuse_mount(options.folder)
-    path, limit = options.folder.resolve(), options.settings.max_file_size
+    path, limit = Path(os.path.realpath(options.folder)), options.settings.max_file_size
     _refuse_own_files(path, options)
-    if options.dry_run and not path.exists():
+    if above := synced_folder_above(path, target):
+        raise ConfigError(f"{path} is in {above}, which is synced with this scope; sync that one")
+    if options.dry_run and not os.path.lexists(path):
         with tempfile.TemporaryDirectory() as empty, closing(Folder(Path(empty), limit)) as folder:
             yield folder
         return
     try:
-        if not path.exists():
+        if not os.path.lexists(path):
             path.mkdir(parents=True, exist_ok=True)
         folder = Folder(path, limit)
     except OSError as error:
@@ -132,5 +134,5 @@ def _refuse_own_files(folder: Path, options: SyncOptions) -> None:
     else:
         own["--credential-file"] = service.credential.file
     for flag, path in own.items():
-        if path and path.expanduser().resolve().is_relative_to(folder):
+        if path and Path(os.path.realpath(path.expanduser())).is_relative_to(folder):
             raise ConfigError(f"{path} is inside {folder}, and would be synced; move {flag} out")

@@ -32,6 +32,7 @@ from agent_memory_fuse.cli.options import (
     setting,
     typed,
 )
+from agent_memory_fuse.cli.output import complain
 from agent_memory_fuse.cli.profiles import VARIABLE_PREFIX, Source, source_of, strongest
 from agent_memory_fuse.control.mount_table import (
     MountEntry,
@@ -297,7 +298,20 @@ def _place(path: str, flags: _ConnectionFlags) -> Place:
                 raise ConfigError(f"{problem}; with no mount, give --endpoint or --local") from None
     if home and paths.is_within(resolve(path), resolve(home)):
         path = os.path.relpath(resolve(path), resolve(home))
-    return Place(_as_configured(flags, needs_store=True), from_root(path))
+    target = _as_configured(flags, needs_store=True)
+    if isinstance(target, ConnectionOptions) and os.path.isabs(path):
+        _note_synced_folder(Path(path), target)
+    return Place(target, from_root(path))
+
+
+def _note_synced_folder(path: Path, connection: ConnectionOptions) -> None:
+    """The scope may have a file of that very path too, so this is no more than a hint."""
+    from agent_memory_fuse.app.syncing import target_of
+    from agent_memory_fuse.sync.marker import synced_folder_above
+
+    if folder := synced_folder_above(path / "-", target_of(connection)):
+        inner = path.relative_to(folder)
+        complain(f"note: a path is from the scope's root; for this one in {folder}, give {inner}")
 
 
 def _as_configured(flags: _ConnectionFlags, *, needs_store: bool) -> MountEntry | ConnectionOptions:

@@ -7,6 +7,7 @@ one. Trusting the records there would make every later change look undone, and r
 import os
 import secrets
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -37,6 +38,9 @@ class Marker(msgspec.Struct, frozen=True):
     token: str
 
 
+_decode = msgspec.json.Decoder(Marker).decode
+
+
 def read_marker(folder: Folder, target: Target) -> Marker | None:
     """Raises ConfigError unless the folder may be synced with `target`."""
     way_out = (
@@ -44,7 +48,7 @@ def read_marker(folder: Folder, target: Target) -> Marker | None:
         "it copies each side's files to the other, and deletes nothing"
     )
     try:
-        marker = msgspec.json.decode(folder.read(MARKER).content, type=Marker)
+        marker = _decode(folder.read(MARKER).content)
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -58,6 +62,15 @@ def read_marker(folder: Folder, target: Target) -> Marker | None:
             f"{folder.path} is synced with {marker.target}. Use another folder, or {way_out}"
         )
     return marker
+
+
+def synced_folder_above(path: Path, target: Target) -> Path | None:
+    for folder in path.parents:
+        marker = folder / MARKER[1:]
+        with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
+            if marker.is_file() and _decode(marker.read_bytes()).target == target:
+                return folder
+    return None
 
 
 class Binding:

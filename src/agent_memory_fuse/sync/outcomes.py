@@ -60,7 +60,9 @@ class Outcomes:
             self._on_progress(step.action.replace("_", " "), self._done, self._total)
         elif isinstance(error, StoreError):
             self.note_failure(step.path, error)
-        elif isinstance(error, Outdated | FileNotFoundError | NotADirectoryError):
+        elif isinstance(
+            error, Outdated | FileNotFoundError | NotADirectoryError | IsADirectoryError
+        ):
             self.scan_again = True
             self.list_again |= isinstance(error, Outdated) and error.list_again
         elif isinstance(error, FileExistsError) and self._tries[step.path] == 1:

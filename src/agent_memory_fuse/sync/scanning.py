@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Dialect
-from agent_memory_fuse.sync.folder import Folder, stamp_of
+from agent_memory_fuse.sync.folder import MARKER, Folder, stamp_of
 from agent_memory_fuse.sync.ignoring import Ignored
 from agent_memory_fuse.sync.sides import LocalFile, Scan
 
@@ -49,7 +49,11 @@ def _members(
 ) -> dict[str, os.stat_result]:
     members: dict[str, os.stat_result] = {}
     with folder.opened(parent) as descriptor:
-        for raw in map(os.fsencode, os.listdir(descriptor)):
+        names = os.listdir(descriptor)
+        if parent != paths.ROOT and MARKER[1:] in names:
+            obstacles[parent] = f"it is a synced folder of its own, or a copy with its {MARKER[1:]}"
+            return {}
+        for raw in map(os.fsencode, names):
             try:
                 status = os.stat(raw, dir_fd=descriptor, follow_symlinks=False)
             except FileNotFoundError:
