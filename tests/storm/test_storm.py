@@ -23,8 +23,8 @@ WITH_TRAITS = replace(SHORT, stop_every=120)
 NAMES_AN_ITEM = ("type", "memoryStoreName", "scope", "itemId")
 
 
-def storm(service, folder, plan, operations):
-    Storm(service, folder, plan).run(lambda done: done >= operations)
+def storm(service, folder, plan, is_over):
+    Storm(service, folder, plan).run(is_over)
     return Outcome(folder)
 
 
@@ -43,7 +43,7 @@ def kinds(outcome):
 )
 def test_a_short_storm_has_no_finding(tmp_path, dialect, traits, plan):
     with loopback_service(dialect, traits=traits) as service:
-        outcome = storm(service, tmp_path, plan, 200 if traits else 900)
+        outcome = storm(service, tmp_path, plan, lambda done: done >= (200 if traits else 900))
 
     # The legacy dialect keeps no trace of a deleted file, so a lost reply there can't be settled.
     unavoidable = {checker.RECREATED} if dialect is Dialect.LEGACY else set()
@@ -103,7 +103,7 @@ def test_the_checker_catches_what_a_faulty_service_does_to_real_writes(service, 
 
     service.inject(faults.truncate(), "ListItems", times=3)
     service.choose(plant)
-    outcome = storm(service, tmp_path, CALM, 900)
+    outcome = storm(service, tmp_path, CALM, lambda done: not waiting or done > 5000)
 
     assert (waiting, outcome.record.failed_starts) == ([], 1)
     token = planted.pop("token")
