@@ -45,6 +45,7 @@ SHARED_LOGS = 4
 NOTES = 2
 PROJECT_FILES = 2
 OWN_BULLETS = 3
+SWEPT_AT_ONCE = 8  # well over what is added between two sweeps, so that the scope never fills up
 LONGEST_HOLD = 25  # seconds for which a log stays open
 
 # Names give way to new ones as the journal grows, so that a table that never forgets would grow.
@@ -206,7 +207,7 @@ class Agent:
         """Returns what the folder held."""
         paths = self._use_file("list", folder)
         old = list(filter(is_old, paths or ()))
-        for path in self._random.sample(old, min(len(old), 3)):
+        for path in self._random.sample(old, min(len(old), SWEPT_AT_ONCE)):
             with self._turn("unlink", path, ""):
                 self._use_file("unlink", path)
         return paths

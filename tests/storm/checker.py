@@ -215,7 +215,7 @@ class Checker:
                     yield LOST
 
     def _is_a_renames_copy(self, step):
-        """The service can't rename onto a file, so the mount copies the text and then deletes."""
+        """To rename onto a file, the mount copies the text and then deletes."""
         version, text = step.version, digest(step.version.content)
         if not all(token in self._arrived for token in step.tokens):
             return False
