@@ -59,6 +59,44 @@ async def test_one_large_folder_costs_the_same_on_a_slow_machine(world, pace, st
 
 
 @current_only
+async def test_a_stall_far_into_a_folder_costs_only_the_pages_that_expired(world):
+    contents = fill(world, folders=1, files=800)
+    k = await world.mount()
+    await k.grep()
+    await trio.sleep(40)
+    world.service.log.clear()
+    assert await walkers.grep(k, pace=0.005, stall=(110, 0.45)) == contents
+    assert world.service.count() <= 3 * 800 / 100  # the listing, then each page at most twice
+
+
+@current_only
+async def test_rg_reads_a_folder_larger_than_the_cache_by_pages(world):
+    contents = fill(world, folders=1, files=400, size=500)
+    k = await world.mount(cache_size=200_000)
+    assert await walkers.rg(k, 2, pace=0.002) == contents
+    assert world.service.count() <= 60
+
+
+@current_only
+@pytest.mark.parametrize("is_refused", [False, True])
+async def test_a_page_asked_for_again_shows_changes_and_hides_no_file(world, is_refused):
+    contents = fill(world, folders=1, files=550)
+    k = await world.mount()
+    await k.grep()
+    await trio.sleep(2)
+    gone, changed, *rest = sorted(contents)[510:]
+    world.files.delete(gone)
+    world.files.put_all({changed: "new", rest[-1]: "new"})
+    world.service.log.clear()
+    if is_refused:
+        world.service.inject(faults.refuse(400, "OTSParameterInvalid"), "ListItems")
+    found = {path: await k.cat(path) for path in [*sorted(contents)[500:510], changed, *rest]}
+    assert found == {path: world.files.get(path) for path in found}
+    assert world.service.count() <= 15
+    assert set(await k.entries("/00")) >= set(contents) - {gone}
+
+
+@current_only
 @pytest.mark.parametrize("pace", [0.0003, 0.008])
 async def test_many_folders_cost_the_same_on_a_slow_machine(world, pace):
     fill(world, folders=12)

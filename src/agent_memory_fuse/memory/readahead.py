@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from math import ceil
 
 import trio
 from cachetools import TTLCache
 
+from agent_memory_fuse.memory.bookmarks import Bookmark, Bookmarks
 from agent_memory_fuse.memory.clock import NEVER, READ_BOUND, deadline
 from agent_memory_fuse.memory.index import KnownFile
-from agent_memory_fuse.memory.remote import Listing, Remote
+from agent_memory_fuse.memory.remote import SMALL_FILE, Listing, Remote
 from agent_memory_fuse.memory.scans import Need, Scan, Walker, Want
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.memory.tasks import Tasks
@@ -40,7 +40,8 @@ _STREAM_KEPT_FOR = 30.0  # it outlives its scan, since a stall of the machine lo
 _PAGES_WORTH_WAITING_FOR = 3
 _PATIENCE = 0.5  # how long a caller waits for a page, rather than ask for itself
 
-_Key = str | tuple[str, bool]  # a file's path, or a folder's and whether content comes along
+# A file's path, a page, or a folder's path and whether content comes along.
+_Key = str | Bookmark | tuple[str, bool]
 
 
 @dataclass(slots=True, eq=False)
@@ -48,13 +49,27 @@ class _Stream:
     """A listing that is advanced as its files are needed."""
 
     listing: Listing
-    page_bytes: int = 0  # of content, as estimated
-    pages: int = 0
+    size: int = 0  # of a page's content, as estimated
     passed: set[str] = field(default_factory=set)
 
     @property
     def key(self) -> tuple[str, bool]:
         return self.listing.folder, self.listing.with_content
+
+
+@dataclass(slots=True, eq=False)
+class _Reread:
+    """A page that is asked for again, for the sake of some files that it held."""
+
+    key: Bookmark
+    files: list[Item]
+
+    @property
+    def size(self) -> int:
+        return FULL_PAGE_SIZE * self.files[0].size if self.key.with_content else 0
+
+
+_Target = Item | _Stream | _Reread
 
 
 @dataclass(slots=True, eq=False)
@@ -83,6 +98,7 @@ class ReadAhead:
         self._credit = 0
         self._orders: dict[str, _Order] = {}  # by folder, the nearest first
         self._streams = TTLCache[_Key, _Stream](_MOST_STREAMS, _STREAM_KEPT_FOR, self._now)
+        self._bookmarks = Bookmarks(self._now)
         self._in_flight: dict[_Key, _Request] = {}
 
     # What the callers do
@@ -120,8 +136,15 @@ class ReadAhead:
             lacks_content = self._scan.opens_files and self._lacks_content(record)
             if not lacks_content and record.confirmed_at >= since:
                 return
+            page = self._page_finder(folder, with_content=lacks_content)(record.item)
             stream = self._streams.get((folder, lacks_content))
-            if not stream or record.item.path in stream.passed or not await self._page_of(stream):
+            if page and page in self._in_flight:
+                coming: _Key = page
+            elif stream and record.item.path not in stream.passed:
+                coming = stream.key
+            else:
+                return
+            if not await self._arrival_of(coming):
                 return
 
     async def wait_for_listing(self, folder: str, since: float) -> bool:
@@ -131,13 +154,13 @@ class ReadAhead:
             stream = next((s for s in streams if s and s.key in self._in_flight), None)
             if not stream or (stream.listing.started_at or self._now()) < since:
                 break
-            if not await self._page_of(stream) or stream.listing.complete:
+            if not await self._arrival_of(stream.key) or stream.listing.complete:
                 break
         return self._index.listed_at(folder) >= since
 
-    async def _page_of(self, stream: _Stream) -> bool:
-        """Whether one was on its way, and came."""
-        if request := self._in_flight.get(stream.key):
+    async def _arrival_of(self, key: _Key) -> bool:
+        """Whether it was on its way, and came."""
+        if request := self._in_flight.get(key):
             with trio.move_on_after(_PATIENCE):
                 await request.landed.wait()
                 return True
@@ -174,7 +197,7 @@ class ReadAhead:
 
     # Which requests to make
 
-    def _targets(self, want: Want) -> Iterator[Item | _Stream]:
+    def _targets(self, want: Want) -> Iterator[_Target]:
         """The fewest requests that will have the folder ready in time."""
         lacking, stale = [], []
         wants_content, cache = want.need is Need.CONTENT, self._cache
@@ -187,7 +210,12 @@ class ReadAhead:
             yield from self._cheapest(want, lacking, self._lacks_content, with_content=True)
         if stale:
             since = want.confirmed_since[-1]
-            yield from self._cheapest(want, stale, lambda record: record.confirmed_at < since)
+
+            def is_stale(record: KnownFile) -> bool:
+                will_come = wants_content and self._lacks_content(record)
+                return record.confirmed_at < since and not will_come
+
+            yield from self._cheapest(want, stale, is_stale)
         folder, listed_since = want.folder, want.listed_since
         is_listed_anyway = stale or (folder, True) in self._streams
         if self._index.listed_at(folder) < listed_since and not is_listed_anyway:
@@ -200,29 +228,37 @@ class ReadAhead:
         is_unready: Callable[[KnownFile], bool],
         *,
         with_content: bool = False,
-    ) -> Iterator[Item | _Stream]:
-        """For the files that are `due`: a listing's next page, a new listing, or one by one."""
-        unready = filter(is_unready, want.files)
+    ) -> Iterator[_Target]:
+        """For the files that are `due`: a listing's next page, a new listing, or piecemeal."""
+        page_of = self._page_finder(want.folder, with_content=with_content)
         if stream := self._streams.get((want.folder, with_content)):
             missed = [record for record in due if record.item.path in stream.passed]
-            behind = (record for record in unready if record.item.path in stream.passed)
-            if not missed or not _at_least(stream.pages + 1, behind):
-                if len(missed) < len(due):
-                    yield stream
-                yield from (record.item for record in missed)
-                return
+            if len(missed) < len(due):
+                yield stream
+            yield from _piecemeal(missed, page_of, with_content=with_content)
+            return
         files = self._index.records_in(want.folder)
         pages = ceil(len(files) / self._remote.dialect.page_size)
         if with_content:
             pages = ceil(len(files) / FULL_PAGE_SIZE)
-        if files and (stream or _at_least(pages, unready)):
-            size = sum(record.item.size for record in files) if with_content else 0
-            # In reverse the last page is needed first, so all the others must stay in the cache.
-            fits = (size if want.backward else size // pages) <= self._cache.maxsize // 2
+        pieces = (page_of(r.item) or r.item.path for r in filter(is_unready, want.files))
+        if files and _at_least(pages, pieces):
+            size = sum(record.item.size for record in files) // pages if with_content else 0
+            fits = size <= self._cache.maxsize // 2
             if fits and (self._remote.dialect is Dialect.CURRENT or not with_content):
-                yield _Stream(Listing(want.folder, with_content=with_content), size // pages)
+                yield _Stream(Listing(want.folder, with_content=with_content), size)
                 return
-        yield from (record.item for record in due)
+        yield from _piecemeal(due, page_of, with_content=with_content)
+
+    def _page_finder(self, folder: str, *, with_content: bool) -> Callable[[Item], Bookmark | None]:
+        """For a file: the page that would bring its content, or else would confirm it."""
+        full = self._bookmarks.by_path(folder, with_content=True)
+        if with_content:
+            return lambda item: full.get(item.path)
+        plain = self._bookmarks.by_path(folder, with_content=False)
+        return lambda item: (
+            plain.get(item.path) or (full.get(item.path) if item.size <= SMALL_FILE else None)
+        )
 
     def _lacks_content(self, record: KnownFile) -> bool:
         return record.item.size > 0 and record.item.sha256 not in self._cache
@@ -239,7 +275,7 @@ class ReadAhead:
                 is_filled = False
                 if key in self._in_flight:
                     continue
-                request = _Request(target.size if isinstance(target, Item) else target.page_bytes)
+                request = _Request(target.size)
                 if not self._has_room_for(request, now):
                     return
                 self._credit -= 1
@@ -260,7 +296,7 @@ class ReadAhead:
             and now - self._remote.store.throttled_at > _CAUTION_AFTER_THROTTLING
         )
 
-    async def _take(self, key: _Key, target: Item | _Stream, folder: str) -> None:
+    async def _take(self, key: _Key, target: _Target, folder: str) -> None:
         has_more = False
         try:
             has_more = await self._fetch(target)
@@ -276,17 +312,60 @@ class ReadAhead:
         if not self._has_paused(now := self._now()):
             self._launch(now)
 
-    async def _fetch(self, target: Item | _Stream) -> bool:
+    async def _fetch(self, target: _Target) -> bool:
         """Make one request. True if there are more to make for this target."""
         if isinstance(target, Item):
             await self._remote.get_again(target, NEVER).result()
             return False
-        with deadline(READ_BOUND):
-            page = await self._remote.next_page(target.listing)
-        target.pages += 1
-        target.passed.update(item.path for item in page.items)
+        if isinstance(target, _Reread):
+            await self._reread(target)
+            return False
+        target.passed.update(await self._next_page(target.listing))
         return not target.listing.complete
+
+    async def _reread(self, target: _Reread) -> None:
+        folder, with_content, token = target.key
+        known = self._bookmarks.by_path(folder, with_content=with_content)
+        # With no date, reaching the end proves nothing about the files that it didn't hold.
+        listing = Listing(folder, with_content=with_content, started_at=NEVER, token=token)
+        try:
+            held = await self._next_page(listing)
+        except StoreError:  # its tokens may have expired, so the next listing starts afresh
+            known.clear()
+            self._streams.pop((folder, with_content), None)
+            raise
+        for path in {item.path for item in target.files}.difference(held):
+            known.pop(path, None)
+
+    async def _next_page(self, listing: Listing) -> list[str]:
+        """The paths that it holds."""
+        bookmark = Bookmark(listing.folder, listing.with_content, listing.token)
+        with deadline(READ_BOUND):
+            page = await self._remote.next_page(listing)
+        held = [item.path for item in page.items]
+        if bookmark.token or page.next_token:
+            self._bookmarks.note(bookmark, held)
+        return held
+
+
+def _piecemeal(
+    records: list[KnownFile], page_of: Callable[[Item], Bookmark | None], *, with_content: bool
+) -> Iterator[_Target]:
+    """By their pages where those are known, and else one by one."""
+    pieces: dict[Bookmark | str, list[Item]] = {}
+    for record in records:
+        pieces.setdefault(page_of(record.item) or record.item.path, []).append(record.item)
+    for piece, files in pieces.items():
+        # A file that has changed is alone in that, but files expire with their neighbours.
+        is_worth_a_page = len(files) > 1 or not with_content
+        yield _Reread(piece, files) if isinstance(piece, Bookmark) and is_worth_a_page else files[0]
 
 
 def _at_least(count: int, things: Iterable[object]) -> bool:
-    return sum(1 for _ in islice(things, count)) == count
+    """Whether that many of them differ."""
+    seen = set()
+    for thing in things:
+        seen.add(thing)
+        if len(seen) >= count:
+            return True
+    return False

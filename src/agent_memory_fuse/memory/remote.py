@@ -21,7 +21,7 @@ T = TypeVar("T")
 # What a cached file costs beyond its bytes, so that tiny files can't outgrow the limit.
 _ENTRY_OVERHEAD = 300
 # Up to this size content comes along with every confirmation, which saves a trip if it changed.
-_SMALL_FILE = 16 * 1024
+SMALL_FILE = 16 * 1024
 
 
 class ContentCache(LRUCache[str, bytes]):
@@ -77,7 +77,7 @@ class Remote:
 
     def get_again(self, known: Item, since: float) -> Flight[Item | None]:
         """As `get`, with the content unless that is large and at hand."""
-        full = known.size <= _SMALL_FILE or known.sha256 not in self.cache
+        full = known.size <= SMALL_FILE or known.sha256 not in self.cache
         return self.get(known.path, since, with_content=full)
 
     async def next_page(self, listing: Listing) -> Page:
