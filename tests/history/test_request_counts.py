@@ -1,4 +1,4 @@
-"""Questions about one file in a long history: what they cost, and that the answers hold."""
+"""Questions about one file cost a few requests in a long history, and have the same answers."""
 
 import random
 
@@ -6,6 +6,7 @@ import pytest
 
 from agent_memory_fuse.history import reading
 from agent_memory_fuse.history.archive import Archive
+from agent_memory_fuse.history.earlier_files import out_of_reach
 from agent_memory_fuse.model.items import Dialect
 from tests.support.traits import Trait
 
@@ -17,9 +18,11 @@ def dialect():
     return Dialect.CURRENT
 
 
-def lengthen(world):
+def lengthen(world, *, deletions=0):
     world.files.put_all({f"/filler/{number}.md": "new" for number in range(150)})
     world.files.put_all({f"/filler/{number}.md": "edited" for number in range(150)})
+    for number in range(deletions):
+        world.files.delete(f"/filler/{number}.md")
 
 
 async def counted(world, ask):
@@ -28,6 +31,23 @@ async def counted(world, ask):
     await world.store.list_page("/", limit=1)
     world.service.log.clear()
     return await ask(world.archive), world.service.count()
+
+
+async def old_side(world):
+    await world.let_history_show()
+    comparison = await reading.compare(world.archive, "/a.md", None)
+    return comparison.old and comparison.old.content, comparison.notes
+
+
+async def test_diff_of_a_file_with_one_version(world, traits):
+    world.avoid_ties()
+    lengthen(world, deletions=0 if Trait.BARE_DELETIONS in traits else 120)
+    lengthen(world)
+    await world.play("put a 1")
+    lengthen(world)
+    comparison, count = await counted(world, lambda it: reading.compare(it, "/a.md", None))
+    assert (comparison.old, comparison.new.content) == (None, b"1")
+    assert count <= 5 or traits & COSTLY
 
 
 async def test_the_newest_of_130_versions(world, traits):
@@ -43,8 +63,9 @@ async def test_the_newest_of_130_versions(world, traits):
 
 @pytest.mark.parametrize("traits", [frozenset()])
 async def test_a_command_with_no_mount_keeps_to_five_requests_too(world):
+    lengthen(world, deletions=90)  # each further 100 take one more
     lengthen(world)
-    await world.play("put a 0; put a 1;" + ";".join(f"put b {number}" for number in range(130)))
+    await world.play("put a 1;" + ";".join(f"put b {number}" for number in range(130)))
     for ask in (
         lambda archive: reading.compare(archive, "/a.md", None),
         lambda archive: reading.log(archive, "/b.md", limit=5),
@@ -56,27 +77,53 @@ async def test_a_command_with_no_mount_keeps_to_five_requests_too(world):
 
 
 @pytest.mark.parametrize(
-    ("long_ago", "just_before", "previous"),
+    ("long_ago", "just_before"),
     [
-        ("put x old", "", None),
-        ("put a old; rm a", "", b"old"),
-        ("put a old; mv a b", "", b"old"),
-        ("put a older; rm a; put a old; mv a b", "", b"old"),
-        ("put a older; rm a; put x old; mv x a", "mv a b; put b newer", b"old"),
+        ("put a old; rm a", ""),
+        ("put a older; rm a; put a old; mv a b", ""),
+        ("put a old", "rm a"),
+        ("put a old", "mv a b"),
+        ("put a older; rm a; put x old; mv x a", "mv a b; put b newer"),
     ],
 )
-async def test_diff_finds_the_file_that_last_had_the_name(world, long_ago, just_before, previous):
+async def test_diff_finds_the_file_that_had_the_name(world, long_ago, just_before):
     await world.play(long_ago)
     lengthen(world)
     await world.play(f"{just_before}; put a new")
-    await world.let_history_show()
-    comparison = await reading.compare(world.archive, "/a.md", None)
-    assert (comparison.old and comparison.old.content, comparison.notes) == (previous, [])
+    assert await old_side(world) == (b"old", [])
 
 
-async def test_the_newest_versions_agree_with_the_whole_history(world, monkeypatch):
+@pytest.mark.parametrize("traits", [frozenset({Trait.WHOLE_SECONDS})])
+async def test_a_deletion_out_of_reach_is_older_than_a_rename_in_the_same_second(world):
+    await world.play("put a older; rm a; put a old")
+    lengthen(world)
+    await world.play("mv a b; put a new")
+    assert await old_side(world) == (b"old", [])
+
+
+@pytest.mark.parametrize("traits", [frozenset()])
+async def test_diff_finds_a_deletion_however_many_have_followed(world):
+    await world.play("put a old; rm a")
+    lengthen(world, deletions=150)
+    lengthen(world, deletions=150)
+    await world.play("put a new")
+    assert await old_side(world) == (b"old", [])
+
+
+async def test_diff_says_when_it_has_not_looked_everywhere(world):
+    await world.play("put a old; mv a b")
+    lengthen(world)
+    await world.play("put a new")
+    assert await old_side(world) == (None, [out_of_reach("/a.md")])
+    first = (await reading.log(world.archive, "/a.md")).versions[-1]
+    assert (await reading.compare(world.archive, "/a.md", first.version)).old.content == b"old"
+
+
+async def test_the_short_ways_agree_with_the_whole_history(world, monkeypatch):
     async def answers(path):
-        return [await reading.log(world.archive, path, limit=limit) for limit in (1, 2, 3)]
+        comparison = await reading.compare(world.archive, path, None)
+        logs = [await reading.log(world.archive, path, limit=limit) for limit in (1, 2, 3)]
+        return comparison, logs
 
     async def nothing(*arguments):
         return []
@@ -90,5 +137,6 @@ async def test_the_newest_versions_agree_with_the_whole_history(world, monkeypat
         await world.play(dice.choice(steps))
         short = await answers(f"/{name}.md")
         with monkeypatch.context() as patch:
+            patch.setattr(reading, "_before_new_file", nothing)
             patch.setattr(reading, "_newest_in_place", nothing)
             assert short == await answers(f"/{name}.md")

@@ -18,7 +18,7 @@ from agent_memory_fuse.client.refusals import is_missing
 from agent_memory_fuse.client.retry import Retry
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
-from agent_memory_fuse.model.items import Dialect, Item, Page, Version, VersionPage
+from agent_memory_fuse.model.items import Dialect, Item, Operation, Page, Version, VersionPage
 from agent_memory_fuse.model.scope import Scope
 
 T = TypeVar("T")
@@ -210,11 +210,13 @@ class Reader:
         session: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        operation: Operation | None = None,
         token: str | None = None,
     ) -> VersionPage:
         grammar = self.detector.grammar
         filters = grammar.list_versions(session, since, until) if grammar else {}
-        cursor = Cursor.parse(token) if token else history_cursor(filters | {"itemId": item_id})
+        filters |= {"itemId": item_id, "operation": operation}
+        cursor = Cursor.parse(token) if token else history_cursor(filters)
         records, following = await self.history_page(cursor, Retry())
         versions = [
             version

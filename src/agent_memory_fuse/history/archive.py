@@ -241,13 +241,16 @@ class Archive:
         return items
 
     async def first_page_of_scope(
-        self, session: str | None = None, since: datetime | None = None
+        self,
+        session: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
     ) -> VersionPage | None:
         """None if the service can't list a scope's history."""
         if self.store.dialect is Dialect.LEGACY:
             return None
         try:
-            return await self.store.list_versions(session=session, since=since)
+            return await self.store.list_versions(session=session, since=since, until=until)
         except StoreError as error:
             # An empty scope doesn't reveal its dialect, but only the legacy one refuses this.
             maybe_legacy = self.store.dialect is None and error.reason is Reason.VALIDATION_FAILED

@@ -8,6 +8,7 @@ from datetime import datetime
 from itertools import takewhile
 
 from agent_memory_fuse.history.archive import Archive
+from agent_memory_fuse.history.earlier_files import earlier_files, out_of_reach
 from agent_memory_fuse.history.results import Comparison, Entry, Exposure, Log, Text
 from agent_memory_fuse.history.timeline import (
     Ledger,
@@ -19,7 +20,7 @@ from agent_memory_fuse.history.timeline import (
 )
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
-from agent_memory_fuse.model.items import Item, Operation
+from agent_memory_fuse.model.items import Dialect, Item, Operation
 
 
 async def log(
@@ -161,11 +162,16 @@ async def _file_now(archive: Archive, path: str, *, with_content: bool = False) 
 async def _state(
     archive: Archive, path: str, live: Item | None, which: str | datetime | None
 ) -> PastState:
-    own = await archive.timeline(live, path, None if which else 1) if live else None
+    own = None
+    if live and which is None and live.seq == 1 and live.updated_ns:
+        own = Timeline([], live, literal={path})  # A first version needs no listing.
+    elif live:
+        own = await archive.timeline(live, path, None if which else 1)
+    if own and which is None and (state := await _before_new_file(archive, path, own)):
+        return state
     # The whole scope may show that what looks like a gap is only how the service counts.
     if own and (state := _state_in([own], path, which)) and not state.doubt:
         return state
-    # No shorter search finds every file that had the path: a rename is listed like any edit.
     holders = _holders(archive, await archive.ledger(path), path)
     if state := _state_in(holders, path, which):
         return state
@@ -173,6 +179,20 @@ async def _state(
         raise _no_such_version(archive, path, which)
     # Nothing had this path then, but the present file may have had another.
     return own.at(which) if own and which else PastState()
+
+
+async def _before_new_file(archive: Archive, path: str, own: Timeline) -> PastState | None:
+    """What last had the path, if the present file is new and a short search can tell."""
+    first = own.steps[0]
+    if first.follows_gap or not first.live or archive.store.dialect is not Dialect.CURRENT:
+        return None
+    if (found := await earlier_files(archive, path, first)) is None:
+        return None
+    if found.timelines:
+        return _previous(found.timelines, path)
+    if not found.is_whole:
+        archive.note(out_of_reach(path))
+    return PastState()
 
 
 def _state_in(holders: list[Timeline], path: str, which: str | datetime | None) -> PastState | None:

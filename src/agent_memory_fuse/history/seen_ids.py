@@ -4,7 +4,7 @@ from datetime import datetime
 
 from cachetools import LRUCache
 
-from agent_memory_fuse.model.items import Dialect, Item, Page, Version, VersionPage
+from agent_memory_fuse.model.items import Dialect, Item, Operation, Page, Version, VersionPage
 from agent_memory_fuse.model.store import Store
 
 MAX_REMEMBERED = 5000
@@ -74,10 +74,16 @@ class SeenIdsStore:
         session: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        operation: Operation | None = None,
         token: str | None = None,
     ) -> VersionPage:
         return await self._store.list_versions(
-            item_id=item_id, session=session, since=since, until=until, token=token
+            item_id=item_id,
+            session=session,
+            since=since,
+            until=until,
+            operation=operation,
+            token=token,
         )
 
     async def version_content(self, version: Version) -> bytes | None:

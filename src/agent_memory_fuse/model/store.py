@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Protocol
 
-from agent_memory_fuse.model.items import Dialect, Item, Page, Version, VersionPage
+from agent_memory_fuse.model.items import Dialect, Item, Operation, Page, Version, VersionPage
 
 # No read takes longer, in seconds. It allows for three of the service's slowest replies.
 LONGEST_READ = 100.0
@@ -80,12 +80,13 @@ class Store(ItemWriter, Protocol):
         session: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        operation: Operation | None = None,
         token: str | None = None,
     ) -> VersionPage:
         """A page of history, newest first in the current dialect, also where times tie.
 
         It may be short or empty and still have a token, and a write may take a while to show.
-        The legacy dialect needs `item_id`, ignores the other filters and promises no order.
+        The legacy dialect needs `item_id`, ignores `session` and the times, and promises no order.
         """
 
     async def version_content(self, version: Version) -> bytes | None:

@@ -1,0 +1,99 @@
+"""Looking for the file that had a path before a new one, without reading all of history.
+
+The service can't search history by path, and a rename is listed like any edit. So only a reading of
+the whole scope could prove that there was none. This looks among the changes just before the new
+file, and among all deletions. So it can miss only a file that was renamed away earlier.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import dropwhile
+
+from agent_memory_fuse.history.archive import Archive
+from agent_memory_fuse.history.timeline import Step, Timeline, place_steps
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.items import Operation, Version
+
+_REACH = 50  # versions at the least, which leaves room in one page for some that are too new
+
+
+@dataclass(frozen=True)
+class EarlierFiles:
+    timelines: list[Timeline]  # of those found to have had the path
+    is_whole: bool  # whether all of history was within reach
+
+
+def out_of_reach(path: str) -> str:
+    return (
+        f"{path} is new, and no file of that name was deleted or was renamed just before it; "
+        "`history` with no --limit finds any that was renamed earlier"
+    )
+
+
+async def earlier_files(archive: Archive, path: str, birth: Step) -> EarlierFiles | None:
+    """None if this way can't tell. For the current dialect."""
+    near, is_whole = await _changes_before(archive, birth.version)
+    if near is None and birth.live and not birth.listed:  # then history may be late
+        birth = (await archive.timeline(birth.live, path)).steps[0]
+        near, is_whole = await _changes_before(archive, birth.version)
+    if near is None:
+        return None
+    if any(version.path is None for version in near):
+        return None
+    last_there = _first_at(path, near)
+    after_it = near[: near.index(last_there)] if last_there else near
+    suspects = [v.item_id for v in (_last_possible_departure(after_it, near), last_there) if v]
+    timelines = [await _timeline(archive, item_id, near, path) for item_id in suspects]
+    place_steps(timelines, [version.id for version in near])
+    holders = [line for line in timelines if any(step.path == path for step in line.steps)]
+    if not (holders or is_whole) and await _may_have_been_deleted(archive, path, birth.version):
+        return None  # Another file may have come and been renamed since.
+    return EarlierFiles(holders, is_whole)
+
+
+async def _may_have_been_deleted(archive: Archive, path: str, birth: Version) -> bool:
+    def has_one(deletions: list[Version]) -> bool:
+        return any(v.path in (None, *paths.stored_forms(path)) for v in deletions)
+
+    until = _end_of(birth.created_at)
+    page = await archive.store.list_versions(until=until, operation=Operation.DELETED)
+    return has_one((await archive.read_on(page, has_one))[0])
+
+
+async def _changes_before(archive: Archive, birth: Version) -> tuple[list[Version] | None, bool]:
+    """Newest first, or None if `birth` itself isn't listed; and whether they are all."""
+
+    def before(versions: list[Version]) -> list[Version]:
+        return list(dropwhile(lambda v: v.id != birth.id and v.created_at >= time, versions))
+
+    time = birth.created_at
+    if (page := await archive.first_page_of_scope(until=_end_of(time))) is None:
+        return None, False
+    listed, is_whole = await archive.read_on(page, lambda versions: len(before(versions)) > _REACH)
+    found = before(listed)
+    return found[1:] if found and found[0].id == birth.id else None, is_whole
+
+
+def _end_of(time: datetime) -> datetime:
+    """The service may filter by finer times than it shows: seconds, milliseconds or less."""
+    unit = next(unit for unit in (1_000_000, 1000, 1) if time.microsecond % unit == 0)
+    return time + timedelta(microseconds=unit)
+
+
+def _first_at(path: str, versions: list[Version]) -> Version | None:
+    return next((v for v in versions if v.path in paths.stored_forms(path)), None)
+
+
+def _last_possible_departure(candidates: list[Version], near: list[Version]) -> Version | None:
+    """The newest change that may be a rename from anywhere, as the one before is out of reach."""
+    oldest = {version.item_id: version for version in near}
+    unclear = {v.id for v in oldest.values() if v.operation is not Operation.CREATED}
+    return next((version for version in candidates if version.id in unclear), None)
+
+
+async def _timeline(archive: Archive, item_id: str, near: list[Version], path: str) -> Timeline:
+    """Far enough back to hold the version before those that are `near`."""
+    versions = [version for version in near if version.item_id == item_id]
+    if not versions or versions[-1].operation is not Operation.CREATED:
+        versions = await archive.versions_down_to(item_id, versions[-1:]) or versions
+    return Timeline(versions, literal={path})
