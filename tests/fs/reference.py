@@ -138,7 +138,7 @@ class Reference:
             self._claim(handle, Draft(b"", file.base, owner=handle), "truncated")
         elif handle.reads:
             is_behind = self.last_read.get(path, file.base) != file.base
-            if not (handle.writes and is_behind and file.data):
+            if not (is_behind and file.data):
                 handle.has_read, self.last_read[path] = True, file.base
         return handle
 

@@ -285,3 +285,30 @@ async def test_a_shell_that_found_no_file_merges_what_it_saves_with_mv(world, th
     await trio.sleep(2)
     await child_of(world, shell, lambda mv: by_rename(mv, b"- mine\n"))
     assert world.files.get(M) == b"- theirs\n- mine\n"
+
+
+@pytest.mark.parametrize("merge", [False, True])
+async def test_opening_a_file_to_lock_it_lifts_no_guard(world, merge):
+    shell, _ = await shells(world, merge=merge)
+    world.files.put(M, "- a\n- theirs\n")
+    await trio.sleep(2)
+    await shell.called_by(world.process(20, parent=shell.pid)).open(M, READ)
+    with fails_with(errno.ESTALE):
+        await shell.save(M, b"- a\n- mine\n")
+
+
+@pytest.mark.parametrize("empties", [False, True])
+@pytest.mark.parametrize("path", ["/count.json", "/count.md"])
+async def test_editors_that_hold_a_counter_open_take_turns(world, path, empties):
+    world.files.put(path, "7")
+    k = await world.mount(merge=True)
+    editors = [k.called_by(world.process(pid)) for pid in (10, 11)]
+    held = [(editor, await editor.open(path, UPDATE)) for editor in editors]
+    for editor, handle in held * 3:
+        text = b"%d" % (int(editor.fs.read(handle, 0, 100)) + 1)
+        if empties:
+            await editor.ftruncate(handle, 0)
+        await editor.write(handle, text)
+        await editor.ftruncate(handle, len(text))
+        await editor.flush(handle)
+    assert world.files.get(path) == b"13"

@@ -87,3 +87,8 @@ class Handle:
     was_flushed: bool = False
     closing_until: float = NEVER  # until then, its last flush may turn out to be its end
     dead_save: int | None = None  # the errno that ended its save, repeated from then on
+
+    @property
+    def reads_pages(self) -> bool:
+        """Then it may have seen any of this mount's changes to its inode, unknown to us."""
+        return self.has_read and self.snapshot is None

@@ -204,16 +204,14 @@ class Opener:
     def _note_open_to_read(self, handle: Handle) -> None:
         """An open counts as a read, since the kernel's pages may serve the rest.
 
-        But many programs open for both only to write, which must not lift their own guard.
+        But many programs open only to write or to lock, which must not lift a guard.
         """
         file, guard = handle.file, self._memory.guard
-        if handle.mode.writes:
-            if handle.snapshot:
-                return
-            read = guard.base_for(file.path, handle.process)
-            if read and read.sha256 != file.base_sha256 and file.size:
-                file.pages_stale = True  # so that a read does reach us
-                return
+        if handle.snapshot and handle.mode.writes:
+            return
+        if guard.is_behind(file.path, file.base_sha256, handle.process) and file.size:
+            file.pages_stale = True  # so that a read does reach us
+            return
         handle.has_read = True
         guard.note_read(file.path, file.base_sha256, handle.process)
 

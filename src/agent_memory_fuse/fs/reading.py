@@ -23,7 +23,7 @@ class Reader:
 
         Where saves merge, only a close shows what they wrote, and the lock is hidden from us.
         """
-        if not (handle.snapshot and handle.mode.writes and handle.draft is None):
+        if not (handle.snapshot and handle.mode.writes) or handle.draft in handle.file.drafts:
             return
         written = [
             draft
@@ -57,6 +57,11 @@ class Reader:
         self, handle: Handle, snapshot: Snapshot, offset: int, size: int
     ) -> bytes | bytearray:
         file = handle.file
+        saved = handle.draft if offset == 0 and handle.draft not in file.drafts else None
+        # An editor that has saved reads anew, unless a read that fstat sized would be cut short.
+        if saved and not size == len(saved.text) < len(file.saved_and_appended):
+            handle.draft = None
+            snapshot.by_size.clear()
         if handle.draft and not handle.draft.appends:
             return handle.draft.text
         if offset == 0 or snapshot.text is None:

@@ -56,7 +56,9 @@ class Writer:
         async with self._ending_save_if_refused(handle):
             if draft and size > len(draft.data):
                 limits.check_growth(self._memory, self._tree, file, draft, size)
-            base = self.base_for_truncation(file, file.stored, handle.process, by_path=by_path)
+            base = file.stored
+            if not (self._memory.settings.merge and handle.reads_pages):
+                base = self.base_for_truncation(file, base, handle.process, by_path=by_path)
             draft = draft and self._edit_of_last_read(handle, draft, size, by_path=by_path)
         if size == len(file.whole_text_for(handle)) == file.size and not file.drafts:
             return
@@ -206,9 +208,9 @@ class Writer:
 
     def _family_of(self, handle: Handle) -> Process | None:
         """Saves from outside it count as someone else's. None if none of this mount's do."""
-        guard = self._memory.guard
-        merges = self._memory.settings.merge
-        return guard.family_of(handle.file.path, handle.process) if merges else None
+        if not self._memory.settings.merge or handle.reads_pages:
+            return None
+        return self._memory.guard.family_of(handle.file.path, handle.process)
 
     async def _store_appends(self, file: File) -> None:
         if (draft := file.appended) and draft.data:

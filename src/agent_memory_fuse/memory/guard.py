@@ -81,6 +81,13 @@ class ReadGuard:
         """Itself or its nearest ancestor, by or under which its base was read."""
         return self._find_base(path, process)[1]
 
+    def is_behind(self, path: str, sha256: str | None, process: Process | None) -> bool:
+        """Whether its base is another version. Every open asks, and mostly nobody's is."""
+        if all(read.sha256 == sha256 for read in self._reads.get(path, {}).values()):
+            return False
+        read = self.base_for(path, process)
+        return read is not None and read.sha256 != sha256
+
     def is_a_base(self, path: str, sha256: str) -> bool:
         return any(read.sha256 == sha256 for read in self._recent(path).values())
 
