@@ -90,11 +90,10 @@ def test_no_file_is_read_unless_a_flag_or_its_variable_asks(file, tmp_path, monk
     assert parse().connection.store == "org"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows(file, encoding):
+def test_a_file_saved_on_windows(file):
     clean = parse("--profile=org", "--session=me")
     text = FLEET.replace("read-only", "Read_Only").replace("\n", " \r\n")
-    file.write_bytes(text.encode(encoding))
+    file.write_bytes(text.encode("utf-8-sig"))
     assert parse("--profile=org", "--session=me") == clean
 
 
@@ -124,6 +123,7 @@ def test_a_path_may_start_at_home(file, monkeypatch):
         ("credential-file = 'aksk:id:s3cret'", "credential-file: that is a credential"),
         ("credential = aksk:id:s3cret", "is not TOML"),
         ("credentail = 'aksk:id:s3cret'", "did you mean credential"),
+        pytest.param("local = true".encode("utf-16"), "is not UTF-8", id="UTF-16"),
         pytest.param(b"session = 'caf\xe9'", "is not UTF-8", id="Latin-1"),
         pytest.param("#" * 2**20 + "\n", "1 MiB", id="huge"),
     ],

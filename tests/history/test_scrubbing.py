@@ -28,8 +28,6 @@ KEY = "sk-9f2Xq"
         b"one\r\ntwo\r\n",
         b"one\r\ntwo\r",  # as `$(cat file)` leaves it
         codecs.BOM_UTF8 + b"one\r\ntwo\r\n",
-        "one\r\ntwo\r\n".encode("utf-16"),
-        codecs.BOM_UTF16_BE + "one\ntwo".encode("utf-16-be"),
     ],
 )
 def test_the_text_is_the_same_however_it_was_saved(saved):
@@ -53,6 +51,7 @@ def test_only_one_line_end_is_dropped():
         (codecs.BOM_UTF8 + b"\r\n", "empty"),
         (b" \n\n", "only blanks"),
         (b"caf\xe9", "UTF-8"),
+        ("key".encode("utf-16"), "UTF-8"),
         ("key".encode("utf-16-le"), "UTF-8"),
         pytest.param(b"x" * (MAX_SECRET_BYTES + 1), "1 MiB", id="too long"),
     ],

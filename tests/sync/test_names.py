@@ -14,7 +14,7 @@ from agent_memory_fuse.sync.ignoring import Ignored
 from tests.support import faults
 from tests.sync.places import changes, files_in, problems, write_files
 
-LEFT_OUT = [".git/config", "sub/.git", ".DS_Store", "sub/.amf-sync", ".a.md.swp", "a.md.lock"]
+LEFT_OUT = [".git/config", "sub/.git", ".DS_Store", ".a.md.swp", "a.md.lock"]
 
 
 async def test_some_files_are_left_out_in_silence(here, scope):

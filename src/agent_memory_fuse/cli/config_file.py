@@ -17,7 +17,6 @@ from agent_memory_fuse.cli.command import PROGRAM
 from agent_memory_fuse.cli.output import complain
 from agent_memory_fuse.cli.profiles import Given, Setting, Source
 from agent_memory_fuse.cli.values import refuse_secret
-from agent_memory_fuse.model import saved_text
 from agent_memory_fuse.model.errors import ConfigError
 
 _MAX_BYTES = 1024 * 1024
@@ -57,7 +56,7 @@ def _read(path: Path) -> tuple[dict[str, Any], bool]:
     if len(data) > _MAX_BYTES:
         raise ConfigError(f"{path} is larger than a settings file may be, which is 1 MiB")
     try:
-        return tomllib.loads(saved_text.decode(data)), bool(mode & stat.S_IROTH)
+        return tomllib.loads(data.decode("utf-8-sig")), bool(mode & stat.S_IROTH)
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8; save it with that encoding") from None
     except (ValueError, RecursionError) as error:

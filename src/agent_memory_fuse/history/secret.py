@@ -4,7 +4,7 @@ from typing import Self
 
 import msgspec
 
-from agent_memory_fuse.model import paths, saved_text
+from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
 
 MAX_SECRET_BYTES = 1024 * 1024
@@ -23,7 +23,7 @@ class Secret(msgspec.Struct, frozen=True):
         if len(saved) > MAX_SECRET_BYTES:
             raise ConfigError(f"the text to look for is over {MAX_SECRET_BYTES >> 20} MiB")
         try:
-            text = saved_text.decode(saved)
+            text = saved.decode("utf-8-sig")
         except UnicodeDecodeError:
             text = None
         if text is None or "\0" in text:  # as in UTF-16 with no mark, which would match nothing
