@@ -84,7 +84,7 @@ async def test_replies_may_take_30_seconds(world):
     assert world.service.count("UpdateItem", "AddItem") == 2
 
 
-@pytest.mark.parametrize(("delay", "bound"), [(ROUND_TRIP, 7), (30, 37)])
+@pytest.mark.parametrize(("delay", "bound"), [(ROUND_TRIP, 7), (15, 22), (30, 37)])
 async def test_a_read_that_is_stuck_is_sent_again(world, delay, bound):
     world.files.put("/a.md", "text")
     world.service.delay = delay
@@ -92,6 +92,15 @@ async def test_a_read_that_is_stuck_is_sent_again(world, delay, bound):
     world.service.inject(faults.stall(applied=False), "GetItem")
     with trio.fail_after(bound):
         assert await k.cat("/a.md") == b"text"
+
+
+async def test_a_late_reply_before_an_outage_does_not_lengthen_the_wait(world):
+    world.files.put("/a.md", "text")
+    world.service.delay = 8
+    k = await world.mount(metadata_ttl=600)
+    world.service.inject(faults.stall(applied=False), "GetItem", times=2)
+    with trio.fail_after(32), fails_with(errno.EAGAIN):
+        await k.cat("/a.md")
 
 
 @pytest.mark.parametrize("outage", OUTAGES)

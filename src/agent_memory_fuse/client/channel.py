@@ -32,6 +32,7 @@ T = TypeVar("T")
 Fields = dict[str, Any]
 
 SPARE_AFTER = 6.0  # seconds without a reply, after which a read is sent a second time
+_SLOW_REPLY = REPLY_TIMEOUT / 2  # after which a spare may need more than the first try's time
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,7 +175,7 @@ class Channel:
         action, credential = request.action, signer.credential
         if (skew := skew_of(reply.headers)) is not None:
             self.clock_skew, self.clock_offset = skew, least_offset(skew, waited)
-        self._is_slow = waited > SPARE_AFTER
+        self._is_slow = waited > _SLOW_REPLY
         wrong_clock = skew_complaint(skew) if signer.signs else None
 
         if reply.status != 200:
