@@ -5,13 +5,14 @@ from contextlib import ExitStack
 from statistics import median
 
 from agent_memory_fuse.model.items import Dialect
-from benchmarks import rclone
+from benchmarks import floor, rclone
 from benchmarks.ours import in_round_trips, requests
 from benchmarks.run import GREP, medians, scope, timed
 from benchmarks.table import OURS, RCLONE, Row, number
 
 RG = "rg -c needle ."
 FIND = "find . -ls"
+FLOOR = "floor"
 IDLE = 11  # seconds, which is longer than any TTL
 
 
@@ -50,10 +51,13 @@ def warm(run):
 
         here, there = medians(measure, folders, runs=3)
         remark = f"{number(here[OURS] / there[OURS])} times tmpfs's {there[OURS]:.0f} ms"
+        if FLOOR in here:
+            remark += f", and {here[OURS] / here[FLOOR]:.1f} times the floor's {here[FLOOR]:.0f} ms"
         return Row(work, here, "ms", remark)
 
     with run.served() as service, ExitStack() as stack:
         folders = {column: mount.path for column, mount in run.mounts(service).items()}
+        folders[FLOOR] = stack.enter_context(floor.mounted(run.new_folder(), tmpfs))
         if run.with_rclone:
             folders[RCLONE] = stack.enter_context(run.rclone(rclone.FOR_READS))
             timed("find . -type f | xargs -P 16 -n 50 cat", folders[RCLONE])
