@@ -43,6 +43,12 @@ class OtherWriter:
         with self._open(write=True) as files:
             files.redact(version, session)
 
+    def wipe(self):
+        """Leave no file and no history, as in a store that was made anew."""
+        with self._service.database.transaction(write=True) as sql:
+            sql.execute("DELETE FROM items")
+            sql.execute("DELETE FROM versions")
+
     def get(self, path):
         """None if there is no such file."""
         with self._open() as files:

@@ -9,6 +9,7 @@ import pytest
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.sync import scanning
 from tests.support import faults
+from tests.support.traits import Trait
 from tests.sync.places import changes, problems
 
 
@@ -67,6 +68,43 @@ async def test_putting_the_files_back_ends_the_wait(here, scope):
     await here.sync()
     (here / "0.md").unlink()
     assert changes(await here.sync()) == ["delete_remote /0.md"]
+
+
+@pytest.mark.parametrize("successor", [{}, {"/0.md": "a fresh start"}], ids=["gone", "replaced"])
+async def test_the_last_copy_outlives_a_store_that_was_made_anew(here, scope, successor):
+    await here.start_with(notes(2))
+    scope.wipe()
+    scope.put_all(successor)
+    here.write({"1.md": "edited"})
+    for dry_run in (True, False, False):
+        assert problems(await here.sync(code=1, dry_run=dry_run)) == {"/0.md": "delete_held"}
+    assert here.files() == {"0.md": b"note 0", "1.md": b"edited"}
+    await here.sync(allow_deletes=True)
+    assert here.files().get("0.md") == scope.get("/0.md") != b"note 0"
+
+
+@pytest.mark.parametrize("traits", [frozenset(Trait)])
+async def test_a_delete_waits_for_history_that_is_late(here, scope):
+    await here.start_with(notes(1))
+    scope.delete("/0.md")
+    assert changes(await here.sync()) == ["delete_local /0.md"]
+
+
+async def test_a_file_that_gave_way_to_an_ignored_folder_is_deleted(here, scope):
+    await here.start_with({".amfignore": "build/", "build": "a file", "a.md": "a"})
+    (here / "build").unlink()
+    here.write({"build/out.md": "ignored"})
+    assert changes(await here.sync()) == ["delete_remote /build"]
+
+
+@pytest.mark.parametrize(("old", "new"), [("a.md", "a.md/b.md"), ("a.md/b.md", "a.md")])
+async def test_a_dry_run_foresees_the_names_that_deletes_free(here, other, old, new):
+    await here.start_with({old: "old", "keep.md": "keep"})
+    await other.sync()
+    shutil.rmtree(here / "a.md") if "/" in old else (here / old).unlink()
+    here.write({new: "new"})
+    for side in (here, other):
+        assert changes(await side.sync(dry_run=True)) == changes(await side.sync()) != []
 
 
 async def test_a_failed_listing_is_not_an_empty_one(here, remote):

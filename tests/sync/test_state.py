@@ -137,17 +137,17 @@ async def test_a_state_in_format_1_is_carried_on_from(here, scope):
     shutil.copy(sample.with_suffix(".marker"), here / ".amf-sync")
     (here.state_dir / "sync").mkdir(parents=True)
     file = here.state_dir / "sync/0abc2e36b3a74216024f9e55e7f613be.db"
+    scope.put_all({"/merge.md": "merge\ntheirs\n", "/held.md": "held\n", "/moved.md": "edited\n"})
+    scope.put_all({"/saved.md": "saved\nours\n", "/swapped.md": "newer\n"})
+    script = sample.read_text()
+    for old, path in {"item_1": "/held.md", "item_3": "/moved.md", "item_5": "/swapped.md"}.items():
+        script = script.replace(old, scope.history(path)[0].item_id)  # the service makes up its own
     with closing(sqlite3.connect(file)) as sql, sql:
-        sql.executescript(sample.read_text())
+        sql.executescript(script)
         sql.execute("UPDATE meta SET value = ? WHERE name = 'inode'", [here.path.stat().st_ino])
     here.write({"merge.md": "ours\nmerge\n", "saved.md": "saved\nreworded\n"})
     here.write({"moved.md": "renamed\n", "swapped.md": "pulled\n"})
     here.write({".amf-sync.tmp/047787c3eca76e7c": "swapped\n"})
-    scope.put_all({"/merge.md": "merge\ntheirs\n", "/held.md": "held\n", "/moved.md": "edited\n"})
-    scope.put_all({"/saved.md": "saved\nours\n", "/swapped.md": "newer\n"})
-    with closing(sqlite3.connect(file)) as sql, sql:  # the service makes up its own ids
-        held = scope.history("/held.md")[0].item_id
-        sql.execute("UPDATE records SET item_id = ? WHERE path = '/held.md'", [held])
     report = await here.sync(code=1)
     assert (report.first_sync, report.conflicts) == (False, [])
     assert here.files() == {

@@ -104,6 +104,13 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError):
             return False
 
+    def has_file(self, path: str) -> bool:
+        """Or anything else but a folder."""
+        if not self.has(path):
+            return False
+        with self.place(path) as place:
+            return (status := place.stat()) is not None and not stat.S_ISDIR(status.st_mode)
+
     def has_leftovers(self) -> bool:
         """Of a pass that was killed."""
         return self.has(STAGING) or self.has(NEW_MARKER)

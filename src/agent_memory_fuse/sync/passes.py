@@ -25,9 +25,11 @@ from agent_memory_fuse.sync.scanning import scan
 from agent_memory_fuse.sync.sending import Link, Sender
 from agent_memory_fuse.sync.sides import Direction, LocalFile, Scan, Sides
 from agent_memory_fuse.sync.steps import (
+    DELETES,
     WRITES_BOTH,
     WRITES_FOLDER,
     WRITES_SCOPE,
+    Action,
     Outdated,
     Plan,
     Problem,
@@ -35,9 +37,11 @@ from agent_memory_fuse.sync.steps import (
     Step,
     Trouble,
 )
+from agent_memory_fuse.sync.traces import without_trace
 
 # A bound for sides that change as fast as they are synced. A busy pass takes about ten.
 _MOST_ROUNDS = 100
+_LAST_COPY = "the scope has no trace of it, so removing its text here waits for --allow-deletes"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -119,6 +123,8 @@ class Pass:
         steps = [step for step in steps if IGNORE_FILE in step.paths] or steps
         for actions, apply in self._applier.rounds.items():
             if chosen := [step for step in steps if step.action in actions]:
+                if await self._hold_last_copies(chosen):
+                    return True
                 self._begin_changing()
                 self._outcomes.begin(chosen)
                 await apply(chosen)
@@ -139,9 +145,31 @@ class Pass:
         outcomes.list_again = outcomes.scan_again = False
         return True
 
+    async def _hold_last_copies(self, steps: list[Step]) -> bool:
+        """Whether any step was held for removing a text that the scope has no trace of."""
+        sides = self._sides
+        if self._wishes.allow_deletes or self._memory.remote.generated:
+            return False
+        live = {item.id for item in sides.there.values()}
+        gone = {
+            step.path: record.item_id
+            for step in steps
+            if step.action in (Action.DELETE_LOCAL, Action.PULL) and step.path in sides.here.files
+            if (record := sides.records[step.path]).item_id not in live
+        }
+        missing = await without_trace(self._memory.remote.store, set(gone.values()))
+        for path, item_id in gone.items():
+            if item_id in missing:
+                self._outcomes.problems[path] = Problem(path, Trouble.DELETE_HELD, _LAST_COPY)
+        return bool(missing)
+
     async def _foresee(self) -> None:
         await self._list()
         await self._scan()
+        await self._hold_last_copies(self._due_steps())
+        # Deletes free names and room for other steps.
+        self._report.changes += [step for step in self._due_steps() if step.action in DELETES]
+        self._sides.imagine_deleted({step.path for step in self._report.changes})
         for step in self._due_steps():
             foreseen = step
             if step.action in WRITES_BOTH:

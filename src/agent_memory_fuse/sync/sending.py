@@ -109,9 +109,7 @@ class Sender:
 
     async def delete(self, step: Step) -> Step:
         live = await self.confirm(step.path)
-        if live is None or (
-            self._folder.has(step.path) and step.path not in self._sides.here.folders
-        ):
+        if live is None or self._folder.has_file(step.path):
             raise Outdated
         self._begin(intent := Delete(step.path, live.item.id))
         try:

@@ -51,6 +51,16 @@ class Sides:
     there: dict[str, Item]
     records: dict[str, Record]
 
+    def imagine_deleted(self, deleted: set[str]) -> None:
+        """For a dry run. The stored records stay as they are."""
+        here = self.here
+        self.records = {path: kept for path, kept in self.records.items() if path not in deleted}
+        emptied = folders_of(deleted & here.files.keys())
+        for path in deleted:
+            here.files.pop(path, None)
+            self.there.pop(path, None)
+        here.folders -= emptied - folders_of([*here.files, *here.obstacles])
+
 
 def folders_above(path: str) -> Iterator[str]:
     """From the nearest upwards, without the root."""
