@@ -93,3 +93,13 @@ def test_what_is_refused_before_anything_is_mounted(service, mounts, configure, 
     configure(user="[profiles.inner]\nmountpoint = '../../org/inner'\n[profiles.bare]")
     assert message in mounts.cli(*words, code=4).stderr
     assert service.count() == 0
+
+
+@pytest.mark.parametrize("sync", [[], ["--sync"]])
+@pytest.mark.parametrize("flag", ["credential-file", "state-dir"])
+def test_no_profile_keeps_its_own_files_in_another_s_folder(service, mounts, configure, flag, sync):
+    key, private = f"credential = '{service.credential}'", f"{flag} = '../../user/private'"
+    configure(top="", org=f"{private}\n{key if flag == 'state-dir' else ''}", user=key)
+    message = mounts.cli(*BOTH, *sync, "--", "true", code=4).stderr
+    assert f"another profile's folder; move --{flag} out" in message
+    assert service.count() == 0

@@ -48,6 +48,14 @@ class ConnectionOptions:
     dialect: Dialect | None  # None: tell from the first reply
     read_only: bool = False  # by a profile, for a command that has no such flag
 
+    @property
+    def files(self) -> dict[str, Path]:
+        """What it reads on this machine, by flag."""
+        if isinstance(self.service, LocalService):
+            return {"--database": self.service.database}
+        file = self.service.credential.file
+        return {"--credential-file": file.expanduser()} if file else {}
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MountOptions:

@@ -121,18 +121,13 @@ def _locked_folder(options: SyncOptions, target: Target) -> Iterator[Folder]:
 def _refuse_mount(path: Path) -> None:
     try:
         mount, _ = mount_table.locate(str(path))
-    except (ConfigError, OSError):  # it is in no mount, or there is no /proc and so no mount
+    except (ConfigError, OSError):  # it is in no mount
         return
     raise ConfigError(f"{path} is in the mount at {mount.mountpoint}; sync an ordinary folder")
 
 
 def _refuse_own_files(folder: Path, options: SyncOptions) -> None:
-    service = options.connection.service
-    own: dict[str, Path | None] = {"--state-dir": options.state_dir}
-    if isinstance(service, LocalService):
-        own["--database"] = service.database
-    else:
-        own["--credential-file"] = service.credential.file
+    own = {"--state-dir": options.state_dir, **options.connection.files}
     for flag, path in own.items():
-        if path and Path(os.path.realpath(path.expanduser())).is_relative_to(folder):
+        if Path(os.path.realpath(path.expanduser())).is_relative_to(folder):
             raise ConfigError(f"{path} is inside {folder}, and would be synced; move {flag} out")

@@ -139,6 +139,12 @@ def _refuse_overlap(folders: Sequence[_Folder]) -> None:
                 f"the mountpoints {outer.path} and {inner.path} overlap; "
                 "give each profile a folder of its own"
             )
+        own = {"--state-dir": inner.options.state_dir, **inner.options.connection.files}
+        for flag, file in own.items():
+            if is_within(mount_table.resolve(str(file)), mount_table.resolve(outer.path)):
+                raise ConfigError(
+                    f"{file} is inside {outer.path}, another profile's folder; move {flag} out"
+                )
 
 
 def _sharing_stdin(folders: Sequence[_Folder]) -> Sequence[_Folder]:

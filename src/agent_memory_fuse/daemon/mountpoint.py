@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 from agent_memory_fuse.app.blocking import within
-from agent_memory_fuse.app.options import LocalService, MountOptions
+from agent_memory_fuse.app.options import MountOptions
 from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.model import paths
@@ -59,15 +59,9 @@ def prepare(path: str, options: MountOptions, *, create: bool) -> None:
 
 def _refuse_to_cover_own_files(path: str, options: MountOptions) -> None:
     """A process that opens a file in its own mount waits for itself."""
-    service = options.connection.service
-    own_files: dict[str, Path | None] = {"--state-dir": options.state_dir / "recovery"}
-    if isinstance(service, LocalService):
-        own_files["--database"] = service.database
-    else:
-        own_files["--credential-file"] = service.credential.file
-    for flag, file in own_files.items():
-        if file:
-            refuse_to_cover(path, file, flag)
+    own = {"--state-dir": options.state_dir / "recovery", **options.connection.files}
+    for flag, file in own.items():
+        refuse_to_cover(path, file, flag)
 
 
 def refuse_to_cover(path: str, file: Path, flag: str) -> None:
