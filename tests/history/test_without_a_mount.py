@@ -97,3 +97,19 @@ def test_a_path_in_a_mount_goes_to_it_whatever_the_environment_names(service, mo
     ]:
         [entry] = json.loads(mounts.cli("history", *arguments, "--json", env=env).stdout)
         assert entry["author"] == expected
+
+
+@pytest.mark.parametrize("command", ["status", "umount"])
+def test_a_command_for_mounts_names_the_missing_proc(tmp_path, command):
+    result = on_a_bare_machine(tmp_path, [], command, *[tmp_path] * (command == "umount"), code=4)
+    assert "/proc is not mounted" in result.stderr
+
+
+def test_several_folders_are_synced_for_one_command(tmp_path):
+    config = tmp_path / "config.toml"
+    profiles = (
+        f"[profiles.{name}]\nmountpoint = '{name}'\nscope = 'a#b#c#{name}'" for name in "xy"
+    )
+    config.write_text("local = true\n" + "\n".join(profiles))
+    words = ["run", "--sync", f"--config={config}", "--profile=x", "--profile=y", "--"]
+    on_a_bare_machine(tmp_path, ["test", "-f", tmp_path / "y/.amf-sync"], *words)

@@ -292,10 +292,9 @@ def _place(path: str, flags: _ConnectionFlags) -> Place:
     if not (_typed_flags() or typed("profile", "config")):
         try:
             return Place(*locate(path))
-        except (ConfigError, OSError) as error:  # the latter where there is no /proc
+        except (ConfigError, OSError) as error:
             if not (flags.local or flags.endpoint or home):
-                problem = error if isinstance(error, ConfigError) else "no mount can be found"
-                raise ConfigError(f"{problem}; with no mount, give --endpoint or --local") from None
+                raise ConfigError(f"{error}; with no mount, give --endpoint or --local") from None
     if home and paths.is_within(resolve(path), resolve(home)):
         path = os.path.relpath(resolve(path), resolve(home))
     target = _as_configured(flags, needs_store=True)

@@ -82,7 +82,11 @@ def require_utf8(path: str) -> str:
 
 def resolve(path: str) -> str:
     """Like os.path.realpath, but it asks nothing of our mounts, which hold no symlinks."""
-    return _resolve(path, _read())
+    try:
+        table = _read()
+    except ConfigError:  # nothing can have been mounted without /proc
+        table = {}
+    return _resolve(path, table)
 
 
 def _resolve(path: str, table: dict[str, MountEntry]) -> str:
@@ -112,7 +116,10 @@ def _holder(path: str, table: dict[str, MountEntry]) -> MountEntry | None:
 
 
 def _read() -> dict[str, MountEntry]:
-    return parse(Path("/proc/self/mountinfo").read_bytes())
+    try:
+        return parse(Path("/proc/self/mountinfo").read_bytes())
+    except FileNotFoundError:
+        raise ConfigError("no mount can be found, since /proc is not mounted") from None
 
 
 def _unescape(field: bytes) -> str:

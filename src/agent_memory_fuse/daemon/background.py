@@ -98,7 +98,7 @@ def _occupy_standard_descriptors() -> None:
 
 def _inherited_descriptors() -> set[int]:
     found = set()
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
+    for descriptor in (int(link.name) for link in Path("/proc/self/fd").glob("*")):
         with suppress(OSError):  # the listing's own is closed by now
             if os.get_inheritable(descriptor):  # as none is that Python opened
                 found.add(descriptor)

@@ -15,6 +15,7 @@ _DEVICE = "/dev/fuse"
 _FUSE_CONF = Path("/etc/fuse.conf")
 _CAP_SYS_ADMIN = 1 << 21
 _SQLITE_MAGIC = b"SQLite format 3\0"
+_STATUS = Path("/proc/self/status")
 WITHOUT_FUSE = "Or do without FUSE: `sync` and `run --sync` keep an ordinary folder in step"
 
 
@@ -27,6 +28,11 @@ def check_binding() -> str:
             + WITHOUT_FUSE
         ) from None
     return "loads"
+
+
+def require_proc() -> None:
+    if not _STATUS.exists():
+        raise ConfigError(f"mounting needs /proc; mount it. {WITHOUT_FUSE}")
 
 
 def check_device() -> str:
@@ -99,10 +105,8 @@ def _check_writable(path: Path) -> str:
 
 
 def _process_flags(name: str) -> int:
-    try:
-        status = Path("/proc/self/status").read_text(errors="replace")
-    except FileNotFoundError:
-        raise ConfigError(f"mounting needs /proc; mount it. {WITHOUT_FUSE}") from None
+    require_proc()
+    status = _STATUS.read_text(errors="replace")
     match = re.search(rf"^{name}:\s*(\w+)", status, re.MULTILINE)
     return int(match[1], 16) if match else 0
 

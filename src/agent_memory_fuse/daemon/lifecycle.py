@@ -46,6 +46,7 @@ class Daemon:
         """Returns the exit code, having logged the reason for a bad one."""
         try:
             with trio.open_signal_receiver(*self._lifetime.signals) as signals:
+                host.require_proc()
                 mountpoint.prepare(self._path, self._options, create=create_mountpoint)
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._relay, signals)
