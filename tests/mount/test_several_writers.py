@@ -58,3 +58,23 @@ def test_a_rewrite_is_refused_until_the_other_writers_change_is_read(here, how):
 
     assert here.sh(f"cat a.md; {REWRITES[how]}").stdout == "their text\n"
     assert here.stored() == {"a.md": b"mine\n"}
+
+
+@pytest.mark.parametrize("flags", [LONG_KERNEL_CACHES])
+@pytest.mark.parametrize("held_for", [os.O_RDONLY, os.O_RDWR], ids=["locking", "writing"])
+def test_a_search_lifts_no_guard_of_one_who_holds_the_file_open(here, held_for):
+    path = here.path / "a.md"
+    here.sh("echo old > a.md")
+    path.read_bytes()
+    here.put({"a.md": "their text\n"})
+    os.close(os.open(path, os.O_WRONLY))  # which asks the service
+    held = os.open(path, held_for)
+    try:
+        assert here.sh("grep -r their .").stdout == "./a.md:their text\n"
+        with pytest.raises(OSError, match=os.strerror(errno.ESTALE)):
+            path.write_bytes(b"old, mine\n")
+        assert here.stored() == {"a.md": b"their text\n"}
+        path.write_bytes(os.read(held, 100) + b"mine\n")
+    finally:
+        os.close(held)
+    assert here.stored() == {"a.md": b"their text\nmine\n"}

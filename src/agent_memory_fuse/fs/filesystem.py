@@ -339,6 +339,7 @@ def _opened(handle: Handle) -> Opened:
     # Appends ignore their offset, so a shared mapping's pages would land at the end. Direct I/O
     # makes the kernel refuse such a mapping.
     is_direct = handle.snapshot is not None or (mode.appends and mode.reads and mode.writes)
+    is_direct |= handle.reads_alone
     keep_pages = not (file.pages_stale or handle.snapshot)
     file.pages_stale &= bool(file.drafts)
     return Opened(handle.id, keep_pages, is_direct)

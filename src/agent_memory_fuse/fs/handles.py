@@ -84,6 +84,7 @@ class Handle:
     stake: Stake = Stake.NONE
     unsaved_to: int = 0  # where its last write ends in that draft
     has_read: bool = False  # as far as the read guard has been told
+    reads_alone: bool = False  # past the kernel's pages, so that no other handle seems to have read
     was_flushed: bool = False
     closing_until: float = NEVER  # until then, its last flush may turn out to be its end
     dead_save: int | None = None  # the errno that ended its save, repeated from then on

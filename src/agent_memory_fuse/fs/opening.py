@@ -209,6 +209,13 @@ class Opener:
         file, guard = handle.file, self._memory.guard
         if handle.snapshot and handle.mode.writes:
             return
+        if len(file.handles) > 1 and not handle.mode.overwrites:
+            handle.reads_alone = any(
+                other.mode.reads
+                and not (other.has_read or other.process is handle.process)
+                and guard.is_behind(file.path, file.base_sha256, other.process)
+                for other in file.handles
+            )
         if guard.is_behind(file.path, file.base_sha256, handle.process) and file.size:
             file.pages_stale = True  # so that a read does reach us
             return

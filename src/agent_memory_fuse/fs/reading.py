@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import trio
 
-from agent_memory_fuse.fs.files import DraftState, File, FileState
+from agent_memory_fuse.fs.files import DraftState, FileState
 from agent_memory_fuse.fs.handles import Handle, Snapshot
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model.errors import StoreError
@@ -42,13 +42,15 @@ class Reader:
         if handle.snapshot and file.state is FileState.LASTING:
             text = self._text_of_snapshot(handle, handle.snapshot, offset, size)
         else:
-            self._note_pages_filled(file)
+            self._note_read_by(handle)
             text = file.content
         return bytes(text[offset : offset + size])
 
-    def _note_pages_filled(self, file: File) -> None:
-        """From here on, any handle may read without our hearing of it."""
-        for handle in () if file.state is FileState.UNLINKED else file.handles:
+    def _note_read_by(self, reader: Handle) -> None:
+        """Once the kernel has the pages, any handle that uses them may read unknown to us."""
+        file = reader.file
+        sharers = [] if reader.reads_alone else [h for h in file.handles if not h.reads_alone]
+        for handle in () if file.state is FileState.UNLINKED else sharers or [reader]:
             if handle.mode.reads and not handle.has_read:
                 handle.has_read = True
                 self._memory.guard.note_read(file.path, file.base_sha256, handle.process)
