@@ -179,3 +179,22 @@ def test_inotify_reports_changes_made_through_this_mount_only(here):
         seen = events.read(4096)
     assert b"ours.md" in seen
     assert b"theirs.md" not in seen
+
+
+@pytest.mark.parametrize("flags", [("--directory-ttl", "0")])
+def test_a_folder_that_is_held_open_and_rewound_is_listed_anew(here):
+    libc = ctypes.CDLL(None)  # Python's own listing begins with a stat, which hides an old one
+    libc.opendir.restype = libc.readdir.restype = ctypes.c_void_p
+
+    def count_entries():
+        libc.rewinddir(folder)
+        return len(list(iter(lambda: libc.readdir(folder), None)))
+
+    here.sh("echo a > a.md")
+    folder = ctypes.c_void_p(libc.opendir(bytes(here.path)))
+    try:
+        before = count_entries()
+        here.put({"b.md": "b\n"})
+        assert count_entries() == before + 1
+    finally:
+        libc.closedir(folder)

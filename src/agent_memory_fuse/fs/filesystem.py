@@ -34,6 +34,7 @@ from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model import paths
 
 _MODE_BITS = 0o1777  # no setuid or setgid
+_LISTED_WITHIN = 1.0  # of opendir, by a program that doesn't hold the folder open
 
 
 class Opened(NamedTuple):
@@ -64,6 +65,7 @@ class Usage(NamedTuple):
 @dataclass(slots=True)
 class _OpenFolder:
     node: FolderNode
+    opened_at: float
     members: list[str] = field(default_factory=list)
 
 
@@ -213,12 +215,18 @@ class Filesystem:
 
     async def opendir(self, inode: Inode) -> HandleId:
         node = self._folder(inode)
-        with self._memory.failures.watch("readdir", node.path):
-            await self._folders.wait_for_moves(node)
-            await self._memory.fresh.confirm_listing(node.path)
+        await self._confirm_listing(node)
         handle = HandleId(next(self._folder_handle_ids))
-        self._open_folders[handle] = _OpenFolder(node)
+        self._open_folders[handle] = _OpenFolder(node, self._memory.clock.now())
         return handle
+
+    async def wait_to_list(self, handle: HandleId, start: int) -> None:
+        """A folder that is held open and rewound gets a listing as fresh as a new open's."""
+        folder = self._open_folders.get(handle) if start == 0 else None
+        if folder is None:
+            return
+        if folder.members or self._memory.clock.now() > folder.opened_at + _LISTED_WITHIN:
+            await self._confirm_listing(folder.node)
 
     def readdir(self, handle: HandleId, start: int) -> Iterator[tuple[int, bytes, Attributes]]:
         """Each entry from `start` on, after the position at which to resume behind it.
@@ -310,6 +318,11 @@ class Filesystem:
         with self._memory.failures.watch(operation, path, target):
             self._memory.limits.check_writable()
             yield
+
+    async def _confirm_listing(self, node: FolderNode) -> None:
+        with self._memory.failures.watch("readdir", node.path):
+            await self._folders.wait_for_moves(node)
+            await self._memory.fresh.confirm_listing(node.path)
 
     async def _path(self, parent: Inode, name: bytes) -> str:
         folder = self._folder(parent)

@@ -176,6 +176,7 @@ class Operations(pyfuse3.Operations):
 
     @answers_with_errno
     async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
+        await self._fs.wait_to_list(HandleId(fh), start_id)
         entry = self._blank_entry()  # each reply copies it
         for position, name, attributes in self._fs.readdir(HandleId(fh), start_id):
             self._fill(entry, attributes, name)
