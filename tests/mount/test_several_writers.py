@@ -2,6 +2,7 @@
 
 import errno
 import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -77,4 +78,31 @@ def test_a_search_lifts_no_guard_of_one_who_holds_the_file_open(here, held_for):
         path.write_bytes(os.read(held, 100) + b"mine\n")
     finally:
         os.close(held)
+    assert here.stored() == {"a.md": b"their text\nmine\n"}
+
+
+@pytest.mark.parametrize("flags", [LONG_KERNEL_CACHES])
+@pytest.mark.parametrize("reader_is_first", [True, False])
+def test_nor_does_a_reader_who_has_it_open_for_writing_too(here, reader_is_first):
+    def next_step():
+        assert reader.stdin.write(b"\n")
+        return reader.stdout.readline()
+
+    path = here.path / "a.md"
+    here.sh("echo old > a.md")
+    path.read_bytes()
+    here.put({"a.md": "their text\n"})
+    os.close(os.open(path, os.O_WRONLY))
+    script = 'read _; exec 3<>"$0"; echo; read _; cat <&3'
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(["sh", "-c", script, path], **pipes) as reader:
+        assert not reader_is_first or next_step()
+        with path.open("r+b", buffering=0) as held:
+            assert reader_is_first or next_step()
+            assert next_step() == b"their text\n"
+            with pytest.raises(OSError, match=os.strerror(errno.ESTALE)):
+                path.write_bytes(b"old, mine\n")
+            assert held.read() == b"their text\n"
+            held.write(b"mine\n")
+            assert here.sh("cat a.md").stdout == "their text\nmine\n"
     assert here.stored() == {"a.md": b"their text\nmine\n"}

@@ -209,14 +209,15 @@ class Opener:
         file, guard = handle.file, self._memory.guard
         if handle.snapshot and handle.mode.writes:
             return
-        if len(file.handles) > 1 and not handle.mode.overwrites:
+        is_behind = guard.is_behind(file.path, file.base_sha256, handle.process)
+        if len(file.handles) > 1:
             handle.reads_alone = any(
-                other.mode.reads
-                and not (other.has_read or other.process is handle.process)
-                and guard.is_behind(file.path, file.base_sha256, other.process)
-                for other in file.handles
+                is_behind
+                or (not h.has_read and guard.is_behind(file.path, file.base_sha256, h.process))
+                for h in file.handles
+                if h.mode.reads and h.process is not handle.process
             )
-        if guard.is_behind(file.path, file.base_sha256, handle.process) and file.size:
+        if is_behind and file.size:
             file.pages_stale = True  # so that a read does reach us
             return
         handle.has_read = True
