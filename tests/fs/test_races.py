@@ -1,13 +1,14 @@
 """Calls that overlap with each other, with a timer, or with a write whose outcome is open."""
 
 import errno
+import os
 
 import pytest
 import trio
 
 from agent_memory_fuse.fs.tree import ROOT_INODE
 from agent_memory_fuse.memory.errors import PosixError
-from tests.fs.kernel import APPEND, CREATE, OVERWRITE
+from tests.fs.kernel import APPEND, CREATE, OVERWRITE, UPDATE
 from tests.fs.world import LONGER_THAN_ANY_TTL, ROUND_TRIP, fails_with
 from tests.support import faults
 
@@ -224,3 +225,28 @@ async def test_a_forced_unmount_does_not_store_what_a_writer_had_written_so_far(
     await k.fs.settle(unmounted=True)
     assert (k.fs.rescue(), world.files.all()) == (1, {"/a.md": b"whole"})
     assert [copy.incomplete for copy in world.recovery.copies()] == [True]
+
+
+@pytest.mark.parametrize("flags", [OVERWRITE, UPDATE | os.O_TRUNC])
+async def test_an_open_that_waits_for_a_new_file_s_failed_save_gets_no_dead_file(world, flags):
+    async def fail_to_save():
+        with fails_with(errno.ESTALE):
+            await k.close(first)
+
+    async def let_the_release_come_first():
+        async with k.memory.locks.paths("/a.md"):
+            await trio.sleep(ROUND_TRIP)
+
+    world.files.put("/a.md", b"old")
+    k = await world.mount()
+    await k.stat("/a.md")
+    world.files.delete("/a.md")
+    first = await k.open("/a.md", OVERWRITE)  # on the kernel's second try, so the next seems one
+    await k.write(first, b"first")
+    world.files.put("/a.md", b"theirs")
+    async with trio.open_nursery() as nursery:
+        for task in (fail_to_save, let_the_release_come_first):
+            nursery.start_soon(task)
+            await trio.sleep(ROUND_TRIP / 10)
+        await k.save("/a.md", b"second", flags)
+    assert world.files.get("/a.md") == b"second"

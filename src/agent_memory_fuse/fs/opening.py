@@ -66,7 +66,9 @@ class Opener:
             self._tree.show_newest(file.path)
             self._writer.base_for_truncation(file, newest[1], process, by_path=True)
         text = await self._outdated_text(file, mode, caller, began_at, newest)
-        if text is None and is_last_chance and (newest or not mode.writes):
+        # It may have been dropped during the waits, and then nothing written to it is stored.
+        can_save = newest and file.state is not FileState.UNLINKED
+        if text is None and is_last_chance and (can_save or not mode.writes):
             text = self._stand_in(file, mode, newest) if at_hand is None else at_hand
         if text is None:
             self._refused[caller, file.inode] = None
