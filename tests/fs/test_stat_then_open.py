@@ -95,3 +95,12 @@ async def test_they_agree_after_a_change_here_while_a_reader_holds_the_old_versi
     await k.append("/a.md", b"later\n")
     await k.stat("/a.md")
     assert await k.cat("/a.md") == world.files.get("/a.md")
+
+
+async def test_the_version_of_a_stat_is_found_though_the_file_was_made_anew(world):
+    world.files.put("/a.md", b"the old text")
+    k = await world.mount()
+    await k.ls()
+    world.files.delete("/a.md")
+    world.files.put("/a.md", b"new")
+    assert (await k.stat("/a.md")).size == len(await k.cat("/a.md")) == len(b"the old text")

@@ -131,6 +131,7 @@ class File:
     state: FileState = FileState.LASTING
     mode: int | None = None  # None for the mount's default
     base: bytes | None = None  # that version's bytes, held while the file is open or has a draft
+    item_id: str | None = None  # whose history has that version
     drafts: list[Draft] = field(default_factory=list)  # unsaved; the last changed comes last
     handles: list[Handle] = field(default_factory=list)
     told: Told = field(default_factory=Told)

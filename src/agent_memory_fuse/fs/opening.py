@@ -171,12 +171,11 @@ class Opener:
         if not (is_kept or (naming.was_just_looked_up(file) and not told.was_outdated)):
             return None
         text = naming.text_at_hand(file)
-        known = self._memory.index.find(file.path)
-        if text is None and is_kept and newest and known and file.base_sha256:
+        if text is None and is_kept and newest and file.item_id and file.base_sha256:
             start = (newest[1].content or b"")[: file.base_size]
             if sha256(start) == file.base_sha256:
                 return start
-            return await past_content(self._memory.remote, known.item, file.base_sha256)
+            return await past_content(self._memory.remote, file.item_id, file.base_sha256)
         return text
 
     async def _attach(

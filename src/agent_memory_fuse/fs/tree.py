@@ -188,6 +188,8 @@ class Tree:
         if file.is_local and self.is_named(file):
             self._local.discard(file.path)
         file.rebase(content)
+        if record := self._index.find(file.path):
+            file.item_id = record.item.id
 
     def revert(self, file: File, draft: Draft, errno: int) -> None:
         file.drop(draft, errno)
@@ -311,6 +313,7 @@ class Tree:
         self._sweep_if_due()
         item = record.item
         file = File(Inode(next(self._numbers)), path, item.sha256, item.size, record.mtime_ns)
+        file.item_id = item.id
         self._nodes[file.inode] = self._files[path] = file
         return file
 

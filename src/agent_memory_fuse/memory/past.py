@@ -3,30 +3,30 @@
 from agent_memory_fuse.memory.clock import READ_BOUND, deadline
 from agent_memory_fuse.memory.remote import Remote
 from agent_memory_fuse.model.errors import Reason, StoreError
-from agent_memory_fuse.model.items import Item, sha256
+from agent_memory_fuse.model.items import sha256
 
 _MOST_PAGES = 10
 
 
-async def past_content(remote: Remote, newest: Item, digest: str) -> bytes | None:
-    """From the cache, or else from the history of `newest`. None if neither has it."""
+async def past_content(remote: Remote, item_id: str, digest: str) -> bytes | None:
+    """From the cache, or else from the item's history. None if neither has it."""
     if (cached := remote.cache.get(digest)) is not None:
         return cached
     if digest == sha256(b""):
         return b""
     try:
         with deadline(READ_BOUND):
-            return await _from_history(remote, newest, digest)
+            return await _from_history(remote, item_id, digest)
     except StoreError as error:
         if error.reason is not Reason.VALIDATION_FAILED:  # the answer for files with no history
             raise
         return None
 
 
-async def _from_history(remote: Remote, item: Item, digest: str) -> bytes | None:
+async def _from_history(remote: Remote, item_id: str, digest: str) -> bytes | None:
     token = None
     for _ in range(_MOST_PAGES):
-        page = await remote.store.list_versions(item_id=item.id, token=token)
+        page = await remote.store.list_versions(item_id=item_id, token=token)
         for version in page.versions:
             if version.sha256 == digest:
                 content = await remote.store.version_content(version)

@@ -89,7 +89,7 @@ class Rebaser:
     async def _merge(self, newest: Item, write: Write, base: Base) -> Attempt:
         original = base.content if base.sha256 else b""
         if base.sha256 and original is None:
-            original = await past_content(self.remote, newest, base.sha256)
+            original = await past_content(self.remote, newest.id, base.sha256)
         theirs = await self.fresh.content(write.path, NEVER)
         if original is None or theirs is None:
             raise MergeConflict
