@@ -23,7 +23,12 @@ def dialect(request):
 
 
 @pytest.fixture
-async def world(dialect, nursery, tmp_path, caplog):
-    with in_process_service(dialect, delay=ROUND_TRIP) as service:
+def traits():
+    return ()
+
+
+@pytest.fixture
+async def world(dialect, traits, nursery, tmp_path, caplog):
+    with in_process_service(dialect, delay=ROUND_TRIP, traits=traits) as service:
         yield World(service, nursery, tmp_path)
     assert "internal error" not in caplog.text

@@ -10,9 +10,8 @@ import trio
 from agent_memory_fuse.model.errors import Reason
 from tests.client.scripted import fails
 from tests.fs.kernel import APPEND, OVERWRITE, READ
-from tests.fs.world import LONGER_THAN_ANY_TTL, ROUND_TRIP, World, fails_with
+from tests.fs.world import LONGER_THAN_ANY_TTL, ROUND_TRIP, fails_with
 from tests.support import faults
-from tests.support.service import in_process_service
 from tests.support.traits import ALL, ALL_IN_REAL_TIME, Trait
 
 OUTAGES = {  # with the seconds in which every read must end
@@ -30,18 +29,6 @@ FAULTS = [
 
 def having(*traits):
     return pytest.mark.parametrize("traits", [set(traits)], ids=["traits"])
-
-
-@pytest.fixture
-def traits():
-    return ()
-
-
-@pytest.fixture
-async def world(dialect, traits, nursery, tmp_path, caplog):
-    with in_process_service(dialect, delay=ROUND_TRIP, traits=traits) as service:
-        yield World(service, nursery, tmp_path)
-    assert "internal error" not in caplog.text
 
 
 @having(Trait.VAGUE_404)

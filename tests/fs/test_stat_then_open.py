@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from tests.fs.world import fails_with
+from tests.support.traits import Trait
 
 UNKNOWN_CALLER = 0
 
@@ -97,6 +98,7 @@ async def test_they_agree_after_a_change_here_while_a_reader_holds_the_old_versi
     assert await k.cat("/a.md") == world.files.get("/a.md")
 
 
+@pytest.mark.parametrize("traits", [frozenset(), frozenset({Trait.LATE_HISTORY})])
 async def test_the_version_of_a_stat_is_found_though_the_file_was_made_anew(world):
     world.files.put("/a.md", b"the old text")
     k = await world.mount()
