@@ -107,6 +107,16 @@ async def test_a_dry_run_foresees_the_names_that_deletes_free(here, other, old, 
         assert changes(await side.sync(dry_run=True)) == changes(await side.sync()) != []
 
 
+async def test_a_dry_run_foresees_an_edit_following_its_file_onto_a_deleted_one(here, scope):
+    await here.start_with({"a.md": "a", "b.md": "b", "keep.md": "keep"})
+    scope.delete("/b.md")
+    scope.rename("/a.md", "/b.md")
+    here.write({"a.md": "edited"})
+    foreseen = changes(await here.sync(dry_run=True))
+    assert foreseen == ["delete_local /b.md", "rename_local /a.md /b.md"]
+    assert set(foreseen) <= set(changes(await here.sync()))
+
+
 async def test_a_failed_listing_is_not_an_empty_one(here, remote):
     await here.start_with(notes(1))
     remote.inject(faults.server_error(applied=False), "ListItems", times=None)

@@ -57,8 +57,8 @@ class Sides:
         self.records = {path: kept for path, kept in self.records.items() if path not in deleted}
         emptied = folders_of(deleted & here.files.keys())
         for path in deleted:
-            here.files.pop(path, None)
-            self.there.pop(path, None)
+            if here.files.pop(path, None) is None:  # else the scope may have another file there
+                del self.there[path]
         here.folders -= emptied - folders_of([*here.files, *here.obstacles])
 
 
