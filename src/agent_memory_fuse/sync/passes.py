@@ -166,11 +166,15 @@ class Pass:
     async def _foresee(self) -> None:
         await self._list()
         await self._scan()
-        await self._hold_last_copies(self._due_steps())
+        steps = self._due_steps()
+        if await self._hold_last_copies(steps):
+            steps = self._due_steps()
         # Deletes free names and room for other steps.
-        self._report.changes += [step for step in self._due_steps() if step.action in DELETES]
-        self._sides.imagine_deleted({step.path for step in self._report.changes})
-        for step in self._due_steps():
+        if deletes := [step for step in steps if step.action in DELETES]:
+            self._report.changes += deletes
+            self._sides.imagine_deleted({step.path for step in deletes})
+            steps = self._due_steps()
+        for step in steps:
             foreseen = step
             if step.action in WRITES_BOTH:
                 with suppress(Outdated, OSError):
