@@ -49,8 +49,8 @@ class Reader:
     def _note_read_by(self, reader: Handle) -> None:
         """Once the kernel has the pages, any handle that uses them may read unknown to us."""
         file = reader.file
-        sharers = [] if reader.reads_alone else [h for h in file.handles if not h.reads_alone]
-        for handle in () if file.state is FileState.UNLINKED else sharers or [reader]:
+        sharers = [reader] if reader.reads_alone else [h for h in file.handles if not h.reads_alone]
+        for handle in () if file.state is FileState.UNLINKED else sharers:
             if handle.mode.reads and not handle.has_read:
                 handle.has_read = True
                 self._memory.guard.note_read(file.path, file.base_sha256, handle.process)
