@@ -230,6 +230,20 @@ async def test_a_creation_is_not_repeated_while_history_is_late(
     assert_made_once(service, await store.create("/new.md", b"new"))
 
 
+@pytest.mark.parametrize("service", [Dialect.CURRENT], indirect=True)
+@pytest.mark.parametrize("traits", [{Trait.BARE_LISTINGS}])
+@pytest.mark.parametrize("lands", [True, False])
+async def test_settling_a_creation_does_not_ask_about_each_file_that_is_new_to_us(
+    service, store, base, lands, autojump_clock
+):
+    for text in ("made", "changed"):
+        service.files.put_all({f"/theirs/{number}.md": text for number in range(250)})
+    move = partial(service.files.rename, "/new.md", "/z.md")
+    service.inject(faults.after(move, LOST) if lands else NEVER_APPLIED, *WRITES)
+    assert_made_once(service, await store.create("/new.md", b"new"))
+    assert len(service.requests("ListItemVersions")) < 50
+
+
 async def test_a_write_that_was_overtaken_is_refused_however_the_numbers_jump(
     service, store, base, autojump_clock
 ):

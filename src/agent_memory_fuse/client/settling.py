@@ -162,32 +162,43 @@ class Settling:
         verdicts = [await self._judge_birth(live)] if live else []
         if verdicts and isinstance(verdicts[0], Item):
             return verdicts[0]
+        began_ns = self._began_ns()
         if self._newcomers is None:
-            listed = await self._reader.created_since(self._began, self._began_ns(), self._retry)
+            listed = await self._reader.created_since(self._began, began_ns, self._retry)
             # Numbers are positive and grow, so an item at 1 has never moved.
             self._newcomers = [i for i in listed if i.seq != 1 and not (live and live.id == i.id)]
+        # The legacy dialect lists history only by item, so there a deleted one leaves no trace.
+        has_births = self._reader.dialect is not Dialect.LEGACY
+        births = await self._latest_births(began_ns, self._newcomers) if has_births else {}
         for item in list(self._newcomers):
-            verdicts.append(verdict := await self._judge_birth(item))
+            birth = births.get(item.id)
+            verdict = self._judge([birth], item) if birth else await self._judge_birth(item)
+            verdicts.append(verdict)
             if isinstance(verdict, Item):
                 return verdict
             if verdict is Verdict.ABSENT:
                 self._newcomers.remove(item)
-        # The legacy dialect lists history only by item, so there a deleted one leaves no trace.
-        if self._reader.dialect is not Dialect.LEGACY:
-            if isinstance(verdict := self._judge(await self._recent_births(), None), Item):
+        if has_births:
+            # One that is redacted may be any file's, but then its author tells.
+            recent = [b for b in births.values() if b.session or not b.redacted]
+            verdict = self._judge([b for b in recent if b.created_ns >= began_ns], None)
+            if isinstance(verdict, Item):
                 return verdict
             verdicts.append(verdict if trusted else Verdict.UNKNOWN)
         return Verdict.UNKNOWN if Verdict.UNKNOWN in verdicts else Verdict.ABSENT
 
-    async def _recent_births(self) -> list[WireVersion]:
-        began_ns, births = self._began_ns(), []
+    async def _latest_births(self, began_ns: int, items: list[Item]) -> dict[str, WireVersion]:
+        """By item: all since `began_ns`, and more while that beats asking for `items` singly."""
+        births: dict[str, WireVersion] = {}
+        extra_pages = 0
         # Not filtered by session, since a version may have no author.
         async for page in HistoryPages(self._reader, {"operation": Operation.CREATED}, self._retry):
-            births += [version for version in page if version.created_ns >= began_ns]
+            births |= {v.item_id: v for v in page if v.operation is Operation.CREATED}
             if page and page[-1].created_ns < began_ns:
-                break
-        # One that is redacted may be any file's, but then its author tells.
-        return [birth for birth in births if birth.session or not birth.redacted]
+                extra_pages += 1
+                if extra_pages >= sum(item.id not in births for item in items):
+                    break
+        return births
 
     async def _judge_birth(self, item: Item) -> Item | Verdict:
         query = {"itemId": item.id, "operation": Operation.CREATED}
