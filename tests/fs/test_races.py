@@ -30,7 +30,7 @@ async def test_a_retried_open_sees_what_was_saved_here_since_its_lookup(world):
         await k.fs.open(superseded, APPEND, caller=1)
     found = await k.fs.lookup(ROOT_INODE, b"log.md", caller=1)
     await k.append("/log.md", b"first\n")
-    handle, *_ = await k.fs.open(found.inode, APPEND, caller=1)
+    handle = (await k.fs.open(found.inode, APPEND, caller=1)).handle
     await k.write(handle, b"second\n")
     await k.close(handle)
     assert world.files.get("/log.md") == b"theirs\nfirst\nsecond\n"

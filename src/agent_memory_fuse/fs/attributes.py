@@ -35,7 +35,7 @@ class Describer:
 
     def entry(self, node: Node, now: float) -> Attributes:
         """The TTLs are what is left of the bound, since the answer has aged here already."""
-        return self._file(node, now) if isinstance(node, File) else self._folder(node, now)
+        return self.file(node, now) if isinstance(node, File) else self._folder(node, now)
 
     def stat(self, node: Node, now: float, process: Process | None) -> Attributes:
         attributes = self.entry(node, now)
@@ -57,7 +57,7 @@ class Describer:
         default = self._settings.file_mode if is_file else self._settings.dir_mode
         return default & ~(umask & ~_USUAL_UMASK) if umask & ~_USUAL_UMASK else None
 
-    def _file(self, file: File, now: float) -> Attributes:
+    def file(self, file: File, now: float) -> Attributes:
         mode = self._settings.file_mode if file.mode is None else file.mode
         name_ttl = attribute_ttl = 0.0
         known = self._index.find(file.path)
@@ -65,7 +65,7 @@ class Describer:
             name_ttl = max(0.0, known.confirmed_at + self._file_ttl - now)
             attribute_ttl = _UNTIL_TOLD
         size = file.size
-        if file.state is FileState.LASTING and self._memory.rebaser.merges(file.path):
+        if self._memory.rebaser.merges(file.path) and file.state is FileState.LASTING:
             size = file.base_size + (len(file.appended.data) if file.appended else 0)
             attribute_ttl = 0  # another's truncation resets the kernel's size
         has_name = file.state is not FileState.UNLINKED

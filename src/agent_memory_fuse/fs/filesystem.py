@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from agent_memory_fuse.fs.attributes import Attributes, Describer
 from agent_memory_fuse.fs.committing import Committer
 from agent_memory_fuse.fs.draining import Drain
@@ -37,7 +39,7 @@ _MODE_BITS = 0o1777  # no setuid or setgid
 _LISTED_WITHIN = 1.0  # of opendir, by a program that doesn't hold the folder open
 
 
-class Opened(NamedTuple):
+class Opened(msgspec.Struct, gc=False):
     handle: HandleId
     keep_pages: bool  # whether what the kernel has cached for the inode is still good
     is_direct: bool  # whether every read must come to us
@@ -119,7 +121,7 @@ class Filesystem:
             temporary_files=sum(file.state.is_side_file for file in self._tree.active),
             unstorable_files=self._temporaries.unstorable(),
             inodes=self._tree.inode_count,
-            cache_bytes=int(self._memory.remote.cache.currsize),
+            cache_bytes=self._memory.remote.cache.size,
             cache_limit=self._memory.settings.cache_size,
             failures=dict(self._memory.failures.by_reason),
             last_error=self._memory.failures.last,
@@ -255,6 +257,8 @@ class Filesystem:
 
     async def open(self, inode: Inode, flags: int, caller: int = 0) -> Opened:
         file, mode = self._tree.file(inode), Mode.of(flags)
+        if handle := self._opener.open_at_hand(file, mode, caller):
+            return _opened(handle)
         with self._memory.failures.watch("open", file.path, file.path if mode.writes else None):
             return _opened(await self._opener.open(file, mode, caller))
 
@@ -300,8 +304,9 @@ class Filesystem:
 
     async def flush(self, handle_id: HandleId) -> None:
         handle = self._tree.handles[handle_id]
-        with self._memory.failures.watch("flush", handle.file.path):
-            await self._writer.flush(handle)
+        if handle.mode.writes:
+            with self._memory.failures.watch("flush", handle.file.path):
+                await self._writer.flush(handle)
 
     async def fsync(self, handle_id: HandleId) -> None:
         handle = self._tree.handles[handle_id]
@@ -310,6 +315,9 @@ class Filesystem:
 
     async def release(self, handle_id: HandleId) -> None:
         handle = self._tree.handles[handle_id]
+        if not handle.mode.writes:
+            self._tree.close(handle)
+            return
         with self._memory.failures.watch("release", handle.file.path):
             await self._writer.release(handle)
 
@@ -342,7 +350,7 @@ class Filesystem:
             asked = creator.mode & _MODE_BITS
             node.mode = self._describer.mode_at_creation(node, asked, creator.umask)
         if not isinstance(node, FolderNode):
-            return self._naming.entry(node)
+            return self._naming.entry(node, self._memory.clock.now())
         node.lookups += 1
         return self._describer.entry(node, self._memory.clock.now())
 

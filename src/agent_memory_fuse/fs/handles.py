@@ -6,6 +6,8 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import TYPE_CHECKING, NewType
 
+import msgspec
+
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.guard import Process
 
@@ -73,8 +75,7 @@ class Snapshot:
         return self.text
 
 
-@dataclass(slots=True, eq=False)
-class Handle:
+class Handle(msgspec.Struct, eq=False):
     id: HandleId
     file: "File"
     mode: Mode

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import trio
-from cachetools import LRUCache, TLRUCache
+from cachetools import LRUCache
 
 from agent_memory_fuse.fs.attributes import Attributes, Describer
 from agent_memory_fuse.fs.files import File, FileState, Inode
@@ -51,7 +51,7 @@ class Naming:
         self._describer = describer
         self._processes = processes
         self._now = memory.clock.now
-        self._retried = TLRUCache[str, float](4096, lambda _path, until, _now: until, self._now)
+        self._retried: dict[str, float] = {}  # by path: until when a second try is expected
         self._lookups = LRUCache[int, Lookup](1024)
 
     async def lookup(self, path: str, caller: int) -> Attributes:
@@ -72,19 +72,18 @@ class Naming:
         file = outdated or node
         # Where it makes a difference, learn whether this is a stat: if so, getattr will follow.
         known = memory.index.find(path)
-        is_plain = (
-            known and known.confirmed_at < began_at and known.item.sha256 in memory.remote.cache
-        )
+        cached = memory.remote.cache.hashes
+        is_plain = known and known.confirmed_at < began_at and known.item.sha256 in cached
         ask_again = outdated is not None or not is_plain
-        entry = self.entry(file, shows_stat=not ask_again)
+        entry = self.entry(file, self._now(), shows_stat=not ask_again)
         if ask_again and caller:
             self._lookups[caller] = Lookup(file, began_at, self._now())
         return entry
 
-    def entry(self, file: File, *, shows_stat: bool = True) -> Attributes:
+    def entry(self, file: File, now: float, *, shows_stat: bool = True) -> Attributes:
         """A name, as the kernel is about to be told of it."""
-        now, told = self._now(), file.told
-        entry = self._describer.entry(file, now)
+        told = file.told
+        entry = self._describer.file(file, now)
         if self.is_retried(file.path):
             entry.name_ttl = 0
         told.was_outdated = not self._tree.is_named(file)
@@ -99,7 +98,7 @@ class Naming:
 
     def listed(self, file: File, now: float) -> Attributes:
         """For a listing, which sets the kernel's names too."""
-        return self.entry(self._kept_for_stat(file.path, now) or file)
+        return self.entry(self._kept_for_stat(file.path, now) or file, now)
 
     async def check_stat(self, file: File, caller: int) -> None:
         """Raises ESTALE if the stat must be repeated, to see a newer version."""
@@ -136,7 +135,7 @@ class Naming:
         return self.is_retried(file.path) and self.was_just_looked_up(file)
 
     def is_retried(self, path: str) -> bool:
-        return path in self._retried
+        return path in self._retried and self._now() < self._retried[path]
 
     def text_at_hand(self, file: File) -> bytes | None:
         if file.base is not None or file.base_sha256 is None or not file.base_size:
@@ -162,12 +161,15 @@ class Naming:
     def _waiting_on_the_way_to(self, path: str) -> Iterator[bool]:
         """A second try stays expected during its lookups. Yields whether `path` has one."""
         began_at = self._now()
-        expected = [p for p in self._retried if paths.is_within(p, path)] if self._retried else []
-        ends = {p: self._retried.get(p, NEVER) for p in expected}
+        self._forget_past_retries(began_at)
+        ends = {p: until for p, until in self._retried.items() if paths.is_within(p, path)}
         yield path in ends
         for retried, end in ends.items():
             until = end + self._now() - began_at
             self._retried[retried] = max(until, self._retried.get(retried, NEVER))
+
+    def _forget_past_retries(self, now: float) -> None:
+        self._retried = {path: until for path, until in self._retried.items() if now < until}
 
     def _keep_for_stat(self, file: File, now: float) -> None:
         """Also after a change made here, for as long as the kernel's name still leads to `file`."""

@@ -44,6 +44,20 @@ class Opener:
         self._has_warned = False
         self._refused = TTLCache[tuple[int, Inode], None](1024, _REOPENED_WITHIN, memory.clock.now)
 
+    def open_at_hand(self, file: File, mode: Mode, caller: int) -> Handle | None:
+        """What `open` comes to for each file of a warm search. None if it would do any more."""
+        if mode.writes or file.drafts or not self._tree.is_named(file):
+            return None
+        now = self._memory.clock.now()
+        since = self._freshness_needed(file, mode, caller, now)
+        fetched = self._memory.fresh.at_hand_to_read(file.path, since, now)
+        if fetched is None or fetched.item.sha256 != file.base_sha256:
+            return None
+        file.base = fetched.content
+        handle = self._add_handle(file, mode, self._processes.of_thread(caller))
+        self._note_open_to_read(handle)
+        return handle
+
     async def open(self, file: File, mode: Mode, caller: int, *, resizes: bool = False) -> Handle:
         # Settled now, since the waits below may outlast the signs of it.
         is_last_chance = self._naming.is_second_try(file) and (
@@ -129,7 +143,7 @@ class Opener:
     def _freshness_needed(self, file: File, mode: Mode, caller: int, now: float) -> float:
         lookup = self._naming.take_lookup(caller, file)
         # Asking gives an overwrite its precondition, and an outage an error that a shell reports.
-        if mode.overwrites or (mode.writes and self._memory.remote.failing):
+        if mode.writes and (mode.overwrites or self._memory.remote.failing):
             return lookup.began_at if lookup else now
         since = now - self._memory.settings.content_ttl
         is_offered = now < file.told.name_until + STAT_THEN_OPEN
@@ -196,8 +210,7 @@ class Opener:
             present = self._newest_at_path_of(file)  # only now, as a save may have ended the wait
             base = self._writer.base_for_truncation(file, present, process, by_path=True)
         except BaseException:
-            self._tree.remove_handle(handle)
-            self._tree.put_to_rest(file)
+            self._tree.close(handle)
             raise
         self._writer.empty(handle, base, Stake.TRUNCATED)
         return handle
@@ -232,7 +245,7 @@ class Opener:
 
     def _add_handle(self, file: File, mode: Mode, process: Process | None) -> Handle:
         snapshot = None
-        if file.state is FileState.LASTING and self._memory.rebaser.merges(file.path):
+        if self._memory.rebaser.merges(file.path) and file.state is FileState.LASTING:
             if process is None and not self._has_warned:
                 self._has_warned = True
                 log.warning(_UNKNOWN_CALLER)

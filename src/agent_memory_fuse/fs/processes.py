@@ -21,12 +21,9 @@ _IDS = re.compile(rb"^Tgid:\s*(\d+)$.*?^PPid:\s*(\d+)$", re.MULTILINE | re.DOTAL
 class Process:
     def __init__(self, folder: int, parent: "Process | None") -> None:
         self._folder = folder  # in /proc. It goes empty at exit, even if the id is used again
-        self._ancestors = parent.lineage[:_MOST_GENERATIONS] if parent else ()
+        ancestors = parent.lineage[:_MOST_GENERATIONS] if parent else ()
+        self.lineage: tuple[Process, ...] = (self, *ancestors)
         self.has_ended = False
-
-    @property
-    def lineage(self) -> tuple["Process", ...]:
-        return (self, *self._ancestors)
 
     def is_running(self) -> bool:
         return os.access("status", os.F_OK, dir_fd=self._folder)

@@ -126,11 +126,12 @@ class Tree:
         """Paths of the files, then of the folders, each sorted. Read-ahead expects this order."""
         known = self._index.folder(folder)
         found = set(self._local.members(folder))
+        folders = set(filter(self._local.is_folder, found))
         if known is not None:
             found.update(map(self._index.shown_path, known.files))
             found.difference_update(self.held_renames)
-            found.update(known.folders)
-        return sorted(sorted(found), key=self.is_folder)
+            folders = (folders & found) | known.folders
+        return sorted(found - folders) + sorted(folders)
 
     def files_within(self, top: str) -> Iterator[str]:
         """The path of every file at any depth, those hidden by a folder included."""
@@ -174,6 +175,11 @@ class Tree:
 
     def remove_handle(self, handle: Handle) -> None:
         self.handles.pop(handle.id).file.handles.remove(handle)
+
+    def close(self, handle: Handle) -> None:
+        """For a handle that leaves nothing to store."""
+        self.remove_handle(handle)
+        self.put_to_rest(handle.file)
 
     def put_to_rest(self, file: File) -> None:
         """Free what `file` needed only while it was open or had bytes to store."""
@@ -295,10 +301,10 @@ class Tree:
     def _reconcile(self, path: str) -> File | None:
         """The File at `path`, unless the index shows that it has been superseded."""
         file = self._files.get(path)
-        if file is None or file.base_sha256 is None or file.is_saving:
+        if file is None or file.base_sha256 is None:
             return file
         record = self._index.find(path)
-        if record is not None and record.item.sha256 == file.base_sha256:
+        if (record is not None and record.item.sha256 == file.base_sha256) or file.is_saving:
             return file
         self.detach(file)
         earlier = self.outdated.get(path)

@@ -125,10 +125,10 @@ class Writer:
         first await, and thereby before the next call that the kernel sends.
         """
         file, draft = handle.file, handle.draft
-        self._tree.remove_handle(handle)
         if draft is None or handle.stake is Stake.NONE:
-            self._tree.put_to_rest(file)
+            self._tree.close(handle)
             return
+        self._tree.remove_handle(handle)
 
         def is_left(*states: DraftState) -> bool:
             return draft.state in states and not file.stakeholders(draft)

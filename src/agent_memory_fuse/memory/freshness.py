@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
+import msgspec
 from cachetools import TTLCache
 
 from agent_memory_fuse.memory.clock import NEVER, READ_BOUND, deadline
@@ -21,7 +21,7 @@ _OUTAGE_ASSUMED_FOR = 2.0
 _OPENED_WITHIN = 2.0
 
 
-class Fetched(NamedTuple):
+class Fetched(msgspec.Struct, frozen=True, gc=False):
     item: Item
     content: bytes
 
@@ -79,15 +79,22 @@ class Freshness:
             key = ("whole", folder, shallow)
             await self._listings.join(key, since, lambda: self._remote.finish(listing)).result()
 
+    def at_hand_to_read(self, path: str, since: float, now: float) -> Fetched | None:
+        """As `content_to_read`, if that needs no request."""
+        record = self._index.find(path)
+        if record is None:
+            return None
+        self._read_ahead.note_file(record, now, is_open=True)
+        return self._cached(record, since)
+
     async def content_to_read(self, path: str, since: float) -> Fetched | None:
         """As `content`, for a reader: it may be part of a scan, and may accept a stale answer."""
+        if fetched := self.at_hand_to_read(path, since, self._clock.now()):
+            return fetched
         record = self._index.find(path)
         if record is None:
             return await self.content(path, since)
-        self._read_ahead.note_file(record, self._clock.now(), is_open=True)
-        if fetched := self._cached(record, since):
-            return fetched
-        stale_at = record.confirmed_at if record.item.sha256 in self._remote.cache else NEVER
+        stale_at = record.confirmed_at if record.item.sha256 in self._remote.cache.hashes else NEVER
         if not self._is_outage_assumed(stale_at):
             with (
                 self._tolerating_outage(stale_at),
@@ -159,7 +166,7 @@ class Freshness:
             forms = paths.stored_forms(path)
             flights = [self._remote.get(stored, since, with_content=True) for stored in forms]
         for item in [await flight.result() for flight in flights]:
-            if item and item.content is not None and item.sha256 not in self._remote.cache:
+            if item and item.content is not None and item.sha256 not in self._remote.cache.hashes:
                 self._just_fetched[item.sha256] = item.content
 
     def _fits_one_page(self, path: str) -> bool:

@@ -9,9 +9,11 @@ last read of its nearest relatives as its base, and failing that the mount's las
 """
 
 from collections import OrderedDict
-from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Protocol
+
+import msgspec
+from msgspec.structs import replace
 
 from agent_memory_fuse.memory.clock import Clock
 from agent_memory_fuse.memory.settings import Settings
@@ -33,8 +35,7 @@ class _Told(Enum):
     REFUSED = auto()  # so it will read again, though perhaps through `cat`
 
 
-@dataclass(slots=True)
-class Read:
+class Read(msgspec.Struct, gc=False):
     sha256: str | None  # None if there was no stored file
     at: float
     shared_through: Process | None = None  # where a process saved, or tried to, on another's read
@@ -56,7 +57,7 @@ class ReadGuard:
     def note_read(self, path: str, sha256: str | None, process: Process | None) -> None:
         now, reads = self._clock.now(), self._reads.get(path, {})
         for read in reads.values():
-            if read.told is _Told.REFUSED and read.sha256 != sha256:
+            if read.sha256 != sha256 and read.told is _Told.REFUSED:
                 read.sha256, read.at, read.is_miss, read.told = sha256, now, False, _Told.NOTHING
         reads[None] = Read(sha256, now)
         self._add(path, reads, process, Read(sha256, now))
@@ -83,10 +84,11 @@ class ReadGuard:
 
     def is_behind(self, path: str, sha256: str | None, process: Process | None) -> bool:
         """Whether its base is another version. Every open asks, and mostly nobody's is."""
-        if all(read.sha256 == sha256 for read in self._reads.get(path, {}).values()):
-            return False
-        read = self.base_for(path, process)
-        return read is not None and read.sha256 != sha256
+        for read in self._reads.get(path, {}).values():
+            if read.sha256 != sha256:
+                base = self.base_for(path, process)
+                return base is not None and base.sha256 != sha256
+        return False
 
     def is_a_base(self, path: str, sha256: str) -> bool:
         return any(read.sha256 == sha256 for read in self._recent(path).values())
@@ -159,21 +161,33 @@ class ReadGuard:
         """Of the processes that have ended, each running ancestor needs only its latest."""
         reads.pop(process, None)
         reads[process] = read
-        heirs: set[Process | None] = set()
-        for ended in [reader for reader in reversed(reads) if reader and reader.has_ended]:
-            heir = next((kin for kin in ended.lineage if not kin.has_ended), None)
-            if heir is None or heir in heirs:
-                del reads[ended]
-            heirs.add(heir)
+        heirs: set[Process | None] = {None}
+        for reader in list(reversed(reads)):
+            if reader and reader.has_ended:
+                if (heir := _nearest_running(reader)) in heirs:
+                    del reads[reader]
+                heirs.add(heir)
         self._keep(path, reads)
 
     def _keep(self, path: str, reads: _Reads) -> None:
+        is_new = path not in self._reads
         self._reads[path] = reads
         self._reads.move_to_end(path)
+        if is_new:
+            self._make_room()
+
+    def _make_room(self) -> None:
         since = self._clock.now() - self._duration
         oldest = next(iter(self._reads.values()))
         if len(self._reads) > _MOST_FILES or all(old.at <= since for old in oldest.values()):
             self._reads.popitem(last=False)
+
+
+def _nearest_running(process: Process) -> Process | None:
+    for kin in process.lineage:
+        if not kin.has_ended:
+            return kin
+    return None
 
 
 def _hears_of_miss(process: Process, reader: Process) -> bool:

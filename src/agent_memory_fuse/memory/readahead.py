@@ -200,7 +200,7 @@ class ReadAhead:
     def _targets(self, want: Want) -> Iterator[_Target]:
         """The fewest requests that will have the folder ready in time."""
         lacking, stale = [], []
-        wants_content, cache = want.need is Need.CONTENT, self._cache
+        wants_content, cache = want.need is Need.CONTENT, self._cache.hashes
         for record, since in zip(want.files, want.confirmed_since, strict=False):
             if wants_content and record.item.sha256 not in cache and record.item.size:
                 lacking.append(record)  # its content will bring a confirmation too
@@ -244,7 +244,7 @@ class ReadAhead:
         pieces = (page_of(r.item) or r.item.path for r in filter(is_unready, want.files))
         if files and _at_least(pages, pieces):
             size = sum(record.item.size for record in files) // pages if with_content else 0
-            fits = size <= self._cache.maxsize // 2
+            fits = size <= self._cache.limit // 2
             if fits and (self._remote.dialect is Dialect.CURRENT or not with_content):
                 yield _Stream(Listing(want.folder, with_content=with_content), size)
                 return
@@ -261,7 +261,7 @@ class ReadAhead:
         )
 
     def _lacks_content(self, record: KnownFile) -> bool:
-        return record.item.size > 0 and record.item.sha256 not in self._cache
+        return record.item.size > 0 and record.item.sha256 not in self._cache.hashes
 
     # Making them
 

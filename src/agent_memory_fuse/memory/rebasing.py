@@ -83,7 +83,7 @@ class Rebaser:
         if newest and base and base.sha256 == newest.sha256 and base.content is not None:
             return Attempt(newest, base.content + write.content, write.content)
         fetched = await self.fresh.content(write.path, NEVER)
-        item, before = fetched or (None, b"")
+        item, before = (fetched.item, fetched.content) if fetched else (None, b"")
         return Attempt(item, before + write.content, write.content)
 
     async def _merge(self, newest: Item, write: Write, base: Base) -> Attempt:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
-from cachetools import LRUCache
 
+from agent_memory_fuse.memory.cache import ContentCache
 from agent_memory_fuse.memory.clock import NEVER, READ_BOUND, Clock, deadline
 from agent_memory_fuse.memory.index import Index
 from agent_memory_fuse.memory.outage import Outage
@@ -18,21 +18,8 @@ from agent_memory_fuse.model.store import Store
 
 T = TypeVar("T")
 
-# What a cached file costs beyond its bytes, so that tiny files can't outgrow the limit.
-_ENTRY_OVERHEAD = 300
 # Up to this size content comes along with every confirmation, which saves a trip if it changed.
 SMALL_FILE = 16 * 1024
-
-
-class ContentCache(LRUCache[str, bytes]):
-    """File contents by hash, bounded in bytes. An entry never goes stale."""
-
-    def __init__(self, limit: int) -> None:
-        super().__init__(limit, getsizeof=lambda content: len(content) + _ENTRY_OVERHEAD)
-
-    def offer(self, sha256: str, content: bytes) -> None:
-        if len(content) + _ENTRY_OVERHEAD <= self.maxsize and self.get(sha256) is None:
-            self[sha256] = content
 
 
 @dataclass(slots=True, eq=False)
@@ -77,7 +64,7 @@ class Remote:
 
     def get_again(self, known: Item, since: float) -> Flight[Item | None]:
         """As `get`, with the content unless that is large and at hand."""
-        full = known.size <= SMALL_FILE or known.sha256 not in self.cache
+        full = known.size <= SMALL_FILE or known.sha256 not in self.cache.hashes
         return self.get(known.path, since, with_content=full)
 
     async def next_page(self, listing: Listing) -> Page:

@@ -149,7 +149,7 @@ class Saver:
         # A file that is appended to all day would fill the cache with its own past.
         is_past = replaced and not self.remote.index.has_content(replaced)
         if replaced and is_past and not self.guard.is_a_base(write.path, replaced):
-            self.remote.cache.pop(replaced, None)
+            self.remote.cache.discard(replaced)
         return replace(item, content=attempt.content)
 
     async def _settle_earlier_attempt(self, write: Write) -> Item | None:
