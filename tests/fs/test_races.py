@@ -36,6 +36,19 @@ async def test_a_retried_open_sees_what_was_saved_here_since_its_lookup(world):
     assert world.files.get("/log.md") == b"theirs\nfirst\nsecond\n"
 
 
+async def test_an_inode_is_not_given_the_cached_text_of_its_successor(world):
+    world.files.put_all({"/a.md": b"old", "/b.md": b"newer"})
+    k = await world.mount()
+    await k.cat("/b.md")
+    superseded = (await k.stat("/a.md")).inode
+    world.files.put("/a.md", b"newer")
+    await trio.sleep(LONGER_THAN_ANY_TTL)
+    await k.fs.opendir(ROOT_INODE)  # which learns of the change, and looks at no file
+    with pytest.raises(PosixError) as refusal:
+        await k.fs.open(superseded, os.O_RDONLY, caller=1)
+    assert refusal.value.errno == errno.ESTALE
+
+
 async def test_a_rename_that_runs_out_of_time_keeps_the_side_file_in_recovery(world):
     world.files.put("/a.md", b"old")
     k = await world.mount(mutation_timeout=1)

@@ -215,7 +215,8 @@ async def test_polling_a_few_files_is_not_taken_for_a_scan(world):
         for path in ("/00/0001.md", "/00/0002.md", "/02/0003.md"):
             await k.cat(path)
         await trio.sleep(0.1)
-    assert world.service.count() == world.service.count("GetItem") <= 3 * 7
+    assert world.service.count() <= 3 * 7
+    assert world.service.count("ListItems") <= 1  # in place of the second file's first request
 
 
 async def test_sed_in_place_is_one_request_a_file_after_the_first_few(world):
@@ -230,7 +231,29 @@ async def test_sed_in_place_is_one_request_a_file_after_the_first_few(world):
 
     trips, _ = await cost(world, sed())
     assert world.service.count("UpdateItem") == 10
-    assert trips <= 15
+    assert trips <= (13 if world.service.dialect is Dialect.CURRENT else 15)
+
+
+@current_only
+@pytest.mark.parametrize(
+    ("numbers", "size", "expected"),
+    [
+        ((7, 3, 12), 100, {"GetItem": 1, "ListItems": 1}),
+        ((7, 30), 100, {"GetItem": 2, "ListItems": 0}),
+        ((7, 3), 10_000, {"GetItem": 2, "ListItems": 0}),
+    ],
+    ids=["neighbours", "beyond the first page", "large files"],
+)
+async def test_a_second_file_brings_a_small_page_in_place_of_its_own_request(
+    world, numbers, size, expected
+):
+    contents = {f"/00/{number:04}.md": f"{number:{size}}".encode() for number in range(50)}
+    world.files.put_all(contents)
+    k = await world.mount()
+    for path in (f"/00/{number:04}.md" for number in numbers):
+        assert await k.cat(path) == contents[path]
+    await trio.sleep(60)
+    assert {action: world.service.count(action) for action in expected} == expected
 
 
 async def test_an_append_after_a_search_is_one_request_though_files_share_content(world):

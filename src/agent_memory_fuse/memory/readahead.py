@@ -1,8 +1,8 @@
 """Fetching ahead of a scan, such as `grep -r`, `rg` or `find`.
 
-Nothing happens until a scan is evident. Each of its steps then earns a few requests of credit, so
-a wrong guess has a bounded cost. A listing goes on only while it has files to bring that a walker
-will take soon. So a slow walker is given each file once, just as a fast one is.
+No request is added until a scan is evident. Each of its steps then earns a few requests of credit,
+so a wrong guess has a bounded cost. A listing goes on only while it has files to bring that a
+walker will take soon. So a slow walker is given each file once, just as a fast one is.
 """
 
 import logging
@@ -34,6 +34,7 @@ _CREDIT_PER_STEP = 4
 _CREDIT_LIMIT = 256
 _REQUESTS_IN_FLIGHT = 24
 _BYTES_IN_FLIGHT = 3 * 1024 * 1024  # a reply takes several times its size while it is decoded
+_SMALL_PAGE = 128 * 1024
 _CAUTION_AFTER_THROTTLING = 5.0
 _MOST_STREAMS = 256
 _STREAM_KEPT_FOR = 30.0  # it outlives its scan, since a stall of the machine looks like an end
@@ -132,6 +133,8 @@ class ReadAhead:
         walker = self._scan.walker_in(folder)
         if walker and self._scan.is_evident(walker):
             self._plan(walker, self._now())
+        elif walker and len(walker.taken) > 1 and self._scan.opens_files:
+            self._ask_with_neighbours(record, folder)
         for _ in range(_PAGES_WORTH_WAITING_FOR):
             lacks_content = self._scan.opens_files and self._lacks_content(record)
             if not lacks_content and record.confirmed_at >= since:
@@ -190,6 +193,22 @@ class ReadAhead:
         for want in self._scan.forecast(walker, now):
             self._orders[want.folder] = _Order(want)
         self._launch(now)
+
+    def _ask_with_neighbours(self, record: KnownFile, folder: str) -> None:
+        """Short of a scan, a small first page can stand in for the request that a file needs."""
+        page = self._index.records_in(folder)[:FULL_PAGE_SIZE]
+        lacking = [known.item.path for known in page if self._lacks_content(known)]
+        size = sum(known.item.size for known in page)
+        stream = _Stream(Listing(folder, with_content=True), size)
+        if (
+            self._remote.dialect is Dialect.CURRENT
+            and record.item.path in lacking
+            and len(lacking) > 1
+            and size <= min(_SMALL_PAGE, self._cache.limit // 4)
+            and stream.key not in self._streams
+            and stream.key not in self._in_flight
+        ):
+            self._start(stream.key, stream, folder)
 
     def _give_up(self) -> None:
         self._orders.clear()
@@ -275,24 +294,26 @@ class ReadAhead:
                 is_filled = False
                 if key in self._in_flight:
                     continue
-                request = _Request(target.size)
-                if not self._has_room_for(request, now):
+                if not self._has_room_for(target, now):
                     return
                 self._credit -= 1
-                self._in_flight[key] = request
-                if isinstance(target, _Stream):
-                    self._streams[key] = target
-                self._tasks.start(partial(self._take, key, target, order.want.folder))
+                self._start(key, target, order.want.folder)
             if is_filled:
                 del self._orders[order.want.folder]
 
-    def _has_room_for(self, request: _Request, now: float) -> bool:
+    def _start(self, key: _Key, target: _Target, folder: str) -> None:
+        self._in_flight[key] = _Request(target.size)
+        if isinstance(target, _Stream):
+            self._streams[key] = target
+        self._tasks.start(partial(self._take, key, target, folder))
+
+    def _has_room_for(self, target: _Target, now: float) -> bool:
         others = self._in_flight.values()
         if not (self._credit and others):
             return self._credit > 0
         return (
             len(others) < _REQUESTS_IN_FLIGHT
-            and request.size + sum(other.size for other in others) <= _BYTES_IN_FLIGHT
+            and target.size + sum(other.size for other in others) <= _BYTES_IN_FLIGHT
             and now - self._remote.store.throttled_at > _CAUTION_AFTER_THROTTLING
         )
 
