@@ -198,6 +198,15 @@ def test_a_damaged_record_is_named_and_the_others_list_and_apply(service, mount,
     assert list(mount.recovery.path.iterdir()) == []
 
 
+def test_a_copy_whose_bytes_cannot_be_read_stops_no_other(service, mount, keep):
+    unreadable, _ = keep(b"1", path="/1.md"), keep(b"2", path="/2.md")
+    data = mount.recovery.path / f"{unreadable}.data"
+    data.unlink()
+    data.mkdir()
+    assert "applied 1 of 2; left: 1 failed" in apply(mount, "--all", code=4).stdout
+    assert service.files.all() == {"/2.md": b"2"}
+
+
 def test_drop_takes_several_ids_or_the_superseded(mount, keep):
     first, second, _, _ = keep(b"1"), keep(b"2"), keep(b"3", superseded=True), keep(b"4")
     mount.cli("recover", "drop", code=4)

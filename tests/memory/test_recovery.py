@@ -114,11 +114,12 @@ def test_a_release_that_knows_only_format_1_can_share_the_folder(folder, tmp_pat
         FORMAT_1[:50],
         FORMAT_1.replace("why", "\udcff"),
         FORMAT_1.replace("05Z", "05"),
+        FORMAT_1.replace("2026-01-02T03:04:05Z", "0001-01-01T00:00:00+08:00"),
         FORMAT_1.replace("0123456789ab", "ba9876543210"),
         FORMAT_2.replace("ba9876543210", "../outside"),
         FORMAT_2.replace('"format":2', '"format":3'),
     ],
-    ids=["empty", "cut", "not UTF-8", "no zone", "other id", "path as id", "later format"],
+    ids=["empty", "cut", "not UTF-8", "no zone", "year 0", "other id", "path id", "later format"],
 )
 def test_a_damaged_record_is_named_and_hides_no_other(folder, record):
     copy, damage = keep(folder, "/b.md", b"text"), []

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC
 from pathlib import Path
 
 import msgspec
@@ -159,7 +160,7 @@ class RecoveryFolder:
     def _holding(self, copy_id: str) -> Iterator[None]:
         """Keep others from changing a copy. The lock is on its data, which is never replaced."""
         with ExitStack() as stack:
-            with suppress(FileNotFoundError, PermissionError):
+            with suppress(FileNotFoundError, IsADirectoryError, PermissionError):
                 data = stack.enter_context(_opened(self._file(copy_id, "data"), os.O_RDWR))
                 fcntl.flock(data, fcntl.LOCK_EX)
             yield
@@ -188,11 +189,12 @@ class RecoveryFolder:
         path = self._file(copy_id, "json")
         try:
             copy = msgspec.json.decode(path.read_bytes(), type=Copy)
+            copy.time.astimezone(UTC)  # as it is shown
         except FileNotFoundError:
             return None
         except OSError as error:
             raise DamagedRecord(f"{path} can't be read: {error.strerror}") from None
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, OverflowError) as error:
             problem = str(error)
         else:
             if copy.format > FORMAT:
