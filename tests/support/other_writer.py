@@ -49,6 +49,26 @@ class OtherWriter:
             sql.execute("DELETE FROM items")
             sql.execute("DELETE FROM versions")
 
+    def back_up(self):
+        """Returns a function that restores the files and their history as they are now."""
+        tables = ("contents", "items", "versions")
+        with self._service.database.transaction(write=True) as sql:
+            rows = {table: sql.execute(f"SELECT * FROM {table}").fetchall() for table in tables}
+
+        def restore():
+            with self._service.database.transaction(write=True) as sql:
+                for table in reversed(tables):
+                    sql.execute(f"DELETE FROM {table}")
+                for table in tables:
+                    for row in rows[table]:
+                        sql.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
+
+        return restore
+
+    def purge(self, version):
+        with self._service.database.transaction(write=True) as sql:
+            sql.execute("DELETE FROM versions WHERE id = ?", [version.id])
+
     def get(self, path):
         """None if there is no such file."""
         with self._open() as files:

@@ -83,6 +83,65 @@ async def test_the_last_copy_outlives_a_store_that_was_made_anew(here, scope, su
     assert here.files().get("0.md") == scope.get("/0.md") != b"note 0"
 
 
+@pytest.mark.parametrize("then", ["nothing", "edit", "delete"])
+async def test_the_last_copy_outlives_a_restored_backup(here, scope, then):
+    await here.start_with({"a.md": "old\n", "b.md": "b"})
+    restore = scope.back_up()
+    here.write({"a.md": "old\nnew\n"})
+    await here.sync()
+    restore()
+    if then != "nothing":
+        scope.put("/a.md", "theirs\nold\n") if then == "edit" else scope.delete("/a.md")
+    for dry_run in (True, False):
+        assert problems(await here.sync(code=1, dry_run=dry_run)) == {"/a.md": "delete_held"}
+    (here / ".amf-sync").unlink()
+    await here.sync(code=int(then != "delete"))
+    assert b"old\nnew\n" in scope.all().values()
+
+
+@pytest.mark.parametrize("is_made_anew", [True, False])
+async def test_what_the_scope_has_no_trace_of_is_not_merged_away(here, scope, is_made_anew):
+    await here.start_with({"a.md": "one\n"})
+    restore = scope.back_up()
+    here.write({"a.md": "one\ntwo\n"})
+    await here.sync()
+    scope.wipe() if is_made_anew else restore()
+    scope.put("/a.md", "one\n")
+    here.write({"a.md": "zero\none\ntwo\n"})
+    for dry_run in (True, False):
+        assert (await here.sync(code=1, dry_run=dry_run)).conflicts
+    assert sorted(scope.all().values()) == [b"one\n", b"zero\none\ntwo\n"]
+
+
+async def test_a_stranger_that_has_the_name_in_a_new_store_is_not_renamed(here, scope):
+    await here.start_with({"a.md": "ours"})
+    scope.wipe()
+    scope.put("/a.md", "theirs")
+    (here / "a.md").rename(here / "z.md")
+    assert problems(await here.sync(code=1)) == {"/a.md": "delete_held"}
+    assert (scope.all(), here.files()) == ({"/a.md": b"theirs"}, {"z.md": b"ours"})
+
+
+@pytest.mark.parametrize("loss", ["redact", "purge"])
+async def test_history_that_has_lost_the_agreed_version_holds_nothing(here, scope, loss):
+    await here.start_with({"a.md": "a secret"})
+    [agreed] = scope.history("/a.md")
+    scope.put("/a.md", "clean")
+    getattr(scope, loss)(agreed)
+    assert changes(await here.sync()) == ["pull /a.md"]
+
+
+@pytest.mark.parametrize("theirs", ["one\ntwo\nthree\n", "1\ntwo\n"], ids=["merge", "conflict"])
+async def test_a_pull_that_is_left_over_from_combining_is_not_held(here, scope, theirs):
+    await here.start_with({"a.md": "one\ntwo\n"})
+    scope.put("/a.md", theirs)
+    here.write({"a.md": "uno\ntwo\n"})
+    with (here / "a.md").open("a"):
+        assert problems(await here.sync(code=1)) == {"/a.md": "unwritable"}
+    scope.put("/a.md", "later\n")
+    assert changes(await here.sync()) == ["pull /a.md"]
+
+
 @pytest.mark.parametrize("traits", [frozenset(Trait)])
 async def test_a_delete_waits_for_history_that_is_late(here, scope):
     await here.start_with(notes(1))

@@ -132,19 +132,25 @@ async def test_with_its_base_erased_a_merge_is_a_conflict(here, scope):
     assert (await here.sync(code=1)).conflicts
 
 
-async def test_a_state_in_format_1_is_carried_on_from(here, scope):
-    sample = Path(__file__).with_name("format-1.sql")
-    shutil.copy(sample.with_suffix(".marker"), here / ".amf-sync")
+def plant_state(here, scope, name, paths_of_items):
+    sample = Path(__file__).with_name(name)
+    shutil.copy(sample.with_name("format-1.marker"), here / ".amf-sync")
     (here.state_dir / "sync").mkdir(parents=True)
     file = here.state_dir / "sync/0abc2e36b3a74216024f9e55e7f613be.db"
-    scope.put_all({"/merge.md": "merge\ntheirs\n", "/held.md": "held\n", "/moved.md": "edited\n"})
-    scope.put_all({"/saved.md": "saved\nours\n", "/swapped.md": "newer\n"})
     script = sample.read_text()
-    for old, path in {"item_1": "/held.md", "item_3": "/moved.md", "item_5": "/swapped.md"}.items():
+    for old, path in paths_of_items.items():
         script = script.replace(old, scope.history(path)[0].item_id)  # the service makes up its own
     with closing(sqlite3.connect(file)) as sql, sql:
         sql.executescript(script)
         sql.execute("UPDATE meta SET value = ? WHERE name = 'inode'", [here.path.stat().st_ino])
+
+
+async def test_a_state_in_format_1_is_carried_on_from(here, scope):
+    scope.put_all({"/merge.md": "merge\n", "/moved.md": "renamed\n", "/swapped.md": "pulled\n"})
+    scope.put_all({"/merge.md": "merge\ntheirs\n", "/held.md": "held\n", "/moved.md": "edited\n"})
+    scope.put_all({"/saved.md": "saved\nours\n", "/swapped.md": "newer\n"})
+    names = {0: "merge", 1: "held", 3: "moved", 5: "swapped"}
+    plant_state(here, scope, "format-1.sql", {f"item_{n}": f"/{names[n]}.md" for n in names})
     here.write({"merge.md": "ours\nmerge\n", "saved.md": "saved\nreworded\n"})
     here.write({"moved.md": "renamed\n", "swapped.md": "pulled\n"})
     here.write({".amf-sync.tmp/047787c3eca76e7c": "swapped\n"})
@@ -159,9 +165,18 @@ async def test_a_state_in_format_1_is_carried_on_from(here, scope):
     assert problems(report) == {"/held.md": "delete_held"}
 
 
+async def test_a_state_in_format_2_is_carried_on_from(here, scope):
+    for text in ("merge\n", "ours\nmerge\ntheirs\n", "ours\nmerge\ntheirs\nand more\n"):
+        scope.put("/merge.md", text)
+    plant_state(here, scope, "format-2.sql", {"item_0": "/merge.md"})
+    here.write({"merge.md": "ours\nmerge\n"})
+    await here.sync()
+    assert here.files() == {"merge.md": b"ours\nmerge\ntheirs\nand more\n"}
+
+
 async def test_a_later_format_is_refused(here):
     await here.start_with({"a.md": "a"})
     with closing(sqlite3.connect(states(here)[0])) as sql:
-        sql.execute("PRAGMA user_version = 2")
+        sql.execute("PRAGMA user_version = 3")
     with pytest.raises(ConfigError, match="later release"):
         await here.sync()

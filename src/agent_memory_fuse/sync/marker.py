@@ -15,8 +15,9 @@ import msgspec
 
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.sync.folder import MARKER, Folder
-from agent_memory_fuse.sync.state import FORMAT, State, connect, states_folder
+from agent_memory_fuse.sync.state import State, connect, states_folder
 
+FORMAT = 1
 _DAMAGE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
 
 

@@ -37,11 +37,14 @@ from agent_memory_fuse.sync.steps import (
     Step,
     Trouble,
 )
-from agent_memory_fuse.sync.traces import without_trace
+from agent_memory_fuse.sync.traces import has_trace
 
 # A bound for sides that change as fast as they are synced. A busy pass takes about ten.
 _MOST_ROUNDS = 100
-_LAST_COPY = "the scope has no trace of it, so removing its text here waits for --allow-deletes"
+_LAST_COPY = (
+    "the scope has no trace of this text, as after restoring a backup, so it waits; "
+    f"delete {MARKER[1:]} to keep both sides, or pass --allow-deletes to follow the scope"
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -146,22 +149,23 @@ class Pass:
         return True
 
     async def _hold_last_copies(self, steps: list[Step]) -> bool:
-        """Whether any step was held for removing a text that the scope has no trace of."""
-        sides = self._sides
+        """Whether any step was held for building on a text that the scope has no trace of."""
+        sides, store, problems = self._sides, self._memory.remote.store, self._outcomes.problems
         if self._wishes.allow_deletes or self._memory.remote.generated:
             return False
-        live = {item.id for item in sides.there.values()}
-        gone = {
-            step.path: record.item_id
+
+        async def check(path: str) -> None:
+            if not await has_trace(store, sides.records[path], sides.there.get(path)):
+                problems[path] = Problem(path, Trouble.DELETE_HELD, _LAST_COPY)
+
+        at_risk = [
+            step.path
             for step in steps
-            if step.action in (Action.DELETE_LOCAL, Action.PULL) and step.path in sides.here.files
-            if (record := sides.records[step.path]).item_id not in live
-        }
-        missing = await without_trace(self._memory.remote.store, set(gone.values()))
-        for path, item_id in gone.items():
-            if item_id in missing:
-                self._outcomes.problems[path] = Problem(path, Trouble.DELETE_HELD, _LAST_COPY)
-        return bool(missing)
+            if step.action is Action.RENAME_REMOTE  # what has the name there may be a stranger
+            or (step.action in (Action.DELETE_LOCAL, Action.PULL) and step.path in sides.here.files)
+        ]
+        await for_each(at_risk, check)
+        return any(path in problems for path in at_risk)
 
     async def _foresee(self) -> None:
         await self._list()

@@ -21,6 +21,7 @@ from agent_memory_fuse.sync.intents import Delete, Rename, Save
 from agent_memory_fuse.sync.sides import UNKNOWN_BASE, Record, Sides
 from agent_memory_fuse.sync.state import State
 from agent_memory_fuse.sync.steps import Action, Outdated, Step
+from agent_memory_fuse.sync.traces import has_trace
 
 # If history hasn't shown what became of a write by now, it never will.
 _SETTLING_GIVES_UP_AFTER = 600
@@ -193,7 +194,9 @@ class Sender:
     async def _merged(self, step: Step, own: bytes, live: Fetched) -> bytes | None:
         if step.action is not Action.MERGE:
             return None
-        if (base := self._state.text(self._state.records[step.path].sha256)) is None:
+        record = self._state.records[step.path]
+        base = self._state.text(record.sha256)
+        if base is None or not await has_trace(self._memory.remote.store, record, live.item):
             return None
         merged = await trio.to_thread.run_sync(merge, base, own, live.content)
         fits = merged is not None and len(merged) <= self._memory.settings.max_file_size
@@ -233,7 +236,8 @@ class Sender:
     def _landed(self, save: Save, item: Item) -> Step:
         """The local text is the base from now on, so that only later edits count as changes."""
         holder = save.base if save.copy and save.base else item
-        self._state.set_record(save.path, Record(holder.id, save.own_sha256))
+        stored_as = "" if holder.sha256 == save.own_sha256 else holder.sha256
+        self._state.set_record(save.path, Record(holder.id, save.own_sha256, stored_as=stored_as))
         self._state.end(save)
         if save.copy:
             return Step(Action.CONFLICT, save.path, save.copy)

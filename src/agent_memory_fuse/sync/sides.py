@@ -32,6 +32,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     item_id: str
     sha256: str  # UNKNOWN_BASE matches neither side
     held: bool = False  # its delete waits for --allow-deletes
+    stored_as: str = ""  # after a merge or a conflict: the item's hash that stands for the text
 
 
 UNKNOWN_BASE = ""

@@ -16,10 +16,8 @@ from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.sync.intents import Intent
 from agent_memory_fuse.sync.sides import LocalFile, Record
 
-FORMAT = 1
 _BUSY_TIMEOUT = 60
-_SCHEMA = f"""
-BEGIN;
+_FORMAT_1 = """
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE records (
     path TEXT PRIMARY KEY, item_id TEXT NOT NULL, sha256 TEXT NOT NULL, held INTEGER NOT NULL
@@ -30,9 +28,10 @@ CREATE TABLE stamps (
     path TEXT PRIMARY KEY, sha256 TEXT NOT NULL, size INTEGER NOT NULL,
     is_text INTEGER NOT NULL, stamp TEXT NOT NULL
 );
-PRAGMA user_version = {FORMAT};
-COMMIT;
 """
+# Each makes the next format of the one before.
+_STEPS = (_FORMAT_1, "ALTER TABLE records ADD COLUMN stored_as TEXT NOT NULL DEFAULT '';")
+FORMAT = len(_STEPS)
 
 
 def states_folder(state_dir: Path) -> Path:
@@ -51,8 +50,8 @@ def connect(file: Path | None) -> sqlite3.Connection:
         [version] = sql.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
             raise ConfigError(f"{file} is from a later release (format {version}); upgrade")
-        if version == 0:
-            sql.executescript(_SCHEMA)
+        if steps := "".join(_STEPS[version:]):
+            sql.executescript(f"BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT;")
     except BaseException:
         sql.close()
         raise
@@ -66,8 +65,8 @@ class State:
         self._sql = sql
         self.meta: dict[str, str] = dict(sql.execute("SELECT name, value FROM meta"))
         self.records = {
-            path: Record(item_id, digest, bool(held))
-            for path, item_id, digest, held in sql.execute("SELECT * FROM records")
+            path: Record(item_id, digest, bool(held), stored_as)
+            for path, item_id, digest, held, stored_as in sql.execute("SELECT * FROM records")
         }
         self.intents: dict[str, Intent] = {
             path: msgspec.json.decode(intent, type=Intent)
@@ -95,7 +94,7 @@ class State:
         else:
             self.records[path] = record
             row = (path, *msgspec.structs.astuple(record))
-            self._sql.execute("REPLACE INTO records VALUES (?, ?, ?, ?)", row)
+            self._sql.execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", row)
 
     def move_record(self, path: str, to: str) -> None:
         self.set_record(to, self.records.get(path))

@@ -1,36 +1,43 @@
-"""Whether items that have left the scope are in its history.
+"""Whether the scope has ever held the text that a record builds on.
 
-If one isn't, the store was wiped or made anew, and the folder may hold the last copy of its text.
+If it hasn't, the store was made anew or restored from a backup. What it lacks then is nobody's
+deletion, and the folder may hold the last copy.
 """
 
 import trio
 
-from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.model.items import Item, Operation
 from agent_memory_fuse.model.store import Store
+from agent_memory_fuse.sync.sides import Record
 
 _PAUSES_FOR_HISTORY = (0, 1, 2)
 
 
-async def without_trace(store: Store, item_ids: set[str]) -> set[str]:
-    """Those that history denies. A service that won't show history denies nothing."""
-    missing = set(item_ids)
+async def has_trace(store: Store, record: Record, live: Item | None) -> bool:
+    """False only if history denies it. `live` is what the scope has at the record's path."""
+    digest = record.stored_as or record.sha256
+    if live and (live.id, live.sha256) == (record.item_id, digest):
+        return True
+    for pause in _PAUSES_FOR_HISTORY:
+        await trio.sleep(pause)
+        if not await _history_denies(store, record.item_id, digest):
+            return True
+    return False
 
-    async def ask(item_id: str) -> None:
+
+async def _history_denies(store: Store, item_id: str, digest: str) -> bool:
+    """Not if it is refused, or has lost its start to a purge or a version to a redaction."""
+    operations, token = set[Operation](), None
+    while True:
         try:
-            page = await store.list_versions(item_id=item_id)
-            while page.next_token and not page.versions:
-                page = await store.list_versions(item_id=item_id, token=page.next_token)
+            page = await store.list_versions(item_id=item_id, token=token)
         except StoreError as error:
             if error.retryable:
                 raise
-        else:
-            if not page.versions:
-                return
-        missing.discard(item_id)
-
-    for pause in _PAUSES_FOR_HISTORY:
-        if missing:
-            await trio.sleep(pause)
-            await for_each(sorted(missing), ask)
-    return missing
+            return False
+        if any(version.redacted or version.sha256 == digest for version in page.versions):
+            return False
+        operations.update(version.operation for version in page.versions)
+        if not (token := page.next_token):
+            return not operations or Operation.CREATED in operations
