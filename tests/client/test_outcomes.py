@@ -189,6 +189,17 @@ async def test_an_earlier_creation_of_ours_is_not_taken_for_this_one(
     assert service.files.get("/a.md") == b"same"
 
 
+async def test_nor_is_one_of_long_ago_that_has_moved(service, store, autojump_clock):
+    clock = service.service.clock
+    service.service.clock = lambda: clock() - 3600
+    service.files.put("/new.md", "new", session="ours")
+    service.files.rename("/new.md", "/done.md")
+    service.service.clock = clock
+    service.inject(NEVER_APPLIED, *WRITES)
+    await store.create("/new.md", b"new")
+    assert service.files.get("/new.md") == service.files.get("/done.md") == b"new"
+
+
 async def test_the_first_creation_in_a_scope_is_found_though_no_dialect_is_known(
     service, store, autojump_clock
 ):

@@ -171,8 +171,7 @@ class Settling:
         has_births = self._reader.dialect is not Dialect.LEGACY
         births = await self._latest_births(began_ns, self._newcomers) if has_births else {}
         for item in list(self._newcomers):
-            birth = births.get(item.id)
-            verdict = self._judge([birth], item) if birth else await self._judge_birth(item)
+            verdict = await self._judge_birth(item, births.get(item.id), not_before_ns=began_ns)
             verdicts.append(verdict)
             if isinstance(verdict, Item):
                 return verdict
@@ -200,11 +199,20 @@ class Settling:
                     break
         return births
 
-    async def _judge_birth(self, item: Item) -> Item | Verdict:
+    async def _birth_of(self, item: Item) -> WireVersion | None:
         query = {"itemId": item.id, "operation": Operation.CREATED}
         async for page in HistoryPages(self._reader, query, self._retry):
-            if births := [record for record in page if record.operation is Operation.CREATED]:
-                return self._judge(births, item)
+            for record in page:
+                if record.operation is Operation.CREATED:
+                    return record
+        return None
+
+    async def _judge_birth(
+        self, item: Item, birth: WireVersion | None = None, *, not_before_ns: int = 0
+    ) -> Item | Verdict:
+        if birth := birth or await self._birth_of(item):
+            is_too_old = birth.created_ns < not_before_ns  # such as an earlier file of ours
+            return Verdict.ABSENT if is_too_old else self._judge([birth], item)
         if item.updated_ns is None:
             item = await self._reader.find({"path": item.path}, self._retry) or item
         is_older = item.updated_ns is not None and item.updated_ns < self._began_ns()
