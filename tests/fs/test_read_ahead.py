@@ -256,6 +256,29 @@ async def test_a_second_file_brings_a_small_page_in_place_of_its_own_request(
     assert {action: world.service.count(action) for action in expected} == expected
 
 
+@current_only
+@pytest.mark.parametrize("hindrance", ["subfolders", "tiny cache", "slow reply"])
+async def test_three_files_never_cost_more_than_three_requests(world, hindrance):
+    contents = fill(world, folders=1, files=5)
+    if hindrance == "subfolders":
+        world.files.put_all({f"/00/0-{number}/a.md": "a" for number in range(20)})
+        world.files.put_all({f"/00/{number}/a.md": "a" for number in ("0", "00", "000")})
+    k = await world.mount(content_ttl=60, **{"cache_size": 1000} if "cache" in hindrance else {})
+    if hindrance == "slow reply":
+        world.service.inject(faults.stall(trio.current_time() + 2, applied=True), "ListItems")
+    for path in list(contents)[1:4]:
+        assert await k.cat(path) == contents[path]
+    assert world.service.count() <= 3
+
+
+@current_only
+async def test_a_refused_first_page_costs_its_reader_no_file(world):
+    contents = fill(world, folders=1, files=5)
+    k = await world.mount()
+    world.service.inject(faults.refuse(400, "OTSParameterInvalid"), "ListItems", times=None)
+    assert [await k.cat(path) for path in list(contents)[:3]] == list(contents.values())[:3]
+
+
 async def test_an_append_after_a_search_is_one_request_though_files_share_content(world):
     logs = [f"/{number}/log.md" for number in range(10)]
     world.files.put_all(dict.fromkeys(logs, "# Log\n"))

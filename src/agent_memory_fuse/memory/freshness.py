@@ -101,7 +101,10 @@ class Freshness:
                 deadline(READ_BOUND),
                 self._read_ahead.waiting(),
             ):
-                await self._read_ahead.wait_for_file(record, since)
+                if self._read_ahead.prefers_first_page(record):
+                    await self._try_first_page(paths.parent(record.item.path))
+                else:
+                    await self._read_ahead.wait_for_file(record, since)
                 return await self.content(path, since)
         return await self.content(path, NEVER)
 
@@ -168,6 +171,13 @@ class Freshness:
         for item in [await flight.result() for flight in flights]:
             if item and item.content is not None and item.sha256 not in self._remote.cache.hashes:
                 self._just_fetched[item.sha256] = item.content
+
+    async def _try_first_page(self, folder: str) -> None:
+        try:
+            await self._remote.next_page(Listing(folder, with_content=True))
+        except StoreError as error:
+            if error.retryable:  # any other may be the fault of another file
+                raise
 
     def _fits_one_page(self, path: str) -> bool:
         folder = self._index.folder(path)

@@ -1,8 +1,8 @@
 """Fetching ahead of a scan, such as `grep -r`, `rg` or `find`.
 
-No request is added until a scan is evident. Each of its steps then earns a few requests of credit,
-so a wrong guess has a bounded cost. A listing goes on only while it has files to bring that a
-walker will take soon. So a slow walker is given each file once, just as a fast one is.
+Nothing happens until a scan is evident. Each of its steps then earns a few requests of credit, so
+a wrong guess has a bounded cost. A listing goes on only while it has files to bring that a walker
+will take soon. So a slow walker is given each file once, just as a fast one is.
 """
 
 import logging
@@ -127,14 +127,27 @@ class ReadAhead:
             self._waiters -= 1
             self._active_at = self._now()
 
+    def prefers_first_page(self, record: KnownFile) -> bool:
+        """Whether its reader, who is short of a scan, had better ask for that than for the file."""
+        path, folder = record.item.path, paths.parent(record.item.path)
+        walker, known = self._scan.walker_in(folder), self._index.folder(folder)
+        if not (walker and known) or len(walker.taken) != 2 or self._scan.is_evident(walker):
+            return False
+        page = self._index.records_in(folder)[: max(0, FULL_PAGE_SIZE - len(known.folders))]
+        lacking = [other.item.path for other in page if self._lacks_content(other)]
+        return (
+            self._remote.dialect is Dialect.CURRENT
+            and path in lacking
+            and len(lacking) > 1
+            and sum(other.item.size for other in page) <= _SMALL_PAGE <= self._cache.limit // 4
+        )
+
     async def wait_for_file(self, record: KnownFile, since: float) -> None:
         """Wait briefly, if pages are coming that may bring the file or confirm it."""
         folder = paths.parent(record.item.path)
         walker = self._scan.walker_in(folder)
         if walker and self._scan.is_evident(walker):
             self._plan(walker, self._now())
-        elif walker and len(walker.taken) > 1 and self._scan.opens_files:
-            self._ask_with_neighbours(record, folder)
         for _ in range(_PAGES_WORTH_WAITING_FOR):
             lacks_content = self._scan.opens_files and self._lacks_content(record)
             if not lacks_content and record.confirmed_at >= since:
@@ -193,22 +206,6 @@ class ReadAhead:
         for want in self._scan.forecast(walker, now):
             self._orders[want.folder] = _Order(want)
         self._launch(now)
-
-    def _ask_with_neighbours(self, record: KnownFile, folder: str) -> None:
-        """Short of a scan, a small first page can stand in for the request that a file needs."""
-        page = self._index.records_in(folder)[:FULL_PAGE_SIZE]
-        lacking = [known.item.path for known in page if self._lacks_content(known)]
-        size = sum(known.item.size for known in page)
-        stream = _Stream(Listing(folder, with_content=True), size)
-        if (
-            self._remote.dialect is Dialect.CURRENT
-            and record.item.path in lacking
-            and len(lacking) > 1
-            and size <= min(_SMALL_PAGE, self._cache.limit // 4)
-            and stream.key not in self._streams
-            and stream.key not in self._in_flight
-        ):
-            self._start(stream.key, stream, folder)
 
     def _give_up(self) -> None:
         self._orders.clear()
@@ -294,26 +291,24 @@ class ReadAhead:
                 is_filled = False
                 if key in self._in_flight:
                     continue
-                if not self._has_room_for(target, now):
+                request = _Request(target.size)
+                if not self._has_room_for(request, now):
                     return
                 self._credit -= 1
-                self._start(key, target, order.want.folder)
+                self._in_flight[key] = request
+                if isinstance(target, _Stream):
+                    self._streams[key] = target
+                self._tasks.start(partial(self._take, key, target, order.want.folder))
             if is_filled:
                 del self._orders[order.want.folder]
 
-    def _start(self, key: _Key, target: _Target, folder: str) -> None:
-        self._in_flight[key] = _Request(target.size)
-        if isinstance(target, _Stream):
-            self._streams[key] = target
-        self._tasks.start(partial(self._take, key, target, folder))
-
-    def _has_room_for(self, target: _Target, now: float) -> bool:
+    def _has_room_for(self, request: _Request, now: float) -> bool:
         others = self._in_flight.values()
         if not (self._credit and others):
             return self._credit > 0
         return (
             len(others) < _REQUESTS_IN_FLIGHT
-            and target.size + sum(other.size for other in others) <= _BYTES_IN_FLIGHT
+            and request.size + sum(other.size for other in others) <= _BYTES_IN_FLIGHT
             and now - self._remote.store.throttled_at > _CAUTION_AFTER_THROTTLING
         )
 
