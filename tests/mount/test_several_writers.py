@@ -3,6 +3,7 @@
 import errno
 import os
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -106,3 +107,53 @@ def test_nor_does_a_reader_who_has_it_open_for_writing_too(here, reader_is_first
             held.write(b"mine\n")
             assert here.sh("cat a.md").stdout == "their text\nmine\n"
     assert here.stored() == {"a.md": b"their text\nmine\n"}
+
+
+def fall_behind(here, their_text):
+    """This process has read a.md, and the mount has since learned of someone else's change."""
+    path = here.path / "a.md"
+    here.sh("echo old > a.md")
+    path.read_bytes()
+    here.put({"a.md": their_text})
+    os.close(os.open(path, os.O_WRONLY))
+    return path
+
+
+def refuses_a_rewrite(path):
+    try:
+        path.write_bytes(b"old, mine\n")
+    except OSError as error:
+        return error.errno == errno.ESTALE
+    return False
+
+
+@pytest.mark.parametrize("flags", [LONG_KERNEL_CACHES])
+@pytest.mark.parametrize("held_for", [os.O_RDONLY, os.O_RDWR], ids=["O_RDONLY", "O_RDWR"])
+def test_opening_an_emptied_file_lifts_no_guard_but_reading_it_does(here, held_for):
+    path = fall_behind(here, "")
+    os.close(os.open(path, held_for))
+    assert refuses_a_rewrite(path)
+    assert path.read_bytes() == b""
+    assert not refuses_a_rewrite(path)
+
+
+@pytest.mark.parametrize("flags", [LONG_KERNEL_CACHES])
+@pytest.mark.parametrize("holder_is_first", [True, False])
+def test_a_writer_who_truncates_and_reads_back_lifts_no_guard_of_another(here, holder_is_first):
+    def next_step():
+        assert writer.stdin.write(b"\n")
+        return writer.stdout.readline()
+
+    path = fall_behind(here, "their text\n")
+    script = (
+        "import sys; input(); text = open(sys.argv[1]).read(); file = open(sys.argv[1], 'w+')\n"
+        "print(); input(); file.write(text + 'more'); file.seek(0); file.read(); file.close()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([sys.executable, "-uc", script, path], **pipes) as writer:
+        assert holder_is_first or next_step()
+        with path.open("r+b"):
+            assert not holder_is_first or next_step()
+            next_step()
+    assert refuses_a_rewrite(path)
+    assert here.stored() == {"a.md": b"their text\nmore"}

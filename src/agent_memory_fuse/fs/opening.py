@@ -212,6 +212,8 @@ class Opener:
         except BaseException:
             self._tree.close(handle)
             raise
+        if mode.reads:
+            self._keep_reads_apart(handle, is_behind=False)
         self._writer.empty(handle, base, Stake.TRUNCATED)
         return handle
 
@@ -225,17 +227,23 @@ class Opener:
             return
         is_behind = guard.is_behind(file.path, file.base_sha256, handle.process)
         if len(file.handles) > 1:
-            handle.reads_alone = any(
-                is_behind
-                or (not h.has_read and guard.is_behind(file.path, file.base_sha256, h.process))
-                for h in file.handles
-                if h.mode.reads and h.process is not handle.process
-            )
-        if is_behind and file.size:
-            file.pages_stale = True  # so that a read does reach us
+            self._keep_reads_apart(handle, is_behind=is_behind)
+        if is_behind:  # then a read must reach us, which one of an empty file's pages never does
+            file.pages_stale = True
+            handle.reads_alone |= not file.size
             return
         handle.has_read = True
         guard.note_read(file.path, file.base_sha256, handle.process)
+
+    def _keep_reads_apart(self, handle: Handle, *, is_behind: bool) -> None:
+        """Processes can't share the kernel's pages while one of them has an old base."""
+        file, guard = handle.file, self._memory.guard
+        handle.reads_alone = any(
+            is_behind
+            or (not h.has_read and guard.is_behind(file.path, file.base_sha256, h.process))
+            for h in file.handles
+            if h.mode.reads and h.process is not handle.process
+        )
 
     def _newest_at_path_of(self, file: File) -> Base:
         named = None if file.state is FileState.UNLINKED else self._tree.file_at(file.path)
