@@ -81,6 +81,13 @@ def test_a_folder_of_notes_goes_up_and_comes_down(service, mounts, folder, tmp_p
     }
 
 
+@pytest.mark.parametrize("place", [".", "state", "state/sync", "state/recovery"])
+def test_the_program_s_own_files_are_not_synced(service, mounts, folder, place):
+    flags = [*service.flags, "--state-dir", folder / "state"]
+    assert "move --state-dir out" in mounts.cli("sync", *flags, folder / place, code=4).stderr
+    assert service.files.all() == {}
+
+
 def test_a_real_mount_shows_the_same_and_is_no_place_to_sync(service, mounts, mount, folder):
     write_files(folder, {"from/folder.json": "{}"})
     mount.sh("echo text > from-mount.txt")

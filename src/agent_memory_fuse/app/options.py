@@ -57,6 +57,12 @@ class ConnectionOptions:
         return {"--credential-file": file.expanduser()} if file else {}
 
 
+def own_places(connection: ConnectionOptions, state_dir: Path) -> list[tuple[str, Path]]:
+    """With their flags: what no synced folder, and no other profile's folder, may hold."""
+    in_state = (state_dir, state_dir / "recovery", state_dir / "sync")
+    return [*(("--state-dir", place) for place in in_state), *connection.files.items()]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class MountOptions:
     connection: ConnectionOptions

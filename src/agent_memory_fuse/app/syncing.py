@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 
 from agent_memory_fuse.app.connection import connect_with, keyring_for
-from agent_memory_fuse.app.options import ConnectionOptions, LocalService, SyncOptions
+from agent_memory_fuse.app.options import ConnectionOptions, LocalService, SyncOptions, own_places
 from agent_memory_fuse.client.endpoint import parse_endpoint
 from agent_memory_fuse.client.resumed import ResumedStore
 from agent_memory_fuse.client.store import HttpStore
@@ -127,7 +127,6 @@ def _refuse_mount(path: Path) -> None:
 
 
 def _refuse_own_files(folder: Path, options: SyncOptions) -> None:
-    own = {"--state-dir": options.state_dir, **options.connection.files}
-    for flag, path in own.items():
+    for flag, path in own_places(options.connection, options.state_dir):
         if Path(os.path.realpath(path.expanduser())).is_relative_to(folder):
             raise ConfigError(f"{path} is inside {folder}, and would be synced; move {flag} out")

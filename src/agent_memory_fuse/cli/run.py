@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from agent_memory_fuse.app import logs
-from agent_memory_fuse.app.options import CredentialOptions, MountOptions, RemoteService
+from agent_memory_fuse.app.options import CredentialOptions, MountOptions, RemoteService, own_places
 from agent_memory_fuse.cli.command import Command
 from agent_memory_fuse.cli.mount import mounter
 from agent_memory_fuse.cli.mount_options import mount_options
@@ -139,8 +139,7 @@ def _refuse_overlap(folders: Sequence[_Folder]) -> None:
                 f"the mountpoints {outer.path} and {inner.path} overlap; "
                 "give each profile a folder of its own"
             )
-        own = {"--state-dir": inner.options.state_dir, **inner.options.connection.files}
-        for flag, file in own.items():
+        for flag, file in own_places(inner.options.connection, inner.options.state_dir):
             if is_within(mount_table.resolve(str(file)), mount_table.resolve(outer.path)):
                 raise ConfigError(
                     f"{file} is inside {outer.path}, another profile's folder; move {flag} out"
