@@ -57,6 +57,7 @@ class OtherWriter:
 
         def restore():
             with self._service.database.transaction(write=True) as sql:
+                sql.execute("PRAGMA defer_foreign_keys = ON")
                 for table in reversed(tables):
                     sql.execute(f"DELETE FROM {table}")
                 for table in tables:

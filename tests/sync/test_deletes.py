@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+import trio
 
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.sync import scanning
@@ -140,6 +141,32 @@ async def test_a_pull_that_is_left_over_from_combining_is_not_held(here, scope, 
         assert problems(await here.sync(code=1)) == {"/a.md": "unwritable"}
     scope.put("/a.md", "later\n")
     assert changes(await here.sync()) == ["pull /a.md"]
+
+
+@pytest.mark.parametrize("theirs", ["one\ntwo\nthree\n", "1\ntwo\n"], ids=["merge", "conflict"])
+async def test_but_it_is_held_if_a_restore_has_undone_the_combining(here, scope, theirs):
+    await here.start_with({"a.md": "one\ntwo\n"})
+    scope.put("/a.md", theirs)
+    restore = scope.back_up()
+    here.write({"a.md": "uno\ntwo\n"})
+    with (here / "a.md").open("a"):
+        await here.sync(code=1)
+    restore()
+    assert problems(await here.sync(code=1))["/a.md"] == "delete_held"
+    assert here.files()["a.md"] == b"uno\ntwo\n"
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+async def test_files_without_a_trace_wait_for_late_history_together(here, scope, is_edited):
+    await here.start_with(notes(40))
+    scope.wipe()
+    scope.put_all({f"/{name}": "a stranger" for name in notes(40)})
+    if is_edited:
+        here.write({name: f"{text}\nmore" for name, text in notes(40).items()})
+    began = trio.current_time()  # which is virtual
+    report = await here.sync(code=1)
+    assert len(report.conflicts if is_edited else report.problems) == 40
+    assert trio.current_time() - began < 6
 
 
 @pytest.mark.parametrize("traits", [frozenset(Trait)])

@@ -165,6 +165,14 @@ async def test_a_state_in_format_1_is_carried_on_from(here, scope):
     assert problems(report) == {"/held.md": "delete_held"}
 
 
+async def test_only_looking_at_a_state_leaves_its_format_as_it_is(here, scope):
+    plant_state(here, scope, "format-1.sql", {})
+    assert not (await here.sync(code=None, dry_run=True)).first_sync
+    erase_base(next(find_bases(here.state_dir, lambda content: True)))
+    with closing(sqlite3.connect(states(here)[0])) as sql:
+        assert sql.execute("PRAGMA user_version").fetchone() == (1,)
+
+
 async def test_a_state_in_format_2_is_carried_on_from(here, scope):
     for text in ("merge\n", "ours\nmerge\ntheirs\n", "ours\nmerge\ntheirs\nand more\n"):
         scope.put("/merge.md", text)

@@ -86,7 +86,9 @@ class Binding:
         self._target = target
         self._states = states_folder(state_dir)
         self._marker = read_marker(folder, target)
-        trusted = self._trusted_state(self._marker) if self._marker and not unmarked else None
+        trusted = None
+        if self._marker and not unmarked:
+            trusted = self._trusted_state(self._marker, upgrade=not dry_run)
         self.is_first = trusted is None
         self._is_marked = not self.is_first
         self._id = self._marker.state if self._marker and trusted else secrets.token_hex(16)
@@ -127,12 +129,12 @@ class Binding:
     def _file(self, state_id: str) -> Path:
         return self._states / f"{state_id}.db"
 
-    def _trusted_state(self, marker: Marker) -> State | None:
+    def _trusted_state(self, marker: Marker, *, upgrade: bool) -> State | None:
         if not (file := self._file(marker.state)).exists():
             return None
         sql = None
         try:
-            state = State(sql := connect(file))
+            state = State(sql := connect(file, upgrade=upgrade))
             if self._is_for_this_folder(state.meta, marker):
                 return state
         except sqlite3.DatabaseError as error:

@@ -23,7 +23,7 @@ from agent_memory_fuse.sync.outcomes import OnProgress, Outcomes
 from agent_memory_fuse.sync.reconciling import Rules, reconcile
 from agent_memory_fuse.sync.scanning import scan
 from agent_memory_fuse.sync.sending import Link, Sender
-from agent_memory_fuse.sync.sides import Direction, LocalFile, Scan, Sides
+from agent_memory_fuse.sync.sides import Direction, LocalFile, Record, Scan, Sides
 from agent_memory_fuse.sync.steps import (
     DELETES,
     WRITES_BOTH,
@@ -37,7 +37,7 @@ from agent_memory_fuse.sync.steps import (
     Step,
     Trouble,
 )
-from agent_memory_fuse.sync.traces import has_trace
+from agent_memory_fuse.sync.traces import without_trace
 
 # A bound for sides that change as fast as they are synced. A busy pass takes about ten.
 _MOST_ROUNDS = 100
@@ -71,6 +71,7 @@ class Pass:
         self._sender = Sender(link, folder, state, sides, self._is_ready)
         self._applier = Applier(link.memory, folder, state, sides, self._sender, self._outcomes)
         self._plan = Plan()
+        self._untraced: set[Record] = set()
         self._is_changing = False
 
     async def run(self) -> Report:
@@ -126,7 +127,7 @@ class Pass:
         steps = [step for step in steps if IGNORE_FILE in step.paths] or steps
         for actions, apply in self._applier.rounds.items():
             if chosen := [step for step in steps if step.action in actions]:
-                if await self._hold_last_copies(chosen):
+                if await self._find_last_copies(chosen):
                     return True
                 self._begin_changing()
                 self._outcomes.begin(chosen)
@@ -148,30 +149,32 @@ class Pass:
         outcomes.list_again = outcomes.scan_again = False
         return True
 
-    async def _hold_last_copies(self, steps: list[Step]) -> bool:
-        """Whether any step was held for building on a text that the scope has no trace of."""
-        sides, store, problems = self._sides, self._memory.remote.store, self._outcomes.problems
+    async def _find_last_copies(self, steps: list[Step]) -> bool:
+        """Whether any step builds on a text that the scope has no trace of. Then plan again."""
+        sides, remote = self._sides, self._memory.remote
+        at_risk = {step: sides.records[step.path] for step in steps if self._needs_a_trace(step)}
+        untraced = await without_trace(remote.store, list(at_risk.values()), sides.there.values())
+        self._untraced |= untraced
+        for step, record in at_risk.items():
+            if record in untraced and step.action is not Action.MERGE:
+                problem = Problem(step.path, Trouble.DELETE_HELD, _LAST_COPY)
+                self._outcomes.problems[step.path] = problem
+        return bool(untraced)
+
+    def _needs_a_trace(self, step: Step) -> bool:
+        if step.action is Action.MERGE:
+            return True
         if self._wishes.allow_deletes or self._memory.remote.generated:
             return False
-
-        async def check(path: str) -> None:
-            if not await has_trace(store, sides.records[path], sides.there.get(path)):
-                problems[path] = Problem(path, Trouble.DELETE_HELD, _LAST_COPY)
-
-        at_risk = [
-            step.path
-            for step in steps
-            if step.action is Action.RENAME_REMOTE  # what has the name there may be a stranger
-            or (step.action in (Action.DELETE_LOCAL, Action.PULL) and step.path in sides.here.files)
-        ]
-        await for_each(at_risk, check)
-        return any(path in problems for path in at_risk)
+        if step.action in (Action.DELETE_LOCAL, Action.PULL):
+            return step.path in self._sides.here.files
+        return step.action is Action.RENAME_REMOTE  # what has the name there may be a stranger
 
     async def _foresee(self) -> None:
         await self._list()
         await self._scan()
         steps = self._due_steps()
-        if await self._hold_last_copies(steps):
+        if await self._find_last_copies(steps):
             steps = self._due_steps()
         # Deletes free names and room for other steps.
         if deletes := [step for step in steps if step.action in DELETES]:
@@ -217,9 +220,14 @@ class Pass:
         self._plan = reconcile(self._sides, rules, unsettled)
         return [
             step
-            for step in self._plan.steps
+            for step in map(self._merging_only_if_traced, self._plan.steps)
             if not self._waits_for_writer(step) and self._outcomes.may_try(step)
         ]
+
+    def _merging_only_if_traced(self, step: Step) -> Step:
+        if step.action is Action.MERGE and self._sides.records[step.path] in self._untraced:
+            return Step(Action.CONFLICT, step.path)
+        return step
 
     def _waits_for_writer(self, step: Step) -> bool:
         sends = step.action in WRITES_SCOPE or step.action in WRITES_BOTH

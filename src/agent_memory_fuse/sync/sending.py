@@ -21,7 +21,6 @@ from agent_memory_fuse.sync.intents import Delete, Rename, Save
 from agent_memory_fuse.sync.sides import UNKNOWN_BASE, Record, Sides
 from agent_memory_fuse.sync.state import State
 from agent_memory_fuse.sync.steps import Action, Outdated, Step
-from agent_memory_fuse.sync.traces import has_trace
 
 # If history hasn't shown what became of a write by now, it never will.
 _SETTLING_GIVES_UP_AFTER = 600
@@ -194,9 +193,7 @@ class Sender:
     async def _merged(self, step: Step, own: bytes, live: Fetched) -> bytes | None:
         if step.action is not Action.MERGE:
             return None
-        record = self._state.records[step.path]
-        base = self._state.text(record.sha256)
-        if base is None or not await has_trace(self._memory.remote.store, record, live.item):
+        if (base := self._state.text(self._state.records[step.path].sha256)) is None:
             return None
         merged = await trio.to_thread.run_sync(merge, base, own, live.content)
         fits = merged is not None and len(merged) <= self._memory.settings.max_file_size
@@ -236,8 +233,10 @@ class Sender:
     def _landed(self, save: Save, item: Item) -> Step:
         """The local text is the base from now on, so that only later edits count as changes."""
         holder = save.base if save.copy and save.base else item
-        stored_as = "" if holder.sha256 == save.own_sha256 else holder.sha256
-        self._state.set_record(save.path, Record(holder.id, save.own_sha256, stored_as=stored_as))
+        record = Record(holder.id, save.own_sha256)
+        if record.trace != (item.id, item.sha256):
+            record = replace(record, stored_in=item.id, stored_as=item.sha256)
+        self._state.set_record(save.path, record)
         self._state.end(save)
         if save.copy:
             return Step(Action.CONFLICT, save.path, save.copy)

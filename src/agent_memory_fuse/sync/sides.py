@@ -32,7 +32,14 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     item_id: str
     sha256: str  # UNKNOWN_BASE matches neither side
     held: bool = False  # its delete waits for --allow-deletes
-    stored_as: str = ""  # after a merge or a conflict: the item's hash that stands for the text
+    # After a merge or a conflict: the merged version or the copy, which accounts for the text.
+    stored_in: str = ""
+    stored_as: str = ""
+
+    @property
+    def trace(self) -> tuple[str, str]:
+        """The item and the hash that show that the scope has held the text."""
+        return self.stored_in or self.item_id, self.stored_as or self.sha256
 
 
 UNKNOWN_BASE = ""

@@ -29,8 +29,12 @@ CREATE TABLE stamps (
     is_text INTEGER NOT NULL, stamp TEXT NOT NULL
 );
 """
+_FORMAT_2 = """
+ALTER TABLE records ADD COLUMN stored_in TEXT NOT NULL DEFAULT '';
+ALTER TABLE records ADD COLUMN stored_as TEXT NOT NULL DEFAULT '';
+"""
 # Each makes the next format of the one before.
-_STEPS = (_FORMAT_1, "ALTER TABLE records ADD COLUMN stored_as TEXT NOT NULL DEFAULT '';")
+_STEPS = (_FORMAT_1, _FORMAT_2)
 FORMAT = len(_STEPS)
 
 
@@ -38,8 +42,11 @@ def states_folder(state_dir: Path) -> Path:
     return state_dir / "sync"
 
 
-def connect(file: Path | None) -> sqlite3.Connection:
-    """To a state, which is made if need be. With no `file` it is in memory."""
+def connect(file: Path | None, *, upgrade: bool = False) -> sqlite3.Connection:
+    """To a state, which is made if need be. With no `file` it is in memory.
+
+    Only a writer of records should `upgrade`, since that locks out a running earlier release.
+    """
     if file and not file.exists():
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.close(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600))
@@ -50,7 +57,7 @@ def connect(file: Path | None) -> sqlite3.Connection:
         [version] = sql.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
             raise ConfigError(f"{file} is from a later release (format {version}); upgrade")
-        if steps := "".join(_STEPS[version:]):
+        if (upgrade or version == 0) and (steps := "".join(_STEPS[version:])):
             sql.executescript(f"BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT;")
     except BaseException:
         sql.close()
@@ -65,8 +72,8 @@ class State:
         self._sql = sql
         self.meta: dict[str, str] = dict(sql.execute("SELECT name, value FROM meta"))
         self.records = {
-            path: Record(item_id, digest, bool(held), stored_as)
-            for path, item_id, digest, held, stored_as in sql.execute("SELECT * FROM records")
+            path: Record(item_id, digest, bool(held), *trace)
+            for path, item_id, digest, held, *trace in sql.execute("SELECT * FROM records")
         }
         self.intents: dict[str, Intent] = {
             path: msgspec.json.decode(intent, type=Intent)
@@ -94,7 +101,7 @@ class State:
         else:
             self.records[path] = record
             row = (path, *msgspec.structs.astuple(record))
-            self._sql.execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", row)
+            self._sql.execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def move_record(self, path: str, to: str) -> None:
         self.set_record(to, self.records.get(path))

@@ -4,8 +4,11 @@ If it hasn't, the store was made anew or restored from a backup. What it lacks t
 deletion, and the folder may hold the last copy.
 """
 
+from collections.abc import Iterable
+
 import trio
 
+from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import Item, Operation
 from agent_memory_fuse.model.store import Store
@@ -14,16 +17,20 @@ from agent_memory_fuse.sync.sides import Record
 _PAUSES_FOR_HISTORY = (0, 1, 2)
 
 
-async def has_trace(store: Store, record: Record, live: Item | None) -> bool:
-    """False only if history denies it. `live` is what the scope has at the record's path."""
-    digest = record.stored_as or record.sha256
-    if live and (live.id, live.sha256) == (record.item_id, digest):
-        return True
+async def without_trace(store: Store, records: list[Record], live: Iterable[Item]) -> set[Record]:
+    """Those whose text no `live` item has, and which history denies."""
+    present = {(item.id, item.sha256) for item in live} if records else set()
+    missing = {record for record in records if record.trace not in present}
+
+    async def ask(record: Record) -> None:
+        if not await _history_denies(store, *record.trace):
+            missing.discard(record)
+
     for pause in _PAUSES_FOR_HISTORY:
-        await trio.sleep(pause)
-        if not await _history_denies(store, record.item_id, digest):
-            return True
-    return False
+        if missing:
+            await trio.sleep(pause)
+            await for_each([record for record in records if record in missing], ask)
+    return missing
 
 
 async def _history_denies(store: Store, item_id: str, digest: str) -> bool:
