@@ -128,19 +128,18 @@ def refuses_a_rewrite(path):
 
 
 @pytest.mark.parametrize("flags", [LONG_KERNEL_CACHES])
-def test_opening_an_emptied_file_to_write_lifts_no_guard_but_reading_it_does(here):
+@pytest.mark.parametrize("held_for", [os.O_RDONLY, os.O_RDWR], ids=["O_RDONLY", "O_RDWR"])
+def test_opening_an_emptied_file_lifts_the_guard_only_after_a_refusal(here, held_for):
     path = fall_behind(here, "")
-    os.close(os.open(path, os.O_RDWR))
-    assert refuses_a_rewrite(path)
-    assert path.read_bytes() == b""
-    assert not refuses_a_rewrite(path)
+    for is_refused in (True, False):
+        os.close(os.open(path, held_for))
+        assert refuses_a_rewrite(path) == is_refused
 
 
 @pytest.mark.parametrize("flags", [LONG_KERNEL_CACHES])
-def test_a_reader_who_stops_at_the_size_has_read_an_emptied_file(here):
+def test_reading_an_emptied_file_lifts_the_guard(here):
     path = fall_behind(here, "")
-    with path.open("rb") as file:
-        assert os.fstat(file.fileno()).st_size == 0
+    assert path.read_bytes() == b""
     assert not refuses_a_rewrite(path)
 
 

@@ -228,9 +228,9 @@ class Opener:
         is_behind = guard.is_behind(file.path, file.base_sha256, handle.process)
         if len(file.handles) > 1:
             self._keep_reads_apart(handle, is_behind=is_behind)
-        # Many readers of an empty file stop at its size.
-        has_seen_all = not (file.base_size or file.drafts or handle.mode.writes)
-        if is_behind and not has_seen_all:
+        # Many readers of an empty file stop at its size, and their retry must get through.
+        is_empty = not (file.base_size or file.drafts)
+        if is_behind and not (is_empty and guard.was_refused(file.path, handle.process)):
             # A read must reach us, which one of an empty file's pages never does.
             file.pages_stale = True
             handle.reads_alone |= not file.size

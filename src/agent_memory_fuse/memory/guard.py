@@ -90,6 +90,10 @@ class ReadGuard:
                 return base is not None and base.sha256 != sha256
         return False
 
+    def was_refused(self, path: str, process: Process | None) -> bool:
+        base = self.base_for(path, process)
+        return base is not None and base.told is _Told.REFUSED
+
     def is_a_base(self, path: str, sha256: str) -> bool:
         return any(read.sha256 == sha256 for read in self._recent(path).values())
 
