@@ -114,13 +114,23 @@ async def test_what_the_scope_has_no_trace_of_is_not_merged_away(here, scope, is
     assert sorted(scope.all().values()) == [b"one\n", b"zero\none\ntwo\n"]
 
 
-async def test_a_stranger_that_has_the_name_in_a_new_store_is_not_renamed(here, scope):
-    await here.start_with({"a.md": "ours"})
-    scope.wipe()
-    scope.put("/a.md", "theirs")
-    (here / "a.md").rename(here / "z.md")
-    assert problems(await here.sync(code=1)) == {"/a.md": "delete_held"}
-    assert (scope.all(), here.files()) == ({"/a.md": b"theirs"}, {"z.md": b"ours"})
+@pytest.mark.parametrize("allow_deletes", [False, True])
+@pytest.mark.parametrize("is_made_anew", [True, False])
+async def test_a_renamed_text_without_a_trace_is_a_new_file(
+    here, scope, is_made_anew, allow_deletes
+):
+    await here.start_with({"a.md": "old"})
+    restore = scope.back_up()
+    here.write({"a.md": "ours"})
+    await here.sync()
+    scope.wipe() if is_made_anew else restore()
+    scope.put("/a.md", "old")
+    here.rename("a.md", "z.md")
+    for dry_run in (True, False):
+        report = await here.sync(dry_run=dry_run, allow_deletes=allow_deletes)
+        assert changes(report) == ["pull /a.md", "push /z.md"]
+    assert scope.all() == {"/a.md": b"old", "/z.md": b"ours"}
+    assert here.files() == {"a.md": b"old", "z.md": b"ours"}
 
 
 @pytest.mark.parametrize("loss", ["redact", "purge"])

@@ -23,7 +23,7 @@ from agent_memory_fuse.sync.outcomes import OnProgress, Outcomes
 from agent_memory_fuse.sync.reconciling import Rules, reconcile
 from agent_memory_fuse.sync.scanning import scan
 from agent_memory_fuse.sync.sending import Link, Sender
-from agent_memory_fuse.sync.sides import Direction, LocalFile, Record, Scan, Sides
+from agent_memory_fuse.sync.sides import Direction, LocalFile, Scan, Sides
 from agent_memory_fuse.sync.steps import (
     DELETES,
     WRITES_BOTH,
@@ -41,6 +41,8 @@ from agent_memory_fuse.sync.traces import without_trace
 
 # A bound for sides that change as fast as they are synced. A busy pass takes about ten.
 _MOST_ROUNDS = 100
+# They take the scope's file for a successor of the agreed text.
+_BUILD_ON_A_RECORD = (Action.MERGE, Action.RENAME_REMOTE)
 _LAST_COPY = (
     "the scope has no trace of this text, as after restoring a backup, so it waits; "
     f"delete {MARKER[1:]} to keep both sides, or pass --allow-deletes to follow the scope"
@@ -71,7 +73,6 @@ class Pass:
         self._sender = Sender(link, folder, state, sides, self._is_ready)
         self._applier = Applier(link.memory, folder, state, sides, self._sender, self._outcomes)
         self._plan = Plan()
-        self._untraced: set[Record] = set()
         self._is_changing = False
 
     async def run(self) -> Report:
@@ -154,21 +155,29 @@ class Pass:
         sides, remote = self._sides, self._memory.remote
         at_risk = {step: sides.records[step.path] for step in steps if self._needs_a_trace(step)}
         untraced = await without_trace(remote.store, list(at_risk.values()), sides.there.values())
-        self._untraced |= untraced
         for step, record in at_risk.items():
-            if record in untraced and step.action is not Action.MERGE:
+            if record in untraced and step.action in _BUILD_ON_A_RECORD:
+                self._forget(step.path)
+            elif record in untraced:
                 problem = Problem(step.path, Trouble.DELETE_HELD, _LAST_COPY)
                 self._outcomes.problems[step.path] = problem
         return bool(untraced)
 
     def _needs_a_trace(self, step: Step) -> bool:
-        if step.action is Action.MERGE:
+        if step.action in _BUILD_ON_A_RECORD:
             return True
         if self._wishes.allow_deletes or self._memory.remote.generated:
             return False
-        if step.action in (Action.DELETE_LOCAL, Action.PULL):
-            return step.path in self._sides.here.files
-        return step.action is Action.RENAME_REMOTE  # what has the name there may be a stranger
+        removes_text = step.action in (Action.DELETE_LOCAL, Action.PULL)
+        return removes_text and step.path in self._sides.here.files
+
+    def _forget(self, path: str) -> None:
+        """As in a first sync, both sides' texts are then kept."""
+        if self._wishes.dry_run:
+            del self._sides.records[path]
+        else:
+            self._begin_changing()
+            self._state.set_record(path, None)
 
     async def _foresee(self) -> None:
         await self._list()
@@ -220,14 +229,9 @@ class Pass:
         self._plan = reconcile(self._sides, rules, unsettled)
         return [
             step
-            for step in map(self._merging_only_if_traced, self._plan.steps)
+            for step in self._plan.steps
             if not self._waits_for_writer(step) and self._outcomes.may_try(step)
         ]
-
-    def _merging_only_if_traced(self, step: Step) -> Step:
-        if step.action is Action.MERGE and self._sides.records[step.path] in self._untraced:
-            return Step(Action.CONFLICT, step.path)
-        return step
 
     def _waits_for_writer(self, step: Step) -> bool:
         sends = step.action in WRITES_SCOPE or step.action in WRITES_BOTH
