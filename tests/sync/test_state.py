@@ -1,5 +1,6 @@
 """The marker and the state: when the records can be trusted, and their stored format."""
 
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -139,7 +140,8 @@ def plant_state(here, scope, name, paths_of_items):
     file = here.state_dir / "sync/0abc2e36b3a74216024f9e55e7f613be.db"
     script = sample.read_text()
     for old, path in paths_of_items.items():
-        script = script.replace(old, scope.history(path)[0].item_id)  # the service makes up its own
+        # The service makes up its own ids, which may begin like another of the sample's.
+        script = re.sub(rf"\b{old}\b", scope.history(path)[0].item_id, script)
     with closing(sqlite3.connect(file)) as sql, sql:
         sql.executescript(script)
         sql.execute("UPDATE meta SET value = ? WHERE name = 'inode'", [here.path.stat().st_ino])
