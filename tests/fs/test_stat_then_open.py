@@ -7,6 +7,8 @@ import random
 import pytest
 import trio
 
+from agent_memory_fuse.fs.tree import ROOT_INODE
+from agent_memory_fuse.memory.errors import PosixError
 from tests.fs.world import fails_with
 from tests.support.traits import Trait
 
@@ -106,3 +108,28 @@ async def test_the_version_of_a_stat_is_found_though_the_file_was_made_anew(worl
     world.files.delete("/a.md")
     world.files.put("/a.md", b"new")
     assert (await k.stat("/a.md")).size == len(await k.cat("/a.md")) == len(b"the old text")
+
+
+@pytest.mark.parametrize("settings", [{}, {"cache_size": 0}], ids=str)
+@pytest.mark.parametrize("is_absence_seen", [False, True])
+@pytest.mark.parametrize("gap", [0.01, 0.03, 0.05, 0.07])
+async def test_they_agree_though_the_file_is_gone_for_a_moment_between_them(
+    world, nursery, settings, is_absence_seen, gap
+):
+    async def make_anew():
+        await trio.sleep(gap)
+        world.files.put("/a.md", b"new")
+        await k.memory.fresh.current("/a.md")
+
+    world.files.put("/a.md", b"the old text")
+    k = await world.mount(**settings)
+    size = (await k.stat("/a.md")).size
+    world.files.delete("/a.md")
+    if is_absence_seen:
+        await k.memory.fresh.current("/a.md")
+        with pytest.raises(PosixError):  # another caller, whose kernel name has expired
+            await k.fs.lookup(ROOT_INODE, b"a.md", UNKNOWN_CALLER)
+        await make_anew()
+    else:
+        nursery.start_soon(make_anew)
+    assert len(await k.cat("/a.md")) == size

@@ -185,8 +185,8 @@ class Opener:
         if not (is_kept or (naming.was_just_looked_up(file) and not told.was_outdated)):
             return None
         text = naming.text_at_hand(file)
-        if text is None and is_kept and newest and file.item_id and file.base_sha256:
-            start = (newest[1].content or b"")[: file.base_size]
+        if text is None and is_kept and file.item_id and file.base_sha256:
+            start = (newest[1].content or b"")[: file.base_size] if newest else b""
             if sha256(start) == file.base_sha256:
                 return start
             return await past_content(self._memory.remote, file.item_id, file.base_sha256)

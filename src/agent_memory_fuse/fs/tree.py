@@ -59,8 +59,8 @@ class Tree:
         self.active: set[File] = set()
         self.handles: dict[HandleId, Handle] = {}
         self.held_renames: dict[str, HeldRename] = {}
-        # By path: the version that showed there, until another writer's was found.
-        self.outdated: dict[str, File] = {}
+        # By path: the version that showed there, until another writer replaced or removed it.
+        self.outdated = LRUCache[str, File](_RECENTLY_GONE)
         # Tells the kernel that an inode's attributes changed without its doing.
         self.on_stale_attributes: Callable[[Inode], None] = lambda inode: None
 
@@ -292,7 +292,6 @@ class Tree:
     def sweep(self) -> None:
         """Drop the inodes of what other writers removed, which no lookup may ever come to do."""
         self._sweep_at = 2 * self.inode_count + _SWEEP_SLACK  # also while this adds successors
-        self.outdated = {p: f for p, f in self.outdated.items() if f.inode in self._gone}
         for path in list(self._files):
             self._reconcile(path)
         self.folders.sweep(self.is_folder)
@@ -308,7 +307,7 @@ class Tree:
             return file
         self.detach(file)
         earlier = self.outdated.get(path)
-        if record and not (earlier and earlier.told.stat_until > file.told.stat_until):
+        if not (earlier and earlier.told.stat_until > file.told.stat_until):
             self.outdated[path] = file
         return self._files.get(path)
 
