@@ -1,6 +1,7 @@
 """A stat and the open after it see one version, whoever the callers are."""
 
 import errno
+import itertools
 import os
 import random
 
@@ -133,3 +134,55 @@ async def test_they_agree_though_the_file_is_gone_for_a_moment_between_them(
     else:
         nursery.start_soon(make_anew)
     assert len(await k.cat("/a.md")) == size
+
+
+@pytest.mark.parametrize("pid", [None, UNKNOWN_CALLER], ids=["threads", "another namespace"])
+@pytest.mark.parametrize("seed", range(3))
+async def test_no_stat_is_refused_twice_while_listings_find_version_after_version(world, pid, seed):
+    world.files.put("/a.md", text(0))
+    k, rng = (await world.mount(directory_ttl=0)).called_by(pid), random.Random(seed)
+
+    async def keep_writing():
+        for number in itertools.count(1):
+            await trio.sleep(rng.choice([0.01, 0.03, 0.1]))
+            world.files.put("/a.md", text(number))
+
+    async def keep_listing():
+        while True:
+            await trio.sleep(0.015)
+            await k.ls()
+
+    async def archive():
+        for _ in range(60):
+            await trio.sleep(rng.uniform(0, 0.03))
+            size = (await k.stat("/a.md")).size
+            await trio.sleep(rng.choice([0, 0.03]))
+            assert len(await k.cat("/a.md")) == size
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(keep_writing)
+        nursery.start_soon(keep_listing)
+        async with trio.open_nursery() as readers:
+            for _ in range(3):
+                readers.start_soon(archive)
+        nursery.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize("pid", [None, UNKNOWN_CALLER], ids=["threads", "another namespace"])
+async def test_they_agree_while_a_reader_holds_a_version_that_a_listing_found_replaced(world, pid):
+    world.files.put("/a.md", b"first")
+    k = (await world.mount(directory_ttl=0)).called_by(pid)
+    await k.cat("/a.md")
+    world.files.put("/a.md", b"the old text")
+    await k.append("/a.md", b"mine")  # so the kernel may not cache the name
+    await k.open("/a.md", os.O_RDONLY)
+    await k.stat("/a.md")
+    world.files.put("/a.md", b"new")
+    changed_at = trio.current_time()
+    await k.ls()
+    for _ in range(10):
+        size = (await k.stat("/a.md")).size
+        await trio.sleep(0.06)
+        assert len(await k.cat("/a.md")) == size
+    await trio.sleep_until(changed_at + 1)
+    assert await k.cat("/a.md") == b"new"

@@ -6,7 +6,8 @@ the id 0 to all that are outside our PID namespace. So the rules go by inode and
 
 - A name is good for less than --content-ttl. Whatever version it leads to may be opened.
 - A version that stat has shown keeps its name for a moment after someone else has replaced or
-  removed it. A stat in that moment waits for its end, and gets what is there then.
+  removed it. A stat in that moment waits for its end, and gets what is there then. One that can't
+  be repeated gets the kept version, and prolongs the moment as far as --content-ttl allows.
 - After ESTALE, the kernel may not cache that name for a while. A call then reaches an inode only
   through a lookup of its own, so its second try is served even if yet another version has come.
 """
@@ -108,6 +109,11 @@ class Naming:
             return
         # An fstat can't be repeated, and only a lookup just before shows that this is none.
         may_be_fstat = file.handles and lookup is None
+        is_young = now < told.confirmed_at + self._memory.settings.file_stat_ttl
+        must_answer = may_be_fstat or self.is_second_try(file)
+        if must_answer and is_young and self.is_kept_for_stat(file, now):
+            told.stat_until = max(told.stat_until, now)
+            return
         if may_be_fstat or (self.was_just_looked_up(file) and not told.was_outdated):
             if now < told.name_until and not told.was_outdated:
                 self._keep_for_stat(file, now)
