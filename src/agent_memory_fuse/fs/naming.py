@@ -7,7 +7,7 @@ the id 0 to all that are outside our PID namespace. So the rules go by inode and
 - A name is good for less than --content-ttl. Whatever version it leads to may be opened.
 - A version that stat has shown keeps its name for a moment after someone else has replaced or
   removed it. A stat in that moment waits for its end, and gets what is there then. One that can't
-  be repeated gets the kept version, and prolongs the moment as far as --content-ttl allows.
+  be repeated gets the kept version, and prolongs the moment as far as a stat's TTL allows.
 - After ESTALE, the kernel may not cache that name for a while. A call then reaches an inode only
   through a lookup of its own, so its second try is served even if yet another version has come.
 """
