@@ -11,7 +11,7 @@ from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
-from agent_memory_fuse.memory.merge import merge
+from agent_memory_fuse.merge.three_way import merge
 from benchmarks.notes import Note
 
 VERDICTS = ("merged", "refused", "merged wrongly")

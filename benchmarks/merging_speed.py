@@ -5,8 +5,8 @@ import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from agent_memory_fuse.cli.unified_diff import hunks
-from agent_memory_fuse.memory.merge import merge
+from agent_memory_fuse.merge.three_way import merge
+from agent_memory_fuse.merge.unified_diff import hunks
 
 LIMIT = 100 * 1024
 

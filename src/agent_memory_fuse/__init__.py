@@ -4,3 +4,4 @@ The command line is the public interface. These modules are internal.
 """
 
 __version__ = "1.0.0"
+PROGRAM = "agent-memory-fuse"

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from agent_memory_fuse.app.context import origin_of
-from agent_memory_fuse.app.direct import direct_sender
-from agent_memory_fuse.app.options import (
+from agent_memory_fuse.app.ops.context import origin_of
+from agent_memory_fuse.app.runtime.direct import direct_sender
+from agent_memory_fuse.app.runtime.options import (
     ConnectionOptions,
     CredentialOptions,
     LocalService,

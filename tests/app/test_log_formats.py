@@ -11,9 +11,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from agent_memory_fuse.app import logs, vendor_log
-from agent_memory_fuse.client.keyring import Keyring
-from agent_memory_fuse.client.sources import CredentialFile
+from agent_memory_fuse.app.reporting import logs, vendor_log
+from agent_memory_fuse.client.auth.keyring import Keyring
+from agent_memory_fuse.client.auth.sources import CredentialFile
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.log_events import FailureEvent, Nameless
 from tests.support import faults

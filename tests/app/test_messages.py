@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from agent_memory_fuse.app.messages import parse_messages
-from agent_memory_fuse.app.splitting import split_messages, split_text
+from agent_memory_fuse.app.ops.message_parts import split_messages, split_text
+from agent_memory_fuse.app.ops.messages import parse_messages
 from agent_memory_fuse.model.conversations import Message
 from agent_memory_fuse.model.errors import ConfigError
 

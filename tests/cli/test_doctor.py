@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from agent_memory_fuse.local.database import Database
 from agent_memory_fuse.local.service import WRITES
+from agent_memory_fuse.local.storage.database import Database
 from tests.support import faults
 from tests.support.service import API_KEY
 

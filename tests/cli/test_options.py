@@ -8,13 +8,13 @@ import click
 import pytest
 import setproctitle
 
-from agent_memory_fuse.app.options import CredentialOptions, LocalService
+from agent_memory_fuse.app.runtime.options import CredentialOptions, LocalService
 from agent_memory_fuse.cli.command import command
-from agent_memory_fuse.cli.connection_options import mount_or_connection
+from agent_memory_fuse.cli.commands.mounts.mount import mount
+from agent_memory_fuse.cli.commands.mounts.run import run
 from agent_memory_fuse.cli.main import cli
-from agent_memory_fuse.cli.mount import mount
-from agent_memory_fuse.cli.mount_options import mount_options
-from agent_memory_fuse.cli.run import run
+from agent_memory_fuse.cli.options.connection import mount_or_connection
+from agent_memory_fuse.cli.options.mount import mount_options
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect

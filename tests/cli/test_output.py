@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from agent_memory_fuse.app.logs import LineFormatter
+from agent_memory_fuse.app.reporting.logs import LineFormatter
 from agent_memory_fuse.cli import output
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.text import printable

@@ -53,7 +53,7 @@ def test_short_commands_import_nothing_heavy(mounts):
         "[cli.get_command(None, name) for name in cli.list_commands(None)]; print(*sys.modules)"
     )
     imported = run(["python", "-c", script], environment(mounts.folder)).stdout.split()
-    assert "agent_memory_fuse.cli.status" in imported
+    assert "agent_memory_fuse.cli.commands.mounts.status" in imported
     assert {"trio", "httpx", "pyfuse3"}.isdisjoint(imported)
 
 

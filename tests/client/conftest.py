@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from agent_memory_fuse.client import retry
+from agent_memory_fuse.client.http import retry
 from agent_memory_fuse.model.items import Dialect
 from tests.support.service import in_process_service
 

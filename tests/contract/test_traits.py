@@ -4,7 +4,7 @@ import time
 
 import trio
 
-from agent_memory_fuse.client.transport import Transport
+from agent_memory_fuse.client.http.transport import Transport
 from agent_memory_fuse.model.items import Dialect, Operation
 from tests.contract.conftest import WITH_TRAITS
 from tests.contract.listing import history, pages_of

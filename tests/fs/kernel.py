@@ -11,10 +11,9 @@ import trio
 
 from agent_memory_fuse.fs.amf.overlay import FilesystemWithAmf
 from agent_memory_fuse.fs.filesystem import Creator
-from agent_memory_fuse.fs.tree import ROOT_INODE
-from agent_memory_fuse.memory.errors import PosixError
+from agent_memory_fuse.fs.tree.tree import ROOT_INODE
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.model.errors import PosixError, StoreError
 
 READ = os.O_RDONLY
 UPDATE = os.O_RDWR

@@ -6,8 +6,8 @@ import os
 import pytest
 import trio
 
-from agent_memory_fuse.fs.tree import ROOT_INODE
-from agent_memory_fuse.memory.errors import PosixError
+from agent_memory_fuse.fs.tree.tree import ROOT_INODE
+from agent_memory_fuse.model.errors import PosixError
 from tests.fs.kernel import APPEND, CREATE, OVERWRITE, UPDATE
 from tests.fs.world import LONGER_THAN_ANY_TTL, ROUND_TRIP, fails_with
 from tests.support import faults

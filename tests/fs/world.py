@@ -9,8 +9,8 @@ import pytest
 import trio
 
 from agent_memory_fuse.memory.memory import open_memory
-from agent_memory_fuse.memory.recovery import RecoveryFolder, ScopeRecovery
 from agent_memory_fuse.memory.settings import Settings
+from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
 from tests.fs.kernel import Kernel
 from tests.support.copies import ORIGIN
 

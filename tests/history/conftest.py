@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 import trio
 
-from agent_memory_fuse.history.applying import Outcome, carry_out, perform
 from agent_memory_fuse.history.archive import Archive
+from agent_memory_fuse.history.revert.apply import Outcome, carry_out, perform
 from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.model.items import Dialect
 from tests.contract.listing import list_all

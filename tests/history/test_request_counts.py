@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agent_memory_fuse.history import reading
+from agent_memory_fuse.history import queries
 from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.earlier_files import out_of_reach
 from agent_memory_fuse.model.items import Dialect
@@ -35,7 +35,7 @@ async def counted(world, ask):
 
 async def old_side(world):
     await world.let_history_show()
-    comparison = await reading.compare(world.archive, "/a.md", None)
+    comparison = await queries.compare(world.archive, "/a.md", None)
     return comparison.old and comparison.old.content, comparison.notes
 
 
@@ -45,7 +45,7 @@ async def test_diff_of_a_file_with_one_version(world, traits):
     lengthen(world)
     await world.play("put a 1")
     lengthen(world)
-    comparison, count = await counted(world, lambda it: reading.compare(it, "/a.md", None))
+    comparison, count = await counted(world, lambda it: queries.compare(it, "/a.md", None))
     assert (comparison.old, comparison.new.content) == (None, b"1")
     assert count <= 5 or traits & COSTLY
 
@@ -53,10 +53,10 @@ async def test_diff_of_a_file_with_one_version(world, traits):
 async def test_the_newest_of_130_versions(world, traits):
     await world.play("put a 0; rm a;" + ";".join(f"put a {number}" for number in range(130)))
     lengthen(world)
-    log, count = await counted(world, lambda it: reading.log(it, "/a.md", limit=5))
-    assert log.versions == (await reading.log(world.archive, "/a.md")).versions[:5]
+    log, count = await counted(world, lambda it: queries.log(it, "/a.md", limit=5))
+    assert log.versions == (await queries.log(world.archive, "/a.md")).versions[:5]
     assert count == 3 or traits & COSTLY
-    comparison, count = await counted(world, lambda it: reading.compare(it, "/a.md", None))
+    comparison, count = await counted(world, lambda it: queries.compare(it, "/a.md", None))
     assert comparison.old.content == b"128"
     assert count == 3 or traits & COSTLY
 
@@ -67,8 +67,8 @@ async def test_a_command_with_no_mount_keeps_to_five_requests_too(world):
     lengthen(world)
     await world.play("put a 1;" + ";".join(f"put b {number}" for number in range(130)))
     for ask in (
-        lambda archive: reading.compare(archive, "/a.md", None),
-        lambda archive: reading.log(archive, "/b.md", limit=5),
+        lambda archive: queries.compare(archive, "/a.md", None),
+        lambda archive: queries.log(archive, "/b.md", limit=5),
     ):
         async with world.service.connect() as connection:
             world.service.log.clear()
@@ -115,14 +115,14 @@ async def test_diff_says_when_it_has_not_looked_everywhere(world):
     lengthen(world)
     await world.play("put a new")
     assert await old_side(world) == (None, [out_of_reach("/a.md")])
-    first = (await reading.log(world.archive, "/a.md")).versions[-1]
-    assert (await reading.compare(world.archive, "/a.md", first.version)).old.content == b"old"
+    first = (await queries.log(world.archive, "/a.md")).versions[-1]
+    assert (await queries.compare(world.archive, "/a.md", first.version)).old.content == b"old"
 
 
 async def test_the_short_ways_agree_with_the_whole_history(world, monkeypatch):
     async def answers(path):
-        comparison = await reading.compare(world.archive, path, None)
-        logs = [await reading.log(world.archive, path, limit=limit) for limit in (1, 2, 3)]
+        comparison = await queries.compare(world.archive, path, None)
+        logs = [await queries.log(world.archive, path, limit=limit) for limit in (1, 2, 3)]
         return comparison, logs
 
     async def nothing(*arguments):
@@ -137,6 +137,6 @@ async def test_the_short_ways_agree_with_the_whole_history(world, monkeypatch):
         await world.play(dice.choice(steps))
         short = await answers(f"/{name}.md")
         with monkeypatch.context() as patch:
-            patch.setattr(reading, "_before_new_file", nothing)
-            patch.setattr(reading, "_newest_in_place", nothing)
+            patch.setattr(queries, "_before_new_file", nothing)
+            patch.setattr(queries, "_newest_in_place", nothing)
             assert short == await answers(f"/{name}.md")

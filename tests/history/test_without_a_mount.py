@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from agent_memory_fuse.memory.recovery import RecoveryFolder
 from agent_memory_fuse.model.scope import Scope
+from agent_memory_fuse.recovery.folder import RecoveryFolder
 from tests.support.copies import keep_in_format_1
 from tests.support.mounts import assert_no_bug, both_dialects, environment, run
 from tests.support.service import INSTANCE

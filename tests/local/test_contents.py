@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from agent_memory_fuse.local import contents
+from agent_memory_fuse.local.storage import contents
 
 WORD = re.compile(rb"<\d+>")
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent_memory_fuse.local.actions.transcripts import MIN_FILE_SIZE, paginate
 from agent_memory_fuse.local.call import Limits
-from agent_memory_fuse.local.transcripts import MIN_FILE_SIZE, paginate
 from agent_memory_fuse.model.scope import Scope
 
 CHAT = {"memoryStoreName": "chat", "scope": {"appId": "app"}}

@@ -13,9 +13,9 @@ import trio
 import trio.testing
 
 from agent_memory_fuse.local.auth import Request
-from agent_memory_fuse.local.database import Database
 from agent_memory_fuse.local.embedded import open_embedded
 from agent_memory_fuse.local.gateway import Gateway
+from agent_memory_fuse.local.storage.database import Database
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.items import Dialect
 from tests.support.sdk import IN_SCOPE
@@ -162,7 +162,7 @@ async def test_a_bad_store_name_is_a_configuration_error(path):
 
 COUNTING = """
 import json, pathlib, sys
-from agent_memory_fuse.local.database import Database
+from agent_memory_fuse.local.storage.database import Database
 from agent_memory_fuse.local.refusals import ApiError
 from agent_memory_fuse.local.service import Service
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from agent_memory_fuse.local import database as database_module
-from agent_memory_fuse.local.database import Database
 from agent_memory_fuse.local.refusals import ApiError, Code
+from agent_memory_fuse.local.storage import database as database_module
+from agent_memory_fuse.local.storage.database import Database
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
@@ -156,7 +156,7 @@ def test_a_database_that_may_not_be_written_is_read_as_it_is(path, monkeypatch):
 # For each line of input, a child opens that database and is killed at that step of SQLite's work.
 KILLING = """
 import itertools, os, pathlib, signal, sqlite3, sys
-from agent_memory_fuse.local.database import Database
+from agent_memory_fuse.local.storage.database import Database
 
 def connect(*arguments, real=sqlite3.connect, **options):
     sql = real(*arguments, **options)

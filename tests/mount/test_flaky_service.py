@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_memory_fuse.client.transport import MAX_REPLY_BYTES
+from agent_memory_fuse.client.http.transport import MAX_REPLY_BYTES
 from tests.support import faults
 from tests.support.mounts import both_dialects, wait_until
 from tests.support.place import LONG_KERNEL_CACHES, NO_CACHES, fails_with

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_memory_fuse.cli.mount import mount
+from agent_memory_fuse.cli.commands.mounts.mount import mount
 
 CHECKOUT = Path(__file__).parents[2]
 

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from itertools import accumulate
 
-from agent_memory_fuse.client.transport import REPLY_TIMEOUT
+from agent_memory_fuse.client.http.transport import REPLY_TIMEOUT
 from agent_memory_fuse.memory.settings import STAT_THEN_OPEN, Settings
 from tests.storm.effects import Effects, place_of
 from tests.storm.journal import (

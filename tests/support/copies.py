@@ -4,15 +4,15 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from agent_memory_fuse.memory.copies import Copy, Origin
-from agent_memory_fuse.memory.writes import Base, Kind, Write
+from agent_memory_fuse.model.changes import Base, Write, WriteKind
+from agent_memory_fuse.recovery.record import Copy, Origin
 
 ORIGIN = Origin("service", "store", "scope")
 
 
 def keep(folder, path, content, *, base=None, append=False, origin=ORIGIN, **fields):
     """Keep a copy that was based on the text `base`. `fields` go into its record as they are."""
-    kind = Kind.APPEND if append else Kind.REPLACE
+    kind = WriteKind.APPEND if append else WriteKind.REPLACE
     write = Write(path, content, kind, expected=Base(None) if base is None else Base.of(base))
     copy = Copy.of(write, "a cause", datetime.now(UTC), origin, "session")
     copy = msgspec.structs.replace(copy, **fields)

@@ -19,8 +19,8 @@ import pytest
 
 from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.daemon import mountpoint
-from agent_memory_fuse.memory.recovery import RecoveryFolder
 from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.recovery.folder import RecoveryFolder
 
 PROGRAM = str(Path(sys.executable).with_name("agent-memory-fuse"))
 PATIENCE = 40

@@ -4,9 +4,9 @@ from contextlib import contextmanager
 
 import msgspec
 
+from agent_memory_fuse.local.actions.stores import find_scope, find_store
 from agent_memory_fuse.local.call import Call, WireScope
-from agent_memory_fuse.local.files import Files
-from agent_memory_fuse.local.stores import find_scope, find_store
+from agent_memory_fuse.local.storage.files import Files
 
 SESSION = "other-writer"
 

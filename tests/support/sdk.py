@@ -6,7 +6,7 @@ import urllib3
 from tablestore_agent_storage import AgentStorageClient
 from tablestore_agent_storage.retry import NoRetryPolicy
 
-from agent_memory_fuse.client.credentials import parse_credential
+from agent_memory_fuse.client.auth.credentials import parse_credential
 from agent_memory_fuse.local.auth import INSTANCE
 from tests.support.service import STORE
 

@@ -23,15 +23,15 @@ import httpx
 import trio
 import trustme
 
+from agent_memory_fuse.client.auth.credentials import parse_credential
+from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.connect import connect
-from agent_memory_fuse.client.credentials import parse_credential
-from agent_memory_fuse.client.keyring import Keyring
 from agent_memory_fuse.local.auth import INSTANCE, AccessKey, ApiKey, Guard
-from agent_memory_fuse.local.database import Database
 from agent_memory_fuse.local.embedded import InProcessTransport
 from agent_memory_fuse.local.gateway import Gateway, succeed
 from agent_memory_fuse.local.refusals import ApiError
 from agent_memory_fuse.local.server import load_certificate, serve_http
+from agent_memory_fuse.local.storage.database import Database
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
 from tests.support import faults

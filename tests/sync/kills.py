@@ -8,9 +8,9 @@ from contextvars import ContextVar
 
 import trio
 
-from agent_memory_fuse.sync import syscalls
-from agent_memory_fuse.sync.folder import Folder
-from agent_memory_fuse.sync.state import State
+from agent_memory_fuse.sync.scan import syscalls
+from agent_memory_fuse.sync.scan.folder import Folder
+from agent_memory_fuse.sync.state.database import State
 
 _LASTING = {
     State: ["commit"],

@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from agent_memory_fuse.model.errors import ConfigError
-from agent_memory_fuse.sync import scanning
+from agent_memory_fuse.sync.scan import local
 from tests.support import faults
 from tests.support.traits import Trait
 from tests.sync.places import changes, problems
@@ -229,14 +229,14 @@ async def test_a_file_that_a_listing_misses_is_not_deleted(here, remote):
 
 async def test_a_folder_that_cannot_be_read_is_not_an_empty_one(here, scope, monkeypatch):
     await here.start_with({"sub/a.md": "a", "b.md": "b"})
-    members = scanning._members
+    members = local._members
 
     def refuse(folder, parent, *rest):
         if parent in unreadable:
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         return members(folder, parent, *rest)
 
-    monkeypatch.setattr(scanning, "_members", refuse)
+    monkeypatch.setattr(local, "_members", refuse)
     unreadable = ["/sub"]
     assert problems(await here.sync(code=1, allow_deletes=True)) == {"/sub": "unstorable"}
     unreadable = ["/"]

@@ -8,8 +8,8 @@ import pytest
 import trio
 
 from agent_memory_fuse.model.items import Dialect
-from agent_memory_fuse.sync import syscalls
-from agent_memory_fuse.sync.folder import CLOCK_TICK, Folder
+from agent_memory_fuse.sync.scan import syscalls
+from agent_memory_fuse.sync.scan.folder import CLOCK_TICK, Folder
 from tests.support import faults
 from tests.sync import kills
 from tests.sync.places import Synced, changes, problems

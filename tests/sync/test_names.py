@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from agent_memory_fuse.model.errors import ConfigError
-from agent_memory_fuse.sync import syscalls
-from agent_memory_fuse.sync.folder import Folder
-from agent_memory_fuse.sync.ignoring import Ignored
+from agent_memory_fuse.sync.scan import syscalls
+from agent_memory_fuse.sync.scan.folder import Folder
+from agent_memory_fuse.sync.scan.ignore import Ignored
 from tests.support import faults
 from tests.sync.places import changes, files_in, problems, write_files
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from agent_memory_fuse.sync.folder import Folder
-from agent_memory_fuse.sync.steps import Action, Step
+from agent_memory_fuse.sync.plan.steps import Action, Step
+from agent_memory_fuse.sync.scan.folder import Folder
 from tests.sync.places import changes, files_in, problems
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
-from agent_memory_fuse.sync.bases import erase_base, find_bases
+from agent_memory_fuse.sync.state.scrub import erase_base, find_bases
 from tests.sync.places import changes, files_in, problems
 
 

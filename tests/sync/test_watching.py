@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from agent_memory_fuse.app.lifetime import UntilSignal
-from agent_memory_fuse.app.options import SyncOptions
-from agent_memory_fuse.app.watching import Watcher
+from agent_memory_fuse.app.runtime.lifetime import UntilSignal
+from agent_memory_fuse.app.runtime.options import SyncOptions
+from agent_memory_fuse.app.runtime.sync_watch import SyncWatch
 from agent_memory_fuse.model.items import Dialect
-from agent_memory_fuse.sync.sides import Direction
+from agent_memory_fuse.sync.plan.sides import Direction
 from agent_memory_fuse.sync.syncer import LONGEST_WAIT
 from tests.support import faults
 
@@ -40,7 +40,7 @@ async def watching(here, *, ends_complete=True, interval=INTERVAL):
     lifetime, results = UntilSignal(), []
 
     async def watch():
-        results.append(await Watcher(options, lifetime, for_command=False).watch(syncer))
+        results.append(await SyncWatch(options, lifetime, for_command=False).watch(syncer))
 
     async with here.syncer() as syncer, trio.open_nursery() as nursery:
         nursery.start_soon(watch)

@@ -8,9 +8,9 @@ from typing import Any, cast
 import click
 from click.core import ParameterSource
 
-from agent_memory_fuse.cli.profiles import Context, Setting, profile_options
-
-PROGRAM = "agent-memory-fuse"
+from agent_memory_fuse import PROGRAM
+from agent_memory_fuse.cli.options.profiles import Context, profile_options
+from agent_memory_fuse.cli.options.settings import Setting
 
 
 class Command(click.Command):

@@ -7,29 +7,29 @@ from typing import Any, NoReturn
 
 import click
 
-from agent_memory_fuse import __version__
-from agent_memory_fuse.app.failures import classify, describe
-from agent_memory_fuse.cli.command import PROGRAM, Group
+from agent_memory_fuse import PROGRAM, __version__
+from agent_memory_fuse.app.reporting.failures import classify, describe
+from agent_memory_fuse.cli.command import Group
 from agent_memory_fuse.cli.output import complain
 from agent_memory_fuse.model.errors import FailureClass, first_error
 
-# Each command's module in this package. Its function has the command's name.
+# Each command's module in `commands`. Its function has the command's name.
 _MODULES = {
-    "mount": "mount",
-    "run": "run",
+    "mount": "mounts.mount",
+    "run": "mounts.run",
     "sync": "sync",
-    "umount": "umount",
-    "status": "status",
-    "doctor": "doctor",
-    "rotate-credential": "rotate",
+    "umount": "mounts.umount",
+    "status": "mounts.status",
+    "doctor": "mounts.doctor",
+    "rotate-credential": "mounts.rotate",
     "recover": "recover",
-    "history": "history",
-    "show": "history",
-    "diff": "history",
-    "watch": "watch",
-    "restore": "history_changes",
-    "undo": "history_changes",
-    "redact": "history_changes",
+    "history": "history.log",
+    "show": "history.log",
+    "diff": "history.log",
+    "watch": "history.watch",
+    "restore": "history.revert",
+    "undo": "history.revert",
+    "redact": "history.revert",
     "remember": "remember",
     "task": "remember",
     "store": "store",
@@ -49,7 +49,7 @@ class _LazyGroup(Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        module = importlib.import_module(f"{__package__}.{_MODULES[cmd_name]}")
+        module = importlib.import_module(f"{__package__}.commands.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
@@ -85,7 +85,7 @@ def main() -> NoReturn:
 def _dispatch(words: list[str]) -> Any:
     match words:  # mount(8) always says rw or ro
         case [source, mountpoint, "-o", options] if {"rw", "ro"} & set(options.split(",")):
-            from agent_memory_fuse.cli import fstab
+            from agent_memory_fuse.cli.commands.mounts import fstab
 
             return fstab.main(source, mountpoint, options)
     return cli.main(prog_name=PROGRAM, standalone_mode=False)

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import click
 import msgspec
 
-from agent_memory_fuse.cli.command import PROGRAM
+from agent_memory_fuse import PROGRAM
 from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.text import printable

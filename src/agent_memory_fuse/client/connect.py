@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 
 import httpx
 
-from agent_memory_fuse.client.channel import Channel
+from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.conversations import Conversations, Stores
-from agent_memory_fuse.client.endpoint import find_route, parse_endpoint, region_of
-from agent_memory_fuse.client.keyring import Keyring
+from agent_memory_fuse.client.http.channel import Channel
+from agent_memory_fuse.client.http.endpoint import find_route, parse_endpoint, region_of
+from agent_memory_fuse.client.http.transport import Transport
 from agent_memory_fuse.client.store import HttpStore
-from agent_memory_fuse.client.transport import Transport
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope

@@ -7,11 +7,11 @@ from functools import partial
 
 import msgspec
 
-from agent_memory_fuse.client.channel import Channel, Fields, Request
-from agent_memory_fuse.client.paging import Cursor
+from agent_memory_fuse.client.http.channel import Channel, Fields, Request
+from agent_memory_fuse.client.http.refusals import is_missing
 from agent_memory_fuse.client.reader import scope_fields
-from agent_memory_fuse.client.refusals import is_missing
-from agent_memory_fuse.client.wire import decode
+from agent_memory_fuse.client.wire.paging import Cursor
+from agent_memory_fuse.client.wire.replies import decode
 from agent_memory_fuse.model.conversations import Message, Receipt, StoreInfo, Task
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.scope import Scope

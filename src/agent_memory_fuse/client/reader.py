@@ -10,12 +10,12 @@ from typing import TypeVar
 import trio
 from cachetools import LRUCache
 
-from agent_memory_fuse.client import wire
-from agent_memory_fuse.client.channel import Channel, Fields, Request
-from agent_memory_fuse.client.dialects import GRAMMARS, Detector
-from agent_memory_fuse.client.paging import Cursor
-from agent_memory_fuse.client.refusals import is_missing
-from agent_memory_fuse.client.retry import Retry
+from agent_memory_fuse.client.http.channel import Channel, Fields, Request
+from agent_memory_fuse.client.http.refusals import is_missing
+from agent_memory_fuse.client.http.retry import Retry
+from agent_memory_fuse.client.wire import replies
+from agent_memory_fuse.client.wire.dialects import GRAMMARS, Detector
+from agent_memory_fuse.client.wire.paging import Cursor
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Page, Version, VersionPage
@@ -93,9 +93,11 @@ class Reader:
         await self._learn_dialect(page.items, retry)
         return page
 
-    async def _list(self, cursor: Cursor, read: Callable[[wire.ItemListing], T], retry: Retry) -> T:
+    async def _list(
+        self, cursor: Cursor, read: Callable[[replies.ItemListing], T], retry: Retry
+    ) -> T:
         def decode(body: bytearray) -> T:
-            listing = wire.decode(wire.ItemListing, body)
+            listing = replies.decode(replies.ItemListing, body)
             for entry in listing.items or ():
                 if entry.item_id and not entry.created_at:
                     self._first_listed.setdefault(entry.item_id, trio.current_time())
@@ -166,7 +168,7 @@ class Reader:
         grammar = self.detector.grammar
 
         def read(body: bytearray) -> Item:
-            item = wire.decode(wire.Entry, body).to_item(with_content=with_content)
+            item = replies.decode(replies.Entry, body).to_item(with_content=with_content)
             if name.get("path", item.path) != item.path or name.get("itemId", item.id) != item.id:
                 raise ValueError(f"it is about another file, {item.path!r}")
             if grammar and with_content and item.content is None:
@@ -183,14 +185,14 @@ class Reader:
     async def created_since(self, began: float, began_ns: int, retry: Retry) -> list[Item]:
         """The live items that may be no older than one moment, given on both clocks."""
 
-        def may_be_new(entry: wire.Entry) -> bool:
+        def may_be_new(entry: replies.Entry) -> bool:
             if entry.created_at:
-                return wire.nanoseconds(entry.created_at) >= began_ns
-            if entry.updated_at and wire.nanoseconds(entry.updated_at) < began_ns:
+                return replies.nanoseconds(entry.created_at) >= began_ns
+            if entry.updated_at and replies.nanoseconds(entry.updated_at) < began_ns:
                 return False
             return self._first_listed.get(entry.item_id or "", began) >= began
 
-        def read(listing: wire.ItemListing) -> tuple[list[Item], str | None]:
+        def read(listing: replies.ItemListing) -> tuple[list[Item], str | None]:
             entries = filter(may_be_new, listing.items or ())
             return [entry.to_item(with_content=False) for entry in entries], listing.next_token
 
@@ -220,7 +222,7 @@ class Reader:
         records, following = await self.history_page(cursor, Retry())
         versions = [
             version
-            for version in map(wire.WireVersion.to_version, records)
+            for version in map(replies.WireVersion.to_version, records)
             # The filters were not sent if the listing began before the dialect was known.
             if version.seq is not None or _matches(version, session, since, until)
         ]
@@ -228,19 +230,19 @@ class Reader:
 
     async def history_page(
         self, cursor: Cursor, retry: Retry
-    ) -> tuple[list[wire.WireVersion], Cursor | None]:
+    ) -> tuple[list[replies.WireVersion], Cursor | None]:
         request = self.request(
-            "ListItemVersions", cursor.fields, partial(wire.decode, wire.History)
+            "ListItemVersions", cursor.fields, partial(replies.decode, replies.History)
         )
         if cursor.query.get("itemId") and not cursor.token:
-            history = await self.unless_missing(request, retry) or wire.History([])
+            history = await self.unless_missing(request, retry) or replies.History([])
         else:
             history = await self.channel.read(request, retry)
         return history.versions or [], cursor.advance(history.next_token)
 
     async def version_content(self, version: Version, retry: Retry | None = None) -> bytes | None:
         def read(body: bytearray) -> bytes | None:
-            record = wire.decode_record(body)
+            record = replies.decode_record(body)
             if record.version_id != version.id:
                 raise ValueError("it is about another version")
             return None if record.redacted else record.checked_content()
@@ -279,7 +281,7 @@ def _matches(
     )
 
 
-def _read_page(folder: str, cursor: Cursor, listing: wire.ItemListing) -> Page:
+def _read_page(folder: str, cursor: Cursor, listing: replies.ItemListing) -> Page:
     listed = cursor.query["pathPrefix"] or paths.ROOT
     shallow, with_content = bool(cursor.query.get("depth")), bool(cursor.query.get("view"))
     wanted = paths.prefix(folder)
@@ -289,7 +291,7 @@ def _read_page(folder: str, cursor: Cursor, listing: wire.ItemListing) -> Page:
         if not path.startswith(listed) or (shallow and "/" in path[len(listed) :]):
             raise ValueError(f"the path {path!r} is not in the folder that was listed")
         if shallow and entry.is_folder:
-            folders.append(wire.checked_path(path))
+            folders.append(replies.checked_path(path))
             continue
         item = entry.to_item(with_content=with_content)
         entry.content = None  # A page can hold megabytes: keep one copy at a time.

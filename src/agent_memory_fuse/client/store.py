@@ -8,14 +8,14 @@ import msgspec
 import trio
 from cachetools import LRUCache
 
-from agent_memory_fuse.client import wire
-from agent_memory_fuse.client.channel import Channel, Fields, Request
-from agent_memory_fuse.client.dialects import GRAMMARS, dialect_of
+from agent_memory_fuse.client.http.channel import Channel, Fields, Request
+from agent_memory_fuse.client.http.refusals import restate
+from agent_memory_fuse.client.http.retry import Retry
+from agent_memory_fuse.client.lost_reply.verdict import Author, Effect
 from agent_memory_fuse.client.reader import Reader
-from agent_memory_fuse.client.refusals import restate
-from agent_memory_fuse.client.retry import Retry
-from agent_memory_fuse.client.settling import Author, Change
-from agent_memory_fuse.client.writer import Turns, Write
+from agent_memory_fuse.client.wire import replies
+from agent_memory_fuse.client.wire.dialects import GRAMMARS, dialect_of
+from agent_memory_fuse.client.writer import GuardedWrite, WriteLimiter
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, sha256
@@ -29,7 +29,7 @@ class _FirstTry:
     """What is needed to settle a write in a later call."""
 
     began: float
-    sent: Change | None = None  # with the base that guarded it
+    sent: Effect | None = None  # with the base that guarded it
 
 
 class HttpStore(Reader):
@@ -40,26 +40,26 @@ class HttpStore(Reader):
     ) -> None:
         super().__init__(channel, store, scope, dialect)
         self._author = Author(session)
-        self._turns = Turns()
-        self._open_writes = LRUCache[Change, _FirstTry](_MOST_OPEN_WRITES)
+        self._limiter = WriteLimiter()
+        self._open_writes = LRUCache[Effect, _FirstTry](_MOST_OPEN_WRITES)
 
     async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
         path = paths.normalise(path)
-        change = Change(Operation.CREATED, None, path, sha256(content), len(content))
+        change = Effect(Operation.CREATED, None, path, sha256(content), len(content))
         fields = {"path": path, "content": _text(content)}
         return await self._write("AddItem", change, fields, again=again)
 
     async def update(self, base: Item, content: bytes, *, again: bool = False) -> Item:
-        change = Change(Operation.MODIFIED, base, base.path, sha256(content), len(content))
+        change = Effect(Operation.MODIFIED, base, base.path, sha256(content), len(content))
         return await self._write("UpdateItem", change, {"content": _text(content)}, again=again)
 
     async def rename(self, base: Item, path: str) -> Item:
         path = paths.normalise(path)
-        change = Change(Operation.MODIFIED, base, path, base.sha256, base.size)
+        change = Effect(Operation.MODIFIED, base, path, base.sha256, base.size)
         return await self._write("UpdateItem", change, {})
 
     async def delete(self, base: Item) -> None:
-        change = Change(Operation.DELETED, base, base.path, base.sha256, base.size)
+        change = Effect(Operation.DELETED, base, base.path, base.sha256, base.size)
         await self._write("DeleteItem", change, {})
 
     async def probe_write(self, *, creating: bool) -> None:
@@ -86,7 +86,7 @@ class HttpStore(Reader):
         await self.channel.read(self.request("RedactItemVersion", fields, _read_redaction))
 
     async def _write(
-        self, action: str, change: Change, fields: Fields, *, again: bool = False
+        self, action: str, change: Effect, fields: Fields, *, again: bool = False
     ) -> Item:
         base = change.base and msgspec.structs.replace(change.base, content=None)
         key = change = replace(change, base=base)
@@ -103,8 +103,8 @@ class HttpStore(Reader):
                 change = replace(change, base=await self._look_up(change.base, retry, again=again))
             first.sent = change
             request = self._write_request(action, change, fields)
-            write = Write(
-                self, self._author, self._turns, change, request, retry, first.began, again=again
+            write = GuardedWrite(
+                self, self._author, self._limiter, change, request, retry, first.began, again=again
             )
             item = await write.carry_out()
         except StoreError as error:
@@ -134,7 +134,7 @@ class HttpStore(Reader):
             raise restate(error, reason, message, outcome_open=True) from None
         return live
 
-    def _write_request(self, action: str, change: Change, fields: Fields) -> Request[Item]:
+    def _write_request(self, action: str, change: Effect, fields: Fields) -> Request[Item]:
         fields = fields | {"sessionId": self._author.session}
         if base := change.base:
             grammar = GRAMMARS[dialect_of(base)]
@@ -158,16 +158,16 @@ def _text(content: bytes) -> str:
         raise StoreError(Reason.INVALID_ENCODING, message) from None
 
 
-def _read_result(change: Change, body: bytearray) -> Item:
+def _read_result(change: Effect, body: bytearray) -> Item:
     if change.base and change.operation is Operation.DELETED:
-        if not wire.decode(wire.Deletion, body).deleted:
+        if not replies.decode(replies.Deletion, body).deleted:
             raise ValueError("it says that nothing was deleted")
         return change.base
-    item = wire.decode(wire.Entry, body).to_item(with_content=False)
+    item = replies.decode(replies.Entry, body).to_item(with_content=False)
     if (item.path, item.sha256) != (change.path, change.sha256):
         raise ValueError("it has another path or hash than what was written")
     return item
 
 
 def _read_redaction(body: bytearray) -> None:
-    wire.decode(dict, body)  # Its fields are not documented.
+    replies.decode(dict, body)  # Its fields are not documented.

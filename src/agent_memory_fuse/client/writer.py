@@ -6,18 +6,18 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from agent_memory_fuse.client.channel import Request
+from agent_memory_fuse.client.http.channel import Request
+from agent_memory_fuse.client.http.refusals import is_missing, restate
+from agent_memory_fuse.client.http.retry import SETTLE_WINDOW, Retry
+from agent_memory_fuse.client.lost_reply.verdict import Author, Effect, Inquiry, Verdict
 from agent_memory_fuse.client.reader import Reader
-from agent_memory_fuse.client.refusals import is_missing, restate
-from agent_memory_fuse.client.retry import SETTLE_WINDOW, Retry
-from agent_memory_fuse.client.settling import Author, Change, Settling, Verdict
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Item
 
 LONGEST_TURN = 0.5
 
 
-class Turns:
+class WriteLimiter:
     """Lets a mount's writes go one at a time, in order, since the service locks the whole scope.
 
     A write that takes longer than LONGEST_TURN goes on, but no longer holds up the next.
@@ -42,7 +42,7 @@ class Turns:
             over.set()
 
 
-class Write:
+class GuardedWrite:
     """One write, however many requests it takes.
 
     While a copy may have landed, no other is sent until settling has shown that none did.
@@ -53,8 +53,8 @@ class Write:
         self,
         reader: Reader,
         author: Author,
-        turns: Turns,
-        change: Change,
+        limiter: WriteLimiter,
+        change: Effect,
         request: Request[Item],
         retry: Retry,
         began: float,
@@ -62,11 +62,11 @@ class Write:
         again: bool,
     ) -> None:
         self._reader = reader
-        self._turns = turns
+        self._limiter = limiter
         self._change = change
         self._request = request
         self._retry = retry
-        self._settling = Settling(reader, author, change, self._retry, began)
+        self._inquiry = Inquiry(reader, author, change, self._retry, began)
         self._doubt: StoreError | None = None  # why a copy may have landed
         if again:
             self._start_doubting(StoreError(Reason.TIMEOUT, "an earlier try got no answer"))
@@ -107,7 +107,7 @@ class Write:
     async def _send(self) -> Item:
         began, listings_before = trio.current_time(), self._reader.listings
         try:
-            async with self._turns.take(self._retry.deadline):
+            async with self._limiter.take(self._retry.deadline):
                 return await self._reader.channel.send(self._request, self._retry.deadline)
         except StoreError as error:
             if error.outcome_open or error.http_status:  # The service is slow, rather than away.
@@ -122,9 +122,9 @@ class Write:
         # The service also answers a failed guard with a lock conflict.
         if self._doubt is None and failure.reason is not Reason.LOCK_CONFLICT:
             return None
-        live = await self._settling.live_item()
+        live = await self._inquiry.live_item()
         while self._doubt is not None:
-            verdict = await self._settling.verdict(live)
+            verdict = await self._inquiry.verdict(live)
             if isinstance(verdict, Item):
                 return verdict
             if verdict is Verdict.ABSENT:
@@ -147,7 +147,7 @@ class Write:
         return is_rename and await self._reader.find({"path": path}, self._retry) is not None
 
     def _start_doubting(self, cause: StoreError) -> None:
-        self._settling.note_copy_in_doubt()
+        self._inquiry.note_copy_in_doubt()
         self._doubt = cause
         self._retry.window = SETTLE_WINDOW
 

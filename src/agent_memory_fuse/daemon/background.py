@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from agent_memory_fuse.app.lifetime import Lifetime, UntilSignal
+from agent_memory_fuse.app.runtime.lifetime import Lifetime, UntilSignal
 from agent_memory_fuse.model.errors import ConfigError
 
 _SIGNALLED = 128

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import trio
 
-from agent_memory_fuse.app.lifetime import Lifetime, WhileCommandRuns
+from agent_memory_fuse.app.runtime.lifetime import Lifetime, WhileCommandRuns
 
 # Holds a folder for a lifetime, and returns the exit code.
 Link = Callable[[Lifetime], int]

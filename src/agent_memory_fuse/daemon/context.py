@@ -5,9 +5,9 @@ from datetime import datetime
 
 import trio
 
-from agent_memory_fuse.app.context import OpenScope
-from agent_memory_fuse.app.options import LocalService, MountOptions
-from agent_memory_fuse.client.keyring import Keyring
+from agent_memory_fuse.app.ops.context import OpenScope
+from agent_memory_fuse.app.runtime.options import LocalService, MountOptions
+from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.fs.filesystem import Filesystem
 from agent_memory_fuse.model.errors import ConfigError
 

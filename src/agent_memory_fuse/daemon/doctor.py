@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import trio
 
-from agent_memory_fuse.app.connection import connect_with, open_keyring
-from agent_memory_fuse.app.failures import advice, classify
-from agent_memory_fuse.app.options import (
+from agent_memory_fuse.app.reporting.failures import advice, classify
+from agent_memory_fuse.app.runtime.connection import connect_with, open_keyring
+from agent_memory_fuse.app.runtime.options import (
     ConnectionOptions,
     LocalService,
     MountOptions,
     RemoteService,
 )
+from agent_memory_fuse.client.auth.credentials import Credential
+from agent_memory_fuse.client.auth.signing import MAX_SKEW
 from agent_memory_fuse.client.connect import Connection
-from agent_memory_fuse.client.credentials import Credential
-from agent_memory_fuse.client.signing import MAX_SKEW
 from agent_memory_fuse.daemon import host, mountpoint
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, FailureClass, Reason, StoreError

@@ -7,28 +7,28 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import trio
 
-from agent_memory_fuse.app import history, recovery, stores  # noqa: F401 - their requests
-from agent_memory_fuse.app.connection import connect_with, keyring_for
-from agent_memory_fuse.app.context import origin_of
-from agent_memory_fuse.app.failures import advice, classify, describe
-from agent_memory_fuse.app.lifetime import Lifetime
-from agent_memory_fuse.app.logs import announcements
-from agent_memory_fuse.app.options import MountOptions
+from agent_memory_fuse.app.ops import history, recovery, stores  # noqa: F401 - their requests
+from agent_memory_fuse.app.ops.context import origin_of
+from agent_memory_fuse.app.reporting.failures import advice, classify, describe
+from agent_memory_fuse.app.reporting.logs import announcements
+from agent_memory_fuse.app.runtime.connection import connect_with, keyring_for
+from agent_memory_fuse.app.runtime.lifetime import Lifetime
+from agent_memory_fuse.app.runtime.options import MountOptions
 from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.control import server as control_server
 from agent_memory_fuse.daemon import host, mountpoint, requests, supervisor  # noqa: F401
 from agent_memory_fuse.daemon.context import Mount
 from agent_memory_fuse.fs.amf.overlay import FilesystemWithAmf
 from agent_memory_fuse.fuse.session import Session, mounted
-from agent_memory_fuse.history.browsing import HistoryFiles
+from agent_memory_fuse.history.amf_files import HistoryFiles
 from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.history.snapshot import open_snapshot
 from agent_memory_fuse.memory.memory import open_memory
-from agent_memory_fuse.memory.recovery import RecoveryFolder, ScopeRecovery
 from agent_memory_fuse.model.ages import service_time
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
 from agent_memory_fuse.model.log_events import FailureEvent, Nameless
 from agent_memory_fuse.model.store import Store
+from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from agent_memory_fuse.app.blocking import within
-from agent_memory_fuse.app.options import MountOptions
+from agent_memory_fuse.app.runtime.blocking import within
+from agent_memory_fuse.app.runtime.options import MountOptions
 from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.model import paths

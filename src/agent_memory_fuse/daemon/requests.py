@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from agent_memory_fuse import __version__
-from agent_memory_fuse.app.options import ConnectionOptions, LocalService
+from agent_memory_fuse.app.runtime.options import ConnectionOptions, LocalService
 from agent_memory_fuse.control.protocol import Caller, Request
 from agent_memory_fuse.fs.status import FilesystemStatus
 from agent_memory_fuse.model.errors import FailureClass, StoreError

@@ -14,26 +14,25 @@ from typing import NamedTuple
 
 import msgspec
 
-from agent_memory_fuse.fs.attributes import Attributes, Describer
-from agent_memory_fuse.fs.committing import Committer
-from agent_memory_fuse.fs.draining import Drain
-from agent_memory_fuse.fs.files import Inode
-from agent_memory_fuse.fs.folder_nodes import FolderNode
-from agent_memory_fuse.fs.folders import Folders
-from agent_memory_fuse.fs.handles import Handle, HandleId, Mode
-from agent_memory_fuse.fs.naming import Naming
-from agent_memory_fuse.fs.opening import Opener
+from agent_memory_fuse.fs.io.commit import Committer
+from agent_memory_fuse.fs.io.folders import Folders
+from agent_memory_fuse.fs.io.open import Opener
+from agent_memory_fuse.fs.io.read import Reader
+from agent_memory_fuse.fs.io.rename import Renamer
+from agent_memory_fuse.fs.io.shutdown import Shutdown
+from agent_memory_fuse.fs.io.temporary import Temporaries
+from agent_memory_fuse.fs.io.write import Writer
 from agent_memory_fuse.fs.processes import Processes
-from agent_memory_fuse.fs.reading import Reader
-from agent_memory_fuse.fs.renaming import Renamer
 from agent_memory_fuse.fs.status import FilesystemStatus
-from agent_memory_fuse.fs.temporary import Temporaries
-from agent_memory_fuse.fs.tree import Node, Tree
-from agent_memory_fuse.fs.writing import Writer
-from agent_memory_fuse.memory import names
-from agent_memory_fuse.memory.errors import PosixError
+from agent_memory_fuse.fs.tree.attributes import AttributeBuilder, Attributes
+from agent_memory_fuse.fs.tree.files import Handle, Inode
+from agent_memory_fuse.fs.tree.folder_nodes import FolderNode
+from agent_memory_fuse.fs.tree.handles import HandleId, Mode
+from agent_memory_fuse.fs.tree.lookup import Resolver
+from agent_memory_fuse.fs.tree.tree import Node, Tree
 from agent_memory_fuse.memory.memory import Memory
-from agent_memory_fuse.model import paths
+from agent_memory_fuse.model import names, paths
+from agent_memory_fuse.model.errors import PosixError
 
 _MODE_BITS = 0o1777  # no setuid or setgid
 _LISTED_WITHIN = 1.0  # of opendir, by a program that doesn't hold the folder open
@@ -78,17 +77,17 @@ class Filesystem:
         self._memory = memory
         self._tree = tree = Tree(memory.index, memory.clock.now)
         self._processes = Processes(memory.clock, proc)
-        self._describer = Describer(memory, tree)
-        self._naming = Naming(memory, tree, self._describer, self._processes)
+        self._attributes = AttributeBuilder(memory, tree)
+        self._resolver = Resolver(memory, tree, self._attributes, self._processes)
         committer = Committer(memory, tree)
         self._temporaries = Temporaries(memory, tree, committer)
         self._reader = Reader(memory)
         self._writer = Writer(memory, tree, committer, self._temporaries)
-        self._opener = Opener(memory, tree, self._naming, self._writer, self._processes)
+        self._opener = Opener(memory, tree, self._resolver, self._writer, self._processes)
         self._renamer = Renamer(memory, tree, committer, self._temporaries)
         self._folders = Folders(memory, tree, committer, self._temporaries)
-        drain = Drain(memory, tree, self._temporaries, self._writer)
-        self.settle, self.rescue = drain.settle, drain.rescue
+        shutdown = Shutdown(memory, tree, self._temporaries, self._writer)
+        self.settle, self.rescue = shutdown.settle, shutdown.rescue
         self._open_folders: dict[HandleId, _OpenFolder] = {}
         self._folder_handle_ids = itertools.count(1)
         memory.exact.on_change = tree.note_changed
@@ -146,7 +145,7 @@ class Filesystem:
         if self._folders.is_moving(path):
             return self._entry(self._tree.folders.at(path))
         with self._memory.failures.watch("lookup", path):
-            entry = await self._naming.lookup(path, caller)
+            entry = await self._resolver.lookup(path, caller)
         if entry.is_folder:
             self._folder(entry.inode).lookups += 1
         return entry
@@ -160,17 +159,17 @@ class Filesystem:
         if isinstance(node, FolderNode):
             await self._folders.confirm_times(node)
         else:
-            await self._naming.check_stat(node, caller)
+            await self._resolver.check_stat(node, caller)
         return self.attributes(inode, caller)
 
     def attributes(self, inode: Inode, caller: int = 0) -> Attributes:
         """As far as they are known, for a call that is no stat."""
         process = self._processes.of_thread(caller) if self._memory.settings.merge else None
-        return self._describer.stat(self._tree.node(inode), self._memory.clock.now(), process)
+        return self._attributes.stat(self._tree.node(inode), self._memory.clock.now(), process)
 
     def set_attributes(self, inode: Inode, *, mode: int | None, mtime_ns: int | None) -> None:
         """Remembered in this mount alone. Owners aren't."""
-        node = self._naming.present(inode)
+        node = self._resolver.present(inode)
         if self.read_only:
             raise PosixError(errno.EROFS)
         if mode is not None:
@@ -245,10 +244,10 @@ class Filesystem:
             node = self._tree.node_at(member) if position else folder.node
             name = member.rpartition("/")[2] if position > 1 else "." * (position + 1)
             if isinstance(node, FolderNode):
-                yield position + 1, name.encode(), self._describer.entry(node, now)
+                yield position + 1, name.encode(), self._attributes.entry(node, now)
                 node.lookups += position > 1
             elif node:
-                yield position + 1, name.encode(), self._naming.listed(node, now)
+                yield position + 1, name.encode(), self._resolver.listed(node, now)
 
     def releasedir(self, handle: HandleId) -> None:
         del self._open_folders[handle]
@@ -348,11 +347,11 @@ class Filesystem:
     def _entry(self, node: Node, creator: Creator = _ANYONE) -> Attributes:
         if creator.mode is not None:
             asked = creator.mode & _MODE_BITS
-            node.mode = self._describer.mode_at_creation(node, asked, creator.umask)
+            node.mode = self._attributes.mode_at_creation(node, asked, creator.umask)
         if not isinstance(node, FolderNode):
-            return self._naming.entry(node, self._memory.clock.now())
+            return self._resolver.entry(node, self._memory.clock.now())
         node.lookups += 1
-        return self._describer.entry(node, self._memory.clock.now())
+        return self._attributes.entry(node, self._memory.clock.now())
 
 
 def _opened(handle: Handle) -> Opened:

@@ -12,12 +12,11 @@ from unicodedata import is_normalized
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
-from agent_memory_fuse.fs.attributes import Attributes
-from agent_memory_fuse.fs.files import Inode
 from agent_memory_fuse.fs.filesystem import Creator, Filesystem, Opened
-from agent_memory_fuse.fs.handles import HandleId
-from agent_memory_fuse.memory.errors import PosixError
-from agent_memory_fuse.model.errors import ConfigError, StoreError
+from agent_memory_fuse.fs.tree.attributes import Attributes
+from agent_memory_fuse.fs.tree.files import Inode
+from agent_memory_fuse.fs.tree.handles import HandleId
+from agent_memory_fuse.model.errors import ConfigError, PosixError, StoreError
 
 log = logging.getLogger(__name__)
 

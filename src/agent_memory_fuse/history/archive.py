@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import trio
 
 from agent_memory_fuse.history.seen_ids import SeenIdsStore
-from agent_memory_fuse.history.timeline import Ledger, Step, Timeline, place_steps
+from agent_memory_fuse.history.timeline import HistoryStep, Ledger, Timeline, place_steps
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
@@ -186,7 +186,7 @@ class Archive:
         session: str | None,
         since: datetime | None,
         limit: int | None,
-        counts: Callable[[Step], bool],
+        counts: Callable[[HistoryStep], bool],
     ) -> list[Timeline] | None:
         """Timelines that hold the newest `limit` steps that count, found without reading all.
 
@@ -221,7 +221,7 @@ class Archive:
         place_steps(found.values(), listed)
         return list(found.values())
 
-    async def content(self, step: Step) -> bytes | None:
+    async def content(self, step: HistoryStep) -> bytes | None:
         """None if it is gone. A present version is read from the file, which outlives history."""
         if step.live:
             item = await self.store.get(step.live.path, with_content=True)

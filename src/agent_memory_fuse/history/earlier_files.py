@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from itertools import dropwhile
 
 from agent_memory_fuse.history.archive import Archive
-from agent_memory_fuse.history.timeline import Step, Timeline, place_steps
+from agent_memory_fuse.history.timeline import HistoryStep, Timeline, place_steps
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Operation, Version
 
@@ -30,7 +30,7 @@ def out_of_reach(path: str) -> str:
     )
 
 
-async def earlier_files(archive: Archive, path: str, birth: Step) -> EarlierFiles | None:
+async def earlier_files(archive: Archive, path: str, birth: HistoryStep) -> EarlierFiles | None:
     """None if this way can't tell. For the current dialect."""
     near, is_whole = await _changes_before(archive, birth.version)
     if near is None and birth.live and not birth.listed:  # then history may be late

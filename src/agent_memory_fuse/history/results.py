@@ -5,7 +5,7 @@ from typing import Self
 
 import msgspec
 
-from agent_memory_fuse.history.timeline import Step
+from agent_memory_fuse.history.timeline import HistoryStep
 from agent_memory_fuse.model.items import Version
 
 
@@ -24,7 +24,7 @@ class Entry(msgspec.Struct, frozen=True):
     redacted: bool
 
     @classmethod
-    def of(cls, step: Step) -> Self:
+    def of(cls, step: HistoryStep) -> Self:
         version = step.version
         return cls(
             version=version.id or None,

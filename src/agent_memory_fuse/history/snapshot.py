@@ -9,7 +9,7 @@ import msgspec
 import trio
 
 from agent_memory_fuse.history.archive import Archive
-from agent_memory_fuse.history.timeline import Step
+from agent_memory_fuse.history.timeline import HistoryStep
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
@@ -33,10 +33,10 @@ async def open_snapshot(store: Store, at: datetime) -> Store:
         elif state.step or state.doubt:
             reason = state.obstacle or "its version has no content"
             log.warning("--at: %s is left out: %s", state.path or "a file", reason)
-    return Snapshot(archive, files)
+    return SnapshotStore(archive, files)
 
 
-def _as_item(step: Step) -> Item | None:
+def _as_item(step: HistoryStep) -> Item | None:
     version = step.version
     updated_ns = round(version.created_at.timestamp() * 1e6) * 1000
     if step.live:
@@ -47,10 +47,10 @@ def _as_item(step: Step) -> Item | None:
     return Item(version.item_id, step.stored, *what)
 
 
-class Snapshot:
+class SnapshotStore:
     """Listings need no request. Content is fetched when it is asked for."""
 
-    def __init__(self, archive: Archive, files: dict[str, tuple[Item, Step]]) -> None:
+    def __init__(self, archive: Archive, files: dict[str, tuple[Item, HistoryStep]]) -> None:
         """`files` are by stored path."""
         self._archive = archive
         self._files = files

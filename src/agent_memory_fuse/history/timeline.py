@@ -14,7 +14,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class HistoryStep:
     """A version in its place. Where it names no path, it has that of its neighbour."""
 
     version: Version  # with an empty id if the service gave none
@@ -51,7 +51,7 @@ class Step:
 class PastState:
     """An item at one moment: at `step`, absent, or unknown for the reason in `doubt`."""
 
-    step: Step | None = None
+    step: HistoryStep | None = None
     path: str | None = None  # with a doubt, the likeliest
     doubt: str | None = None
 
@@ -83,7 +83,9 @@ class Timeline:
         self._literal = literal
         # A listing is no snapshot, so it may repeat a version. Ties stay in the reverse order.
         unique = {version.id: version for version in versions}
-        self.steps = [Step(version, version.path, None) for version in reversed(unique.values())]
+        self.steps = [
+            HistoryStep(version, version.path, None) for version in reversed(unique.values())
+        ]
         numbered = all(step.version.seq is not None for step in self.steps)
         self.steps.sort(key=_by_number if numbered else _by_time)
         if live:
@@ -129,12 +131,12 @@ class Timeline:
             return PastState()
         return PastState(step, step.path)
 
-    def displace(self, by: Step) -> None:
+    def displace(self, by: HistoryStep) -> None:
         """End with the deletion that a rename onto this item implies."""
         last, cause = self.steps[-1], by.version
         what = (last.version.item_id, Operation.DELETED, cause.created_at, cause.author)
         version = Version("", *what, last.stored, None, None)
-        end = Step(version, last.stored, last.path, last.path, listed=False, place=by.place)
+        end = HistoryStep(version, last.stored, last.path, last.path, listed=False, place=by.place)
         self.steps.append(end)
 
     def _place_present(self, live: Item) -> None:
@@ -162,7 +164,7 @@ class Timeline:
             size=live.size,
             seq=None if live.version_id else live.seq,
         )
-        step = Step(version, live.path, None, live=live, listed=False)
+        step = HistoryStep(version, live.path, None, live=live, listed=False)
         order = _by_number if all(s.version.seq for s in (*self.steps, step)) else _by_time
         self.steps.append(step)
         self.steps.sort(key=order)
@@ -177,11 +179,11 @@ class Timeline:
         return stored if stored in self._literal else paths.without_suffix(stored)
 
 
-def _by_number(step: Step) -> tuple[int, int]:
+def _by_number(step: HistoryStep) -> tuple[int, int]:
     return step.version.seq or 0, 0
 
 
-def _by_time(step: Step) -> tuple[int, int]:
+def _by_time(step: HistoryStep) -> tuple[int, int]:
     """Versions with one time stay as listed, between the creation and the deletion."""
     rank = 0 if step.version.operation is Operation.CREATED else 2 if step.is_deletion else 1
     return (step.version.created_at - _EPOCH) // timedelta(microseconds=1), rank
@@ -206,7 +208,7 @@ class Ledger:
         ]
         place_steps(self.timelines, listed)
         self.present = {line.path: line.live for line in self.timelines if line.path and line.live}
-        self.steps_at: dict[str | None, list[Step]] = defaultdict(list)
+        self.steps_at: dict[str | None, list[HistoryStep]] = defaultdict(list)
         for timeline in self.timelines:
             for step in timeline.steps:
                 self.steps_at[step.path].append(step)
@@ -246,7 +248,7 @@ def place_steps(timelines: Iterable[Timeline], listed: Sequence[str]) -> None:
             unlisted = -math.inf if step.version.id in places else unlisted
 
 
-def newest_first(timelines: Iterable[Timeline]) -> list[Step]:
+def newest_first(timelines: Iterable[Timeline]) -> list[HistoryStep]:
     """Where nothing settles a tie, the steps of the item that lasted longer count as newer."""
     ordered = sorted(timelines, key=lambda t: (bool(t.live), t.steps[-1].version.created_at))
     steps = (step for timeline in ordered for step in timeline.steps)

@@ -9,10 +9,10 @@ import trio
 
 from agent_memory_fuse.local.auth import Request
 from agent_memory_fuse.local.call import Limits
-from agent_memory_fuse.local.database import Database
 from agent_memory_fuse.local.gateway import Gateway, Handler
 from agent_memory_fuse.local.refusals import ApiError, Code
 from agent_memory_fuse.local.service import Service
+from agent_memory_fuse.local.storage.database import Database
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agent_memory_fuse.local import conversations, items, scopes, stores, versions
-from agent_memory_fuse.local import item_requests as wire
+from agent_memory_fuse.local.actions import conversations, items, scopes, stores, versions
+from agent_memory_fuse.local.actions import item_requests as wire
 from agent_memory_fuse.local.call import Body, Call, Limits, Reply
-from agent_memory_fuse.local.database import Database
 from agent_memory_fuse.local.refusals import ApiError, Code
+from agent_memory_fuse.local.storage.database import Database
 from agent_memory_fuse.model.items import Dialect
 
 _MAX_COMPLAINT = 200

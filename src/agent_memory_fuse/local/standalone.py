@@ -9,13 +9,13 @@ from pathlib import Path
 
 import trio
 
+from agent_memory_fuse.local.actions.transcripts import MIN_FILE_SIZE
 from agent_memory_fuse.local.auth import INSTANCE, AccessKey, ApiKey, Guard
 from agent_memory_fuse.local.call import Limits
-from agent_memory_fuse.local.database import Database
 from agent_memory_fuse.local.gateway import Gateway
 from agent_memory_fuse.local.server import load_certificate, serve_http
 from agent_memory_fuse.local.service import Service
-from agent_memory_fuse.local.transcripts import MIN_FILE_SIZE
+from agent_memory_fuse.local.storage.database import Database
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.log_events import Nameless

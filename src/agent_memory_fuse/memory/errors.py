@@ -1,26 +1,8 @@
 """The kinds of "no" that this program says by itself, and the record of a failure."""
 
-import os
-
 import msgspec
 
 from agent_memory_fuse.model.errors import Reason, StoreError
-
-
-class PosixError(Exception):
-    """An ordinary answer, such as ENOENT, and no failure to log."""
-
-    def __init__(self, errno: int) -> None:
-        super().__init__(os.strerror(errno))
-        self.errno = errno
-
-
-class ReservedName(PosixError):
-    """A name that can't be created, for a reason that its errno doesn't give."""
-
-    def __init__(self, errno: int, why: str) -> None:
-        super().__init__(errno)
-        self.why = why
 
 
 class FinalConflict(StoreError):

@@ -5,21 +5,21 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from agent_memory_fuse.memory.errors import LastError, ReservedName
-from agent_memory_fuse.memory.keeping import Keeper
+from agent_memory_fuse.memory.errors import LastError
 from agent_memory_fuse.memory.recent_failures import RecentFailures
-from agent_memory_fuse.memory.recovery import ScopeRecovery
-from agent_memory_fuse.memory.writes import Write
-from agent_memory_fuse.model.errors import Reason, StoreError
+from agent_memory_fuse.model.changes import Write
+from agent_memory_fuse.model.errors import Reason, ReservedName, StoreError
 from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.model.log_events import FailureEvent
+from agent_memory_fuse.recovery.folder import ScopeRecovery
+from agent_memory_fuse.recovery.tracker import CopyTracker
 
 log = logging.getLogger(__name__)
 
 _READS = ("lookup", "readdir", "open")
 
 
-class Failures(Keeper):
+class Failures(CopyTracker):
     def __init__(self, recovery: ScopeRecovery) -> None:
         super().__init__(recovery)
         self.by_reason = Counter[str]()

@@ -6,23 +6,24 @@ from contextlib import asynccontextmanager
 import trio
 
 from agent_memory_fuse.memory.clock import Clock
-from agent_memory_fuse.memory.exact import ExactWriter
 from agent_memory_fuse.memory.failures import Failures
-from agent_memory_fuse.memory.freshness import Freshness
-from agent_memory_fuse.memory.guard import Process, ReadGuard
-from agent_memory_fuse.memory.limits import Limits
-from agent_memory_fuse.memory.locks import Locks
-from agent_memory_fuse.memory.new_files import NewFiles
 from agent_memory_fuse.memory.parallel import for_each
-from agent_memory_fuse.memory.rebasing import Rebaser
-from agent_memory_fuse.memory.recovery import ScopeRecovery
-from agent_memory_fuse.memory.remote import Listing, Remote
-from agent_memory_fuse.memory.saving import Saver
+from agent_memory_fuse.memory.read.freshness import Freshness
+from agent_memory_fuse.memory.read.remote import Listing, Remote
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.memory.tasks import Tasks
+from agent_memory_fuse.memory.write.exact import ExactWriter
+from agent_memory_fuse.memory.write.gate import Gate
+from agent_memory_fuse.memory.write.guard import ReadGuard
+from agent_memory_fuse.memory.write.locks import Locks
+from agent_memory_fuse.memory.write.new_files import NewFiles
+from agent_memory_fuse.memory.write.rebase import Rebaser
+from agent_memory_fuse.memory.write.rules import Rules
 from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.changes import Process
 from agent_memory_fuse.model.items import Dialect, sha256
 from agent_memory_fuse.model.store import Store
+from agent_memory_fuse.recovery.folder import ScopeRecovery
 
 # Listing by folder costs up to one extra request for each, which is worth it only for a few.
 _MOST_FOLDERS = 64
@@ -44,10 +45,10 @@ class Memory:
         self.remote = Remote(store, settings.cache_size, self.clock, self.tasks)
         self.index = self.remote.index
         self.fresh = Freshness(self.remote, settings, self.tasks)
-        self.limits = Limits(settings, self.remote, self.fresh)
+        self.limits = Rules(settings, self.remote, self.fresh)
         self.new_files = NewFiles(self.remote, self.fresh, self.limits)
         self.rebaser = Rebaser(settings, self.remote, self.fresh, self.guard)
-        saver = Saver(
+        saver = Gate(
             self.remote,
             self.fresh,
             self.guard,

@@ -45,7 +45,7 @@ class Flight(Generic[T]):
         return self.outcome
 
 
-class Flights(Generic[T]):
+class SingleFlight(Generic[T]):
     def __init__(self, tasks: Tasks, clock: Clock) -> None:
         self._tasks = tasks
         self._clock = clock

@@ -1,5 +1,6 @@
 """The one classification of failures, behind errnos, log events and exit codes."""
 
+import os
 from enum import StrEnum
 from errno import EACCES, EAGAIN, EEXIST, EFBIG, EILSEQ, EINVAL, EIO, ENOENT, ENOSPC, EROFS, ESTALE
 from typing import Self
@@ -104,6 +105,22 @@ class StoreError(Exception):
 
 class ConfigError(Exception):
     """Input or surroundings that the user must fix. The message says how."""
+
+
+class PosixError(Exception):
+    """An ordinary answer, such as ENOENT, and no failure to log."""
+
+    def __init__(self, errno: int) -> None:
+        super().__init__(os.strerror(errno))
+        self.errno = errno
+
+
+class ReservedName(PosixError):
+    """A name that can't be created, for a reason that its errno doesn't give."""
+
+    def __init__(self, errno: int, why: str) -> None:
+        super().__init__(errno)
+        self.why = why
 
 
 def first_error(error: BaseException) -> BaseException:

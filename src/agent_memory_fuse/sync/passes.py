@@ -13,18 +13,13 @@ import trio
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 from agent_memory_fuse.model.items import Item
-from agent_memory_fuse.sync.applying import Applier
-from agent_memory_fuse.sync.folder import CLOCK_TICK, MARKER, Folder
-from agent_memory_fuse.sync.ignoring import IGNORE_FILE, read_ignored
-from agent_memory_fuse.sync.intents import Intent, Rename, Save, Swap
-from agent_memory_fuse.sync.listing import list_scope
-from agent_memory_fuse.sync.marker import Binding
-from agent_memory_fuse.sync.outcomes import OnProgress, Outcomes
-from agent_memory_fuse.sync.reconciling import Rules, reconcile
-from agent_memory_fuse.sync.scanning import scan
-from agent_memory_fuse.sync.sending import Link, Sender
-from agent_memory_fuse.sync.sides import Direction, LocalFile, Scan, Sides
-from agent_memory_fuse.sync.steps import (
+from agent_memory_fuse.sync.apply.applier import Applier
+from agent_memory_fuse.sync.apply.outcomes import OnProgress, Outcomes
+from agent_memory_fuse.sync.apply.push import Link, Pusher
+from agent_memory_fuse.sync.plan.reconcile import Policy, reconcile
+from agent_memory_fuse.sync.plan.rollback import without_trace
+from agent_memory_fuse.sync.plan.sides import Direction, LocalFile, Scan, Sides
+from agent_memory_fuse.sync.plan.steps import (
     DELETES,
     WRITES_BOTH,
     WRITES_FOLDER,
@@ -37,7 +32,12 @@ from agent_memory_fuse.sync.steps import (
     Step,
     Trouble,
 )
-from agent_memory_fuse.sync.traces import without_trace
+from agent_memory_fuse.sync.scan.folder import CLOCK_TICK, MARKER, Folder
+from agent_memory_fuse.sync.scan.ignore import IGNORE_FILE, read_ignored
+from agent_memory_fuse.sync.scan.local import scan
+from agent_memory_fuse.sync.scan.remote import list_scope
+from agent_memory_fuse.sync.state.intents import Intent, Rename, Save, Swap
+from agent_memory_fuse.sync.state.marker import Binding
 
 # A bound for sides that change as fast as they are synced. A busy pass takes about ten.
 _MOST_ROUNDS = 100
@@ -67,11 +67,11 @@ class Pass:
         self._state = state = binding.state
         self._wishes = wishes
         self._sides = sides = Sides(Scan(), {}, state.records)
-        self._ignored_there: dict[str, Item] = {}
+        self._ignored_remote: dict[str, Item] = {}
         self._report = Report(first_sync=binding.is_first)
         self._outcomes = Outcomes(self._report, wishes.on_progress)
-        self._sender = Sender(link, folder, state, sides, self._is_ready)
-        self._applier = Applier(link.memory, folder, state, sides, self._sender, self._outcomes)
+        self._pusher = Pusher(link, folder, state, sides, self._is_ready)
+        self._applier = Applier(link.memory, folder, state, sides, self._pusher, self._outcomes)
         self._plan = Plan()
         self._is_changing = False
 
@@ -82,7 +82,7 @@ class Pass:
         except StoreError as error:
             self._report.failure = error
         if self._is_changing:
-            self._applier.receiver.conclude()
+            self._applier.puller.conclude()
             self._state.drop_spare_texts()
             self._renew_marker()
         self._report.problems = self._problems()
@@ -108,7 +108,7 @@ class Pass:
             assert not isinstance(intent, Swap)
             try:
                 may_send = self._wishes.direction is not Direction.PULL
-                if step := await self._sender.settle(intent, may_send=may_send):
+                if step := await self._pusher.settle(intent, may_send=may_send):
                     self._outcomes.note(step, None)
             except StoreError as error:
                 self._outcomes.note_failure(intent.path, error)
@@ -116,7 +116,7 @@ class Pass:
         await self._list()  # first, so that wrong flags tie no folder to a scope that isn't there
         self._begin_changing()
         await self._scan()  # for how the names are spelled
-        self._applier.receiver.conclude()
+        self._applier.puller.conclude()
         if intents := list(self._state.intents.values()):
             await for_each(intents, settle)
             await self._list()
@@ -140,7 +140,7 @@ class Pass:
         if chosen[0].action in WRITES_FOLDER:
             # Time for a write that slips in to finish, and for the new files' stamps to count.
             await trio.sleep(2 * CLOCK_TICK)
-            self._applier.receiver.conclude()
+            self._applier.puller.conclude()
             outcomes.scan_again = True
         self._state.commit()
         if outcomes.list_again:
@@ -152,9 +152,9 @@ class Pass:
 
     async def _find_last_copies(self, steps: list[Step]) -> bool:
         """Whether any step builds on a text that the scope has no trace of. Then plan again."""
-        sides, remote = self._sides, self._memory.remote
+        sides, store = self._sides, self._memory.remote.store
         at_risk = {step: sides.records[step.path] for step in steps if self._needs_a_trace(step)}
-        untraced = await without_trace(remote.store, list(at_risk.values()), sides.there.values())
+        untraced = await without_trace(store, list(at_risk.values()), sides.remote.values())
         for step, record in at_risk.items():
             if record in untraced and step.action in _BUILD_ON_A_RECORD:
                 self._forget(step.path)
@@ -169,7 +169,7 @@ class Pass:
         if self._wishes.allow_deletes or self._memory.remote.generated:
             return False
         removes_text = step.action in (Action.DELETE_LOCAL, Action.PULL)
-        return removes_text and step.path in self._sides.here.files
+        return removes_text and step.path in self._sides.local.files
 
     def _forget(self, path: str) -> None:
         """As in a first sync, both sides' texts are then kept."""
@@ -194,30 +194,32 @@ class Pass:
             foreseen = step
             if step.action in WRITES_BOTH:
                 with suppress(Outdated, OSError):
-                    foreseen = await self._sender.foresee(step)
+                    foreseen = await self._pusher.foresee(step)
             if step.action in WRITES_FOLDER | WRITES_SCOPE | WRITES_BOTH:
                 self._report.changes.append(foreseen)
 
     async def _list(self) -> None:
-        self._sides.there = await list_scope(self._memory, self._wishes.on_progress)
-        self._ignored_there = {}
+        self._sides.remote = await list_scope(self._memory, self._wishes.on_progress)
+        self._ignored_remote = {}
 
     async def _scan(self) -> None:
         ignored = read_ignored(self._folder)
-        here = await trio.to_thread.run_sync(scan, self._folder, ignored, self._state.stamps)
+        local = await trio.to_thread.run_sync(scan, self._folder, ignored, self._state.stamps)
         self._require_marker()
-        self._sides.here = here
-        listed = self._sides.there | self._ignored_there
-        self._ignored_there = {path: item for path, item in listed.items() if ignored.file(path)}
-        self._sides.there = {p: item for p, item in listed.items() if p not in self._ignored_there}
+        self._sides.local = local
+        listed = self._sides.remote | self._ignored_remote
+        self._ignored_remote = {path: item for path, item in listed.items() if ignored.file(path)}
+        self._sides.remote = {
+            p: item for p, item in listed.items() if p not in self._ignored_remote
+        }
         if not self._wishes.dry_run:
-            self._state.set_stamps(here.files)
+            self._state.set_stamps(local.files)
             self._state.commit()
 
     def _due_steps(self) -> list[Step]:
         settings, remote = self._memory.settings, self._memory.remote
-        room = settings.max_files - len(self._sides.there) - len(self._ignored_there)
-        rules = Rules(
+        room = settings.max_files - len(self._sides.remote) - len(self._ignored_remote)
+        policy = Policy(
             direction=self._wishes.direction,
             allow_deletes=self._wishes.allow_deletes,
             read_only=remote.generated,
@@ -226,7 +228,7 @@ class Pass:
             room=room if room >= 0 else None,
         )
         unsettled = {path for intent in self._state.intents.values() for path in _paths(intent)}
-        self._plan = reconcile(self._sides, rules, unsettled)
+        self._plan = reconcile(self._sides, policy, unsettled)
         return [
             step
             for step in self._plan.steps
@@ -238,7 +240,7 @@ class Pass:
         return sends and not all(map(self._is_ready, step.paths))
 
     def _is_ready(self, path: str) -> bool:
-        return self._wishes.is_ready(path, self._sides.here.files.get(path))
+        return self._wishes.is_ready(path, self._sides.local.files.get(path))
 
     def _begin_changing(self) -> None:
         if not self._is_changing:

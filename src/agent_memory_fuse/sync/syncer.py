@@ -10,14 +10,14 @@ from pathlib import Path
 import trio
 
 from agent_memory_fuse.model.errors import ConfigError, first_error
-from agent_memory_fuse.sync.folder import Folder
-from agent_memory_fuse.sync.ignoring import read_ignored
-from agent_memory_fuse.sync.marker import Binding, Target
+from agent_memory_fuse.sync.apply.push import Link
 from agent_memory_fuse.sync.passes import Pass, Wishes
-from agent_memory_fuse.sync.scanning import scan
-from agent_memory_fuse.sync.sending import Link
-from agent_memory_fuse.sync.sides import Direction, LocalFile
-from agent_memory_fuse.sync.steps import Report
+from agent_memory_fuse.sync.plan.sides import Direction, LocalFile
+from agent_memory_fuse.sync.plan.steps import Report
+from agent_memory_fuse.sync.scan.folder import Folder
+from agent_memory_fuse.sync.scan.ignore import read_ignored
+from agent_memory_fuse.sync.scan.local import scan
+from agent_memory_fuse.sync.state.marker import Binding, Target
 
 # A file that has been changing for this long is sent as it is.
 LONGEST_WAIT = 30.0

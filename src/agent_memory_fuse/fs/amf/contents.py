@@ -9,14 +9,14 @@ from typing import Protocol
 
 from agent_memory_fuse.fs.amf.error_report import error_report
 from agent_memory_fuse.fs.amf.nodes import FIRST_NUMBER, GeneratedFile, GeneratedFolder, Nodes
-from agent_memory_fuse.fs.attributes import Attributes
-from agent_memory_fuse.fs.files import Inode
-from agent_memory_fuse.fs.handles import HandleId
+from agent_memory_fuse.fs.tree.attributes import Attributes
+from agent_memory_fuse.fs.tree.files import Inode
+from agent_memory_fuse.fs.tree.handles import HandleId
 from agent_memory_fuse.memory.clock import NEVER
-from agent_memory_fuse.memory.errors import PosixError
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.settings import STAT_THEN_OPEN
 from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.errors import PosixError
 
 TOP, ERRORS, CHANGES, HISTORY = "/.amf", "/.amf/errors.md", "/.amf/changes.md", "/.amf/history"
 

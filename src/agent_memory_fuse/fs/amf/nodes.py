@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
-from agent_memory_fuse.fs.files import Inode
-from agent_memory_fuse.memory.errors import PosixError
+from agent_memory_fuse.fs.tree.files import Inode
+from agent_memory_fuse.model.errors import PosixError
 
 # Of inodes and handles alike, so that one comparison tells whose a call is.
 FIRST_NUMBER = 1 << 48

@@ -13,16 +13,14 @@ import trio
 
 from agent_memory_fuse.fs.amf.contents import CHANGES, ERRORS, HISTORY, TOP, Contents, Past
 from agent_memory_fuse.fs.amf.nodes import FIRST_NUMBER
-from agent_memory_fuse.fs.attributes import Attributes
-from agent_memory_fuse.fs.files import Inode
 from agent_memory_fuse.fs.filesystem import Filesystem, Opened
-from agent_memory_fuse.fs.folder_nodes import FolderNode
-from agent_memory_fuse.fs.handles import HandleId, Mode
-from agent_memory_fuse.memory import names
-from agent_memory_fuse.memory.errors import PosixError
+from agent_memory_fuse.fs.tree.attributes import Attributes
+from agent_memory_fuse.fs.tree.files import Inode
+from agent_memory_fuse.fs.tree.folder_nodes import FolderNode
+from agent_memory_fuse.fs.tree.handles import HandleId, Mode
 from agent_memory_fuse.memory.memory import Memory
-from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.model import names, paths
+from agent_memory_fuse.model.errors import PosixError, StoreError
 
 T = TypeVar("T")
 Call = Coroutine[Any, Any, T]

@@ -1,0 +1,54 @@
+"""Dividing a conversation, in order, into parts that each fit one request."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from agent_memory_fuse.app.ops.messages import check_text
+from agent_memory_fuse.model.conversations import MAX_MESSAGES, MAX_TEXT_BYTES, Message
+from agent_memory_fuse.model.errors import ConfigError
+
+_BOUNDARIES = ("\n\n", "\n", "。", ". ", " ")  # the best first
+
+
+class Part(msgspec.Struct, frozen=True):
+    """Messages or text. `first` and `last` count messages, or characters of text, from 1."""
+
+    first: int
+    last: int
+    messages: list[Message] = []
+    text: str | None = None
+
+
+def split_messages(messages: Iterable[Message]) -> list[Part]:
+    """Each message must fit a request by itself."""
+    batches: list[list[Message]] = []
+    room = 0
+    for message in messages:
+        size = len(message.content.encode())
+        if not batches or len(batches[-1]) == MAX_MESSAGES or size > room:
+            batches.append([])
+            room = MAX_TEXT_BYTES
+        batches[-1].append(message)
+        room -= size
+    parts, count = [], 0
+    for batch in batches:
+        parts.append(Part(count + 1, count + len(batch), batch))
+        count += len(batch)
+    return parts
+
+
+def split_text(text: str) -> list[Part]:
+    """Between paragraphs, lines, sentences or words if possible. Joined, the parts are `text`."""
+    if not check_text("the text", text).strip():
+        raise ConfigError("the text is empty")
+    parts, start = [], 0
+    while start < len(text):
+        fitting = text[start : start + MAX_TEXT_BYTES].encode()[:MAX_TEXT_BYTES]
+        piece = fitting.decode(errors="ignore")  # drops a character that was cut in two
+        if start + len(piece) < len(text):
+            found = ((piece.rfind(mark, len(piece) // 2), mark) for mark in _BOUNDARIES)
+            piece = next((piece[:at] + mark for at, mark in found if at >= 0), piece)
+        parts.append(Part(start + 1, start + len(piece), text=piece))
+        start += len(piece)
+    return parts

@@ -1,0 +1,65 @@
+"""The operations on stores and conversations, which need only a connection.
+
+A conversation is sent one call at a time, so that the command knows what was done however it ends.
+"""
+
+from agent_memory_fuse.app.ops.context import Connected
+from agent_memory_fuse.app.ops.message_parts import Part
+from agent_memory_fuse.control.protocol import Caller, Request
+from agent_memory_fuse.model.ages import When, service_time
+from agent_memory_fuse.model.conversations import Receipt, StoreInfo, Task
+from agent_memory_fuse.model.scope import Scope
+from agent_memory_fuse.model.store import LONGEST_READ
+
+
+class AddMemories(Request[Receipt], frozen=True):
+    part: Part
+    metadata: dict[str, str]
+    sync: bool
+    reference_time: When | None
+
+    async def answer(self, to: Connected, caller: Caller) -> Receipt:
+        to.require_writable()
+        return await to.connection.conversations.add(
+            messages=self.part.messages,
+            text=self.part.text,
+            metadata=self.metadata,
+            sync=self.sync,
+            reference_time=await service_time(self.reference_time, to.connection.store),
+        )
+
+
+class GetTask(Request[Task | None], frozen=True):
+    request_id: str
+    timeout: float = LONGEST_READ
+
+    async def answer(self, to: Connected, caller: Caller) -> Task | None:
+        from agent_memory_fuse.memory.clock import deadline
+
+        with deadline(self.timeout):
+            return await to.connection.conversations.task(self.request_id)
+
+
+class CreateStore(Request[None], frozen=True):
+    store: StoreInfo
+
+    async def answer(self, to: Connected, caller: Caller) -> None:
+        to.require_writable()
+        await to.connection.stores.create(self.store)
+
+
+class GetStore(Request[StoreInfo], frozen=True):
+    name: str
+
+    async def answer(self, to: Connected, caller: Caller) -> StoreInfo:
+        return await to.connection.stores.get(self.name)
+
+
+class ListStores(Request[list[StoreInfo]], frozen=True):
+    async def answer(self, to: Connected, caller: Caller) -> list[StoreInfo]:
+        return await to.connection.stores.list_all()
+
+
+class ListScopes(Request[list[Scope]], frozen=True):
+    async def answer(self, to: Connected, caller: Caller) -> list[Scope]:
+        return await to.connection.stores.scopes(to.target.store)

@@ -1,0 +1,1 @@
+"""How events and failures reach people and programs."""

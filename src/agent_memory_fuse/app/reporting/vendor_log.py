@@ -1,0 +1,73 @@
+"""The log as collectors of the vendor's tool expect it, with no file's name in any line.
+
+Nothing here looks for names. A line is built only from what can't be one: words that stand in the
+source, numbers, enums, the kind of an error, and text that is marked `Nameless`.
+"""
+
+import inspect
+import logging
+import os
+from enum import Enum
+
+from agent_memory_fuse.model.errors import Reason, StoreError
+from agent_memory_fuse.model.items import sha256
+from agent_memory_fuse.model.log_events import FailureEvent, Nameless
+
+# It deals in credentials alone and never learns of a file.
+KEYRING_LOGGER = "agent_memory_fuse.client.auth.keyring"
+
+AUTH_FAILED = "file memory auth failed"
+HEADLINES = {
+    "mount_error": "initial directory load failed",
+    "mutation_error": "file memory mutation error",
+}
+_PATH_SALT = b"agent-memory-fuse/mutation-path/v1\0"
+_HIDDEN = "***"
+
+
+def nameless_message(record: logging.LogRecord) -> str:
+    """The record's message. Call it while the record is being logged."""
+    if record.name == KEYRING_LOGGER:
+        return record.getMessage()
+    if not _is_literal(record):
+        return f"{_HIDDEN} (from {record.module}:{record.lineno})"
+    template = str(record.msg)
+    try:
+        return template % tuple(map(_nameless, record.args)) if record.args else template
+    except (TypeError, ValueError):
+        return template
+
+
+def event_line(event: FailureEvent) -> str:
+    changes = {name: _nameless(value) for name, value in event.details.items()}
+    if event.path is None:
+        changes["operation"] = "mount"
+    else:
+        changes["path_sha256"] = sha256(_PATH_SALT + os.fsencode(event.path))
+        changes["message"] = _nameless(event.error)
+        changes["category"] = _category(event.error)
+    return f"{event.name} json: {event.json(**changes)}"
+
+
+def _is_literal(record: logging.LogRecord) -> bool:
+    """Whether the message is a constant of the function that logs it, as no f-string is."""
+    frame = inspect.currentframe()
+    while frame and (frame.f_code.co_filename, frame.f_lineno) != (record.pathname, record.lineno):
+        frame = frame.f_back
+    return frame is not None and any(record.msg is value for value in frame.f_code.co_consts)
+
+
+def _nameless(value: object) -> object:
+    if value is None or isinstance(value, Nameless | int | float | Enum):
+        return value
+    if isinstance(value, StoreError):
+        return value.reason.value + (f", HTTP {value.http_status}" if value.http_status else "")
+    if isinstance(value, OSError) and isinstance(value.errno, int):
+        return os.strerror(value.errno)
+    return type(value).__name__ if isinstance(value, BaseException) else _HIDDEN
+
+
+def _category(error: StoreError) -> str:
+    if error.http_status is not None:
+        return "service"
+    return "context" if error.reason is Reason.TIMEOUT else "client"

@@ -1,0 +1,1 @@
+"""From options to a connection, and the loops that operations run on."""

@@ -1,0 +1,81 @@
+"""From the connection flags to a client, of the cloud or of the service within this process."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+import trio
+
+from agent_memory_fuse.app.runtime.blocking import read_credential_from_stdin
+from agent_memory_fuse.app.runtime.options import (
+    ConnectionOptions,
+    CredentialOptions,
+    RemoteService,
+)
+from agent_memory_fuse.client.auth.credentials import Credential, CredentialKind, parse_credential
+from agent_memory_fuse.client.auth.keyring import Keyring
+from agent_memory_fuse.client.auth.sources import CredentialCommand, CredentialFile
+from agent_memory_fuse.client.connect import Connection, connect
+from agent_memory_fuse.memory.settings import Settings
+
+
+async def open_keyring(options: CredentialOptions) -> Keyring:
+    """Raises ConfigError."""
+    if options.file is not None:
+        return await Keyring.from_source(CredentialFile(options.file.expanduser()))
+    if options.command is not None:
+        return await Keyring.from_source(CredentialCommand(options.command))
+    text = options.value or b""
+    if options.stdin:
+        text = await trio.to_thread.run_sync(
+            read_credential_from_stdin, options.stdin_timeout, abandon_on_cancel=True
+        )
+    return Keyring(parse_credential(text))
+
+
+async def keyring_for(options: ConnectionOptions) -> Keyring:
+    if isinstance(options.service, RemoteService):
+        return await open_keyring(options.service.credential)
+    return Keyring(Credential(CredentialKind.API_KEY, "the-local-service-takes-any-key"))
+
+
+@asynccontextmanager
+async def connect_with(
+    options: ConnectionOptions, keyring: Keyring, mount: Settings | None = None
+) -> AsyncIterator[Connection]:
+    """For a `mount`, the local service creates the store and adopts the mount's limits."""
+    service = options.service
+    connect_to = partial(
+        connect,
+        store=options.store,
+        scope=options.scope,
+        session=options.session,
+        keyring=keyring,
+        dialect=options.dialect,
+    )
+    async with AsyncExitStack() as stack:
+        if isinstance(service, RemoteService):
+            connecting = connect_to(
+                endpoint=service.endpoint,
+                instance=service.instance,
+                region=service.region,
+                allow_insecure_http=service.allow_insecure_http,
+            )
+        else:
+            # Here, so that a cloud mount starts without them.
+            from agent_memory_fuse.local.auth import INSTANCE
+            from agent_memory_fuse.local.call import Limits
+            from agent_memory_fuse.local.embedded import open_embedded
+
+            embedded = open_embedded(
+                service.database,
+                create_store=options.store if mount else None,
+                dialect=options.dialect,
+                limits=Limits(mount.max_files, mount.max_file_size) if mount else None,
+            )
+            connecting = connect_to(
+                endpoint="https://local.invalid",
+                instance=INSTANCE,
+                transport=await stack.enter_async_context(embedded),
+            )
+        yield await stack.enter_async_context(connecting)

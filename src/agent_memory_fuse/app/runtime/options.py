@@ -1,0 +1,87 @@
+"""What the command line tells the program. Times are seconds."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent_memory_fuse.memory.settings import Settings
+from agent_memory_fuse.model.ages import When
+from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.model.scope import Scope
+from agent_memory_fuse.sync.plan.sides import Direction
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CredentialOptions:
+    """Where the credential comes from. At most one source is set."""
+
+    value: bytes | None = field(default=None, repr=False)
+    file: Path | None = None
+    command: str | None = field(default=None, repr=False)
+    stdin: bool = False
+    stdin_timeout: float = 30
+
+    @property
+    def given(self) -> bool:
+        return self.stdin or (self.value, self.file, self.command) != (None, None, None)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RemoteService:
+    endpoint: str
+    instance: str
+    region: str | None
+    allow_insecure_http: bool
+    credential: CredentialOptions
+
+
+@dataclass(frozen=True, slots=True)
+class LocalService:
+    database: Path
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ConnectionOptions:
+    service: RemoteService | LocalService
+    store: str  # empty for a command that needs none
+    scope: Scope
+    session: str
+    dialect: Dialect | None  # None: tell from the first reply
+    read_only: bool = False  # by a profile, for a command that has no such flag
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """What it reads on this machine, by flag."""
+        if isinstance(self.service, LocalService):
+            return {"--database": self.service.database}
+        file = self.service.credential.file
+        return {"--credential-file": file.expanduser()} if file else {}
+
+
+def own_places(connection: ConnectionOptions, state_dir: Path) -> list[tuple[str, Path]]:
+    """With their flags: what no synced folder, and no other profile's folder, may hold."""
+    in_state = (state_dir, state_dir / "recovery", state_dir / "sync")
+    return [*(("--state-dir", place) for place in in_state), *connection.files.items()]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MountOptions:
+    connection: ConnectionOptions
+    settings: Settings  # `read_only` is set by --read-only and --at, never by the service
+    at: When | None
+    allow_other: bool
+    history_files: bool
+    state_dir: Path
+    shutdown_timeout: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SyncOptions:
+    connection: ConnectionOptions
+    settings: Settings
+    state_dir: Path
+    shutdown_timeout: float
+    folder: Path
+    direction: Direction
+    allow_deletes: bool
+    interval: float
+    dry_run: bool = False

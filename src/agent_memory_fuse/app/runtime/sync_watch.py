@@ -1,0 +1,165 @@
+"""A sync that keeps going: until a signal, or while the command of `run --sync` runs."""
+
+import logging
+from collections.abc import AsyncIterator
+
+import trio
+
+from agent_memory_fuse.app.reporting.failures import advice, classify, describe
+from agent_memory_fuse.app.reporting.logs import announcements
+from agent_memory_fuse.app.runtime.lifetime import Lifetime
+from agent_memory_fuse.app.runtime.options import SyncOptions
+from agent_memory_fuse.app.runtime.sync import open_syncer, wishes_of
+from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
+from agent_memory_fuse.model.log_events import FailureEvent, Nameless
+from agent_memory_fuse.sync.plan.steps import Action, Problem, Report
+from agent_memory_fuse.sync.syncer import Syncer
+
+log = logging.getLogger(__name__)
+
+# How long a file must stay as it is before it is sent, unless the interval is shorter.
+STILLNESS = 2.0
+_PAUSE_BETWEEN_LAST_TRIES = 0.5
+
+
+class SyncWatch:
+    def __init__(self, options: SyncOptions, lifetime: Lifetime, *, for_command: bool) -> None:
+        """`for_command`: the lifetime needs the scope's files, so it can't begin in an outage."""
+        self._options = options
+        self._lifetime = lifetime
+        self._for_command = for_command
+        self._wishes = wishes_of(options, self._note_progress)
+        self._stillness = min(STILLNESS, options.interval)
+        self._starting = True
+        self._startup = trio.CancelScope()
+        self._interrupted_by: int | None = None
+        self._last_passes: trio.CancelScope | None = None
+        self._known_problems: set[Problem] = set()
+        self._complaint: str | None = None
+        self._conflicts = 0
+
+    async def run(self) -> int:
+        """Returns the exit code, having logged the reason for a bad one."""
+        try:
+            with trio.open_signal_receiver(*self._lifetime.signals) as signals:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._relay, signals)
+                    code = await self._start_and_watch()
+                    nursery.cancel_scope.cancel()
+        except Exception as raised:
+            error = first_error(raised)
+            code = classify(error).exit_code
+            if isinstance(error, StoreError):
+                details = {"exit_code": code, "advice": Nameless(advice(error))}
+                event = FailureEvent("mount_error", "list", error, details)
+                event.log(log, f"the first sync failed: {error}")
+            else:
+                log.error("%s", Nameless(describe(error)))
+        return code
+
+    async def watch(self, syncer: Syncer) -> bool:
+        """Sync while the lifetime lasts, and once more. Returns whether nothing is left."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._sync_forever, syncer)
+            await self._lifetime.run()
+            nursery.cancel_scope.cancel()
+        return await self._send_what_is_left(syncer)
+
+    async def _relay(self, signals: AsyncIterator[int]) -> None:
+        async for number in signals:
+            if self._starting:
+                self._interrupted_by = number
+                self._startup.cancel()
+            else:
+                self._lifetime.receive(number)
+
+    async def _start_and_watch(self) -> int:
+        with self._startup:
+            async with open_syncer(self._options) as syncer:
+                # With no command to hold back, a signal from now on still sends what is left.
+                self._starting = self._for_command
+                await self._first_pass(syncer)
+                await trio.lowlevel.checkpoint_if_cancelled()
+                self._starting = False
+                announcements.info("watching %s", Nameless(self._options.folder))
+                is_complete = await self.watch(syncer)
+            is_clean = is_complete and not (self._for_command and self._conflicts)
+            return self._lifetime.exit_code() or int(not is_clean)
+        log.info("stopped before the first sync was done")
+        return self._lifetime.exit_code(interrupted_by=self._interrupted_by)
+
+    async def _first_pass(self, syncer: Syncer) -> None:
+        if self._for_command:  # which is not writing yet, and shouldn't have to wait
+            report = await syncer.sync(self._wishes)
+        else:
+            report = await syncer.sync_what_is_still(self._wishes, self._stillness)
+        if report.failure and (self._for_command or not report.failure.retryable):
+            raise report.failure
+        self._log(report)
+
+    async def _sync_forever(self, syncer: Syncer) -> None:
+        stillness = self._stillness
+        while True:
+            await trio.sleep(self._options.interval - stillness)
+            try:
+                self._log(await syncer.sync_what_is_still(self._wishes, stillness))
+            except ConfigError as error:
+                self._complain(error)
+                await trio.sleep(stillness)
+
+    async def _send_what_is_left(self, syncer: Syncer) -> bool:
+        """The time-out starts anew with each step, since this disk may be the only copy."""
+        self._known_problems, self._complaint = set(), None
+        report = None
+        with trio.move_on_after(self._options.shutdown_timeout) as self._last_passes:
+            try:
+                while True:
+                    report = await syncer.sync(self._wishes)
+                    self._log(report)
+                    if not (report.failure and report.failure.retryable):
+                        break
+                    await trio.sleep(_PAUSE_BETWEEN_LAST_TRIES)
+            except ConfigError as error:
+                self._complain(error)
+                report = None
+        if report and not (report.failure or report.problems):
+            return True
+        folder = Nameless(self._options.folder)
+        log.error("%s is not fully synced; `agent-memory-fuse sync` does the rest", folder)
+        return False
+
+    def _note_progress(self, label: str, done: int, total: int | None) -> None:
+        # Listing counts only in the first try, or a write that always fails would never end.
+        if self._last_passes and (total or self._complaint is None):
+            self._last_passes.relative_deadline = self._options.shutdown_timeout
+
+    def _log(self, report: Report) -> None:
+        """What was done, and each problem once for as long as it lasts."""
+        self._conflicts += len(report.conflicts)
+        for step in report.changes:
+            if step.action is Action.CONFLICT:
+                log.warning("conflict in %r: the local text is in %r", step.path, step.to)
+            elif step.to:
+                log.info("%s %r to %r", step.action, step.path, step.to)
+            else:
+                level = logging.DEBUG if report.first_sync else logging.INFO
+                log.log(level, "%s %r", step.action, step.path)
+        for problem in report.problems:
+            if problem not in self._known_problems:
+                log.warning(
+                    "%r is not synced (%s): %s", *(problem.path, problem.reason, problem.message)
+                )
+        if report.failure:
+            self._known_problems.update(report.problems)
+            self._complain(report.failure)
+            return
+        self._known_problems = set(report.problems)
+        if self._complaint:
+            log.info("syncing works again")
+        self._complaint = None
+
+    def _complain(self, error: StoreError | ConfigError) -> None:
+        complaint = error.reason if isinstance(error, StoreError) else str(error)
+        if complaint != self._complaint:
+            log.warning("can't sync for now: %s", error)
+        self._complaint = complaint

@@ -1,0 +1,60 @@
+"""What the commands about history, conversations and stores have in common."""
+
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from agent_memory_fuse.app.ops.context import Sender
+from agent_memory_fuse.app.ops.history import Point
+from agent_memory_fuse.app.runtime.options import ConnectionOptions, RemoteService
+from agent_memory_fuse.cli.options import values
+from agent_memory_fuse.cli.options.common import option_group, state_dir_path
+from agent_memory_fuse.cli.output import complain, showing_progress
+from agent_memory_fuse.control import client as control_client
+from agent_memory_fuse.control.mount_table import MountEntry
+from agent_memory_fuse.control.protocol import Request
+from agent_memory_fuse.model.errors import ConfigError
+
+ReplyT = TypeVar("ReplyT")
+
+# Passes `point: Point | None`.
+point_options = option_group(
+    "point",
+    Point.of,
+    click.option("--version", type=values.NAME, metavar="ID", help="As `history` lists it."),
+    click.option("--at", type=values.TIME, help="RFC 3339, a date, or an age such as 2h."),
+)
+
+
+def required(point: Point | None) -> Point:
+    if point is None:
+        raise ConfigError("give --version ID or --at TIME; `history` lists both")
+    return point
+
+
+def call_with_progress(send: Sender, request: Request[ReplyT]) -> ReplyT:
+    with showing_progress() as on_progress:
+        return send(request, on_progress)
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        complain(f"note: {note}")
+
+
+def reads_credential_from_stdin(target: MountEntry | ConnectionOptions) -> bool:
+    service = target.service if isinstance(target, ConnectionOptions) else None
+    return isinstance(service, RemoteService) and service.credential.stdin
+
+
+def sender_to(target: MountEntry | ConnectionOptions, state_dir: Path | None = None) -> Sender:
+    """A way to the service until the command ends: through a mount, or from this process."""
+    if isinstance(target, MountEntry):
+        return partial(control_client.call, target)
+    from agent_memory_fuse.app.runtime.direct import direct_sender
+
+    direct = direct_sender(target, state_dir_path(state_dir))
+    return click.get_current_context().with_resource(direct)

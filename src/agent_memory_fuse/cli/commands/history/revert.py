@@ -1,0 +1,212 @@
+"""`restore`, `undo` and `redact`: acting on the past."""
+
+from itertools import count
+from pathlib import Path
+
+import click
+
+from agent_memory_fuse.app.ops import history as requests
+from agent_memory_fuse.app.ops.context import Sender
+from agent_memory_fuse.app.reporting.failures import classify
+from agent_memory_fuse.app.runtime.options import ConnectionOptions
+from agent_memory_fuse.cli.command import command
+from agent_memory_fuse.cli.commands.calls import (
+    call_with_progress,
+    point_options,
+    print_notes,
+    required,
+    sender_to,
+)
+from agent_memory_fuse.cli.options import values
+from agent_memory_fuse.cli.options.common import json_option, state_dir_option
+from agent_memory_fuse.cli.options.connection import (
+    Place,
+    mount_or_connection,
+    path_in_mount_or_scope,
+    path_or_whole_scope,
+)
+from agent_memory_fuse.cli.output import (
+    complain,
+    confirm,
+    print_json,
+    print_table,
+    say,
+    showing_progress,
+)
+from agent_memory_fuse.control.mount_table import MountEntry
+from agent_memory_fuse.control.protocol import Progress
+from agent_memory_fuse.history.revert.apply import Outcome, Status, carry_out
+from agent_memory_fuse.history.revert.plans import Plan, RevertAction
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.errors import ConfigError, StoreError
+from agent_memory_fuse.model.items import Item
+
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Print the plan, and stop.")
+_yes_option = click.option("--yes", "-y", is_flag=True, help="Go ahead without asking.")
+
+
+@command("restore ~/memory/notes.md --at 2h", "restore ~/memory/people --at 2026-01-02 --dry-run")
+@point_options
+@_dry_run_option
+@_yes_option
+@json_option
+@path_in_mount_or_scope()
+def restore(
+    place: Place, point: requests.Point | None, dry_run: bool, yes: bool, as_json: bool
+) -> None:
+    """Bring back a version of a file or, with --at, a folder as it was."""
+    send, shown = sender_to(place.target), place.path
+    request = requests.PlanRestore(shown, required(point), dry_run)
+    plan, is_folder = call_with_progress(send, request)
+    _offer(send, plan, dry_run=dry_run, yes=yes or not is_folder, as_json=as_json)
+
+
+@command("undo --mountpoint ~/memory --session run-42 --dry-run", "undo --local --session run-42")
+@click.option(
+    "--session", "author", type=values.NAME, metavar="ID", required=True, help="Whose changes."
+)
+@_dry_run_option
+@_yes_option
+@json_option
+@mount_or_connection(needs_store=True, selects_author=True)
+def undo(
+    target: MountEntry | ConnectionOptions, author: str, dry_run: bool, yes: bool, as_json: bool
+) -> None:
+    """Revert what one session did, except where others have changed a file since."""
+    send = sender_to(target)
+    plan = call_with_progress(send, requests.PlanUndo(author, dry_run))
+    _offer(send, plan, dry_run=dry_run, yes=yes, as_json=as_json)
+
+
+@command(
+    "redact ~/memory/notes.md --version ID",
+    "redact --mountpoint ~/memory --containing-file leaked.txt --dry-run",
+)
+@click.option("--version", type=values.NAME, metavar="ID", help="Erase this version of PATH.")
+@click.option(
+    "--containing-file",
+    metavar="FILE",
+    help="Erase every version, recovery copy and sync base with FILE's text; - reads stdin.",
+)
+@_dry_run_option
+@_yes_option
+@json_option
+@state_dir_option
+@path_or_whole_scope()
+def redact(
+    place: Place,
+    version: str | None,
+    containing_file: str | None,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+    state_dir: Path,
+) -> None:
+    """Erase one version from history, or all that hold a secret, for good."""
+    is_whole_scope = place.path == paths.ROOT
+    if containing_file is not None and version is None:
+        if not is_whole_scope:
+            raise ConfigError("--containing-file searches the whole scope; leave out PATH")
+        from agent_memory_fuse.cli.commands.history.scrub import scrub_scope
+
+        how = {"dry_run": dry_run, "yes": yes, "as_json": as_json}
+        scrub_scope(place.target, containing_file, state_dir, **how)
+    elif version is None or containing_file is not None or is_whole_scope:
+        raise ConfigError("give either a file's PATH and --version, or --containing-file")
+    elif dry_run or as_json:
+        raise ConfigError("--dry-run and --json need --containing-file")
+    else:
+        _redact_version(sender_to(place.target, state_dir), place.path, version, yes=yes)
+
+
+def _redact_version(send: Sender, shown: str, version: str, *, yes: bool) -> None:
+    exposure = call_with_progress(send, requests.PlanRedaction(shown, version))
+    for warning in exposure.warnings:
+        complain(f"warning: {warning}")
+    if exposure.version.redacted:
+        say(f"version {version} of {shown} is already redacted")
+        return
+    confirm(f"Erase version {version} of {shown}? This can't be undone.", yes=yes)
+    send(requests.Redact(exposure.version))
+    say(f"redacted version {version} of {shown}")
+
+
+def _offer(send: Sender, plan: Plan, *, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Show the plan, apply it if that is wanted, and say what came of it."""
+    outcomes = [Outcome(action) for action in plan.actions]
+    applying = bool(outcomes) and not dry_run
+    print_notes(plan.notes)
+    if not as_json:
+        _print_plan(plan)
+    elif applying and not yes:
+        raise ConfigError("with --json there is no plan to confirm; pass --dry-run or --yes")
+    if applying:
+        confirm(f"Make {len(outcomes)} change(s)?", yes=yes)
+    try:
+        if applying:
+            _apply(send, outcomes)
+    finally:
+        if as_json:
+            print_json({"changes": list(map(_as_json, outcomes)), "left_alone": plan.left_alone})
+        elif applying:
+            _print_result(outcomes)
+        else:
+            say("nothing was changed" if outcomes else "nothing to change")
+    if errors := [outcome.error for outcome in outcomes if outcome.error]:
+        click.get_current_context().exit(classify(errors[-1]).exit_code)
+
+
+def _apply(send: Sender, outcomes: list[Outcome]) -> None:
+    written = count()
+    with showing_progress() as on_progress:
+
+        def write(action: RevertAction) -> Item | None:
+            on_progress(Progress("changing files", next(written), len(outcomes)))
+            return send(requests.Perform(action))
+
+        carry_out(outcomes, write)
+
+
+def _print_plan(plan: Plan) -> None:
+    rows = [_row(action) for action in plan.actions]
+    rows += (["leave", skip.path, skip.reason] for skip in plan.left_alone)
+    if rows:
+        print_table(["ACTION", "PATH", "DETAIL"], rows)
+
+
+def _row(action: RevertAction) -> list[str | None]:
+    detail = f"as in version {action.source.id}" if action.source else ""
+    return [action.kind, action.path, f"to {action.to}" if action.to else detail]
+
+
+def _print_result(outcomes: list[Outcome]) -> None:
+    done = sum(outcome.status is Status.DONE for outcome in outcomes)
+    if done < len(outcomes):
+        print_table(
+            ["RESULT", "ACTION", "PATH", "CAUSE"],
+            (
+                [o.status.replace("_", " "), o.action.kind, o.action.path, _cause(o)]
+                for o in outcomes
+            ),
+        )
+        complain(f"made only {done} of {len(outcomes)} change(s); run it again to see what is left")
+    else:
+        say(f"made {done} change(s)")
+
+
+def _cause(outcome: Outcome) -> str | None:
+    if isinstance(outcome.error, StoreError) and outcome.error.is_conflict:
+        return "someone has changed this file, or taken the name, since the plan was made"
+    return str(outcome.error) if outcome.error else None
+
+
+def _as_json(outcome: Outcome) -> dict[str, object]:
+    action = outcome.action
+    return {
+        "action": action.kind,
+        "path": action.path,
+        "to": action.to,
+        "version": action.source and action.source.id,
+        "status": outcome.status,
+        "error": _cause(outcome),
+    }

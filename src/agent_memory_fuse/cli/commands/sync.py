@@ -1,0 +1,210 @@
+"""`sync`, and what `run --sync` shares with it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from agent_memory_fuse.app.reporting import logs
+from agent_memory_fuse.app.reporting.failures import advice
+from agent_memory_fuse.app.runtime.options import ConnectionOptions, MountOptions, SyncOptions
+from agent_memory_fuse.cli.command import command
+from agent_memory_fuse.cli.options import values
+from agent_memory_fuse.cli.options.common import (
+    as_flags,
+    flag,
+    json_option,
+    log_options,
+    mountpoint_argument,
+    setting,
+    state_dir_option,
+    typed,
+)
+from agent_memory_fuse.cli.options.connection import connection_options
+from agent_memory_fuse.cli.options.mount import (
+    max_file_size_option,
+    max_files_option,
+    shutdown_timeout_option,
+)
+from agent_memory_fuse.cli.output import complain, print_json, say, showing_progress
+from agent_memory_fuse.control.protocol import Progress
+from agent_memory_fuse.memory.settings import Settings
+from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.sync.plan.sides import Direction
+from agent_memory_fuse.sync.plan.steps import Action, Report, Step, Trouble
+from agent_memory_fuse.sync.scan.folder import MARKER
+
+if TYPE_CHECKING:
+    from agent_memory_fuse.app.runtime.lifetime import Lifetime
+
+_DONE = {
+    Action.PUSH: "pushed",
+    Action.PULL: "pulled",
+    Action.MERGE: "merged",
+    Action.CONFLICT: "in conflict",
+    Action.RENAME_LOCAL: "renamed here",
+    Action.RENAME_REMOTE: "renamed in the scope",
+    Action.DELETE_LOCAL: "deleted here",
+    Action.DELETE_REMOTE: "deleted in the scope",
+}
+
+interval_option = flag(
+    "--interval", "The time between passes of a sync.", type=values.TIMEOUT, default="10s"
+)
+# No variable sets it: consent to deletes is given for one command.
+allow_deletes_option = click.option(
+    "--allow-deletes", is_flag=True, help="Carry out the deletes that a sync would hold back."
+)
+
+
+@command(
+    "sync --local ~/memory",
+    "sync --local --direction push --dry-run ~/notes",
+    "sync --watch --endpoint https://demo.cn-hangzhou.ots.aliyuncs.com --instance demo \\\n"
+    "    --store agent_files --scope 'app#tenant#agent#run' --credential-file key ~/memory",
+)
+@setting(
+    "--direction",
+    "push only imports the folder, and pull only exports the scope.",
+    type=values.Choice(*map(str, Direction)),
+    default="both",
+)
+@click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+@allow_deletes_option
+@click.option("--watch", is_flag=True, help="Keep going until a signal.")
+@interval_option
+@json_option
+@connection_options
+@max_files_option
+@max_file_size_option
+@state_dir_option
+@shutdown_timeout_option
+@log_options
+@mountpoint_argument("folder", metavar="DIR")
+def sync(
+    connection: ConnectionOptions,
+    log: logs.LogOptions,
+    folder: str,
+    direction: str,
+    dry_run: bool,
+    allow_deletes: bool,
+    watch: bool,
+    interval: float,
+    as_json: bool,
+    max_files: int,
+    max_file_size: int,
+    state_dir: Path,
+    shutdown_timeout: float,
+) -> None:
+    """Keep an ordinary folder in step with a scope, with no FUSE.
+
+    Exits with 0 if nothing remains to do, and with 1 if a file was left out, a conflict arose
+    or a delete was held back.
+    """
+    if watch and (dry_run or as_json):
+        raise ConfigError("--watch can't be combined with --dry-run or --json")
+    if not watch and (needless := typed("interval", "shutdown_timeout")):
+        raise ConfigError(f"give --watch, or leave out {as_flags(needless)}")
+    if connection.read_only and not typed("direction"):
+        direction = Direction.PULL
+    options = SyncOptions(
+        connection=connection,
+        settings=Settings(max_files=max_files, max_file_size=max_file_size),
+        state_dir=state_dir,
+        shutdown_timeout=shutdown_timeout,
+        folder=_folder_path(folder),
+        direction=Direction(direction),
+        allow_deletes=allow_deletes,
+        interval=interval,
+        dry_run=dry_run,
+    )
+    logs.configure(log)
+    code = keep_syncing(options) if watch else _sync_once(options, as_json=as_json)
+    click.get_current_context().exit(code)
+
+
+def in_place_of_mount(
+    mount: MountOptions, folder: str, interval: float, *, allow_deletes: bool
+) -> SyncOptions:
+    """The flags of `run`. Those about caching do no harm, so one command line serves both ways."""
+    if mount.at:
+        raise ConfigError("--sync can't be combined with --at")
+    return SyncOptions(
+        connection=mount.connection,
+        settings=mount.settings,
+        state_dir=mount.state_dir,
+        shutdown_timeout=mount.shutdown_timeout,
+        folder=_folder_path(folder),
+        direction=Direction.PULL if mount.settings.read_only else Direction.BOTH,
+        allow_deletes=allow_deletes,
+        interval=interval,
+    )
+
+
+def _folder_path(text: str) -> Path:
+    if not text:  # such as from a variable that isn't set, and Path would make it "."
+        raise ConfigError("the folder's path is empty")
+    return Path(text).absolute()
+
+
+def keep_syncing(options: SyncOptions, command: "Lifetime | None" = None) -> int:
+    """While `command` runs, or with none until a signal."""
+    import trio
+
+    from agent_memory_fuse.app.runtime.lifetime import UntilSignal
+    from agent_memory_fuse.app.runtime.sync_watch import SyncWatch
+
+    return trio.run(SyncWatch(options, command or UntilSignal(), for_command=bool(command)).run)
+
+
+def _sync_once(options: SyncOptions, *, as_json: bool) -> int:
+    import trio
+
+    from agent_memory_fuse.app.runtime.sync import sync_once
+
+    with showing_progress() as show:
+        report = trio.run(sync_once, options, lambda *progress: show(Progress(*progress)))
+    (_print_json if as_json else _print_text)(report, options)
+    if report.failure:
+        complain(f"{report.failure}; {advice(report.failure)}")
+    return report.exit_code
+
+
+def _print_json(report: Report, options: SyncOptions) -> None:
+    failure = report.failure
+    print_json(
+        {
+            "folder": str(options.folder),
+            "dry_run": options.dry_run,
+            "first_sync": report.first_sync,
+            "changes": report.changes,
+            "problems": report.problems,
+            "other_way": report.other_way,
+            "error": failure and {**failure.event_fields(), "message": failure.message},
+        }
+    )
+
+
+def _print_text(report: Report, options: SyncOptions) -> None:
+    for step in report.changes:
+        say(_describe(step))
+    for problem in report.problems:
+        complain(f"{problem.path[1:]} is not synced: {problem.message}")
+    if any(problem.reason is Trouble.DELETE_HELD for problem in report.problems):
+        complain(f"to put those files back instead, delete {options.folder}{MARKER} and sync")
+    counts = Counter(_DONE[step.action] for step in report.changes)
+    counts["not synced"] = len(report.problems)
+    counts["left for a pass the other way"] = len(report.other_way)
+    summary = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    if summary or not report.failure:
+        prefix = "Dry run, so nothing was changed: " if options.dry_run else ""
+        say(prefix + (summary or "nothing to do"))
+
+
+def _describe(step: Step) -> str:
+    line = f"{_DONE[step.action]}: {step.path[1:]}"
+    if step.to is None:
+        return line
+    link = "; the local text is in " if step.action is Action.CONFLICT else " -> "
+    return line + link + step.to[1:]

@@ -1,0 +1,1 @@
+"""Credentials, and signing with them."""

@@ -1,0 +1,1 @@
+"""Getting one request to the service and its reply back."""

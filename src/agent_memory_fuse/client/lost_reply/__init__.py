@@ -1,0 +1,1 @@
+"""Finding out what became of a write whose reply was lost."""

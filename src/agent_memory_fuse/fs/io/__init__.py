@@ -1,0 +1,1 @@
+"""The calls that work on that state, from open to the end of the mount."""

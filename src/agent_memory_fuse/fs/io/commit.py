@@ -1,0 +1,78 @@
+"""Handing a draft to `memory`, and what the outcome means for its file."""
+
+from collections.abc import Callable
+
+from agent_memory_fuse.fs.tree.files import Draft, File, FileState
+from agent_memory_fuse.fs.tree.tree import Tree
+from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.model.changes import Attempt
+from agent_memory_fuse.model.errors import StoreError
+
+
+class Committer:
+    def __init__(self, memory: Memory, tree: Tree) -> None:
+        self._memory = memory
+        self._tree = tree
+
+    async def commit(self, file: File, draft: Draft, size: int | None = None) -> None:
+        """Store the draft, or `size` bytes of it. The caller holds the file's lock.
+
+        If this fails, the draft stays, and is in recovery too.
+        """
+        write = file.as_write(draft, size)
+        own_text, write.landed = write.content, None
+        try:
+            with draft.saving():
+                await self._memory.save(write)
+        except BaseException:
+            if write.landed:  # an earlier try had
+                self._note_landed(file, draft, write.landed, write.landed.own_text)
+            raise
+        else:
+            assert write.landed
+            self._note_landed(file, draft, write.landed, own_text)
+        finally:
+            self._tree.show_newest(file.path)
+            self._tree.put_to_rest(file)
+
+    async def commit_in_turn(
+        self,
+        file: File,
+        draft: Draft,
+        *,
+        only_if: Callable[[], bool] = lambda: True,
+        whole_lines: bool = False,
+    ) -> None:
+        """Wait for the file's lock, then commit what is still unsaved by then."""
+
+        def is_due() -> bool:
+            return file.state is FileState.REGULAR and draft in file.drafts and only_if()
+
+        if not is_due():
+            return
+        try:
+            async with self._memory.locks.file(file):
+                if is_due():
+                    await self.commit(file, draft, draft.whole_lines if whole_lines else None)
+        except StoreError as error:
+            if is_due() and not whole_lines:  # it may have run out of time before it was tried
+                draft.time_out()
+                await self._memory.failures.keep(file.as_write(draft), error.message)
+            raise
+
+    def _note_landed(self, file: File, draft: Draft, landed: Attempt, own_text: bytes) -> None:
+        appended = own_text if draft.appends else b""
+        shown = (file.base or b"") + appended if draft.appends else own_text
+        if shown != landed.content:
+            # It holds someone else's text, which must not reach a reader of the kernel's pages.
+            if any(not handle.snapshot for handle in file.handles) or not file.handles:
+                self._tree.detach(file)
+            if all(h.snapshot or not (h.mode.reads or h.mode.overwrites) for h in file.handles):
+                shown = landed.content
+        replaced = landed.base.sha256 if landed.base else None
+        for version in self._tree.all_at(file.path) | {file}:
+            version.follow(replaced, landed.content, appended, draft)
+        self._tree.rebase(file, shown)
+        file.note_stored(draft, own_text)
+        if file.pages_stale:
+            self._tree.on_stale_attributes(file.inode)

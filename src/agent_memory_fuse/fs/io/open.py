@@ -1,0 +1,270 @@
+"""Opening and creating files.
+
+Everything that a handle will read is fetched here, so that read never waits.
+"""
+
+import errno
+import logging
+
+from cachetools import TTLCache
+
+from agent_memory_fuse.fs.io.write import Writer
+from agent_memory_fuse.fs.processes import Processes
+from agent_memory_fuse.fs.tree.files import Draft, File, FileState, Handle, Inode
+from agent_memory_fuse.fs.tree.handles import Dirty, Mode, Snapshot
+from agent_memory_fuse.fs.tree.lookup import Resolver
+from agent_memory_fuse.fs.tree.tree import Tree
+from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.memory.read.versions import past_content
+from agent_memory_fuse.memory.settings import STAT_THEN_OPEN
+from agent_memory_fuse.model import names
+from agent_memory_fuse.model.changes import Base, Process, WriteKind
+from agent_memory_fuse.model.errors import PosixError
+from agent_memory_fuse.model.items import sha256
+
+log = logging.getLogger(__name__)
+
+_REOPENED_WITHIN = 1.0
+_UNKNOWN_CALLER = (
+    "--merge can't tell apart callers in another PID namespace, so among them the last save wins; "
+    "share the namespace, or give each agent a mount of its own"
+)
+
+
+class Opener:
+    def __init__(
+        self, memory: Memory, tree: Tree, resolver: Resolver, writer: Writer, processes: Processes
+    ) -> None:
+        self._memory = memory
+        self._tree = tree
+        self._resolver = resolver
+        self._writer = writer
+        self._processes = processes
+        self._has_warned = False
+        self._refused = TTLCache[tuple[int, Inode], None](1024, _REOPENED_WITHIN, memory.clock.now)
+
+    def open_at_hand(self, file: File, mode: Mode, caller: int) -> Handle | None:
+        """What `open` comes to for each file of a warm search. None if it would do any more."""
+        if mode.writes or file.drafts or not self._tree.is_named(file):
+            return None
+        now = self._memory.clock.now()
+        since = self._freshness_needed(file, mode, caller, now)
+        fetched = self._memory.fresh.at_hand_to_read(file.path, since, now)
+        if fetched is None or fetched.item.sha256 != file.base_sha256:
+            return None
+        file.base = fetched.content
+        handle = self._add_handle(file, mode, self._processes.of_thread(caller))
+        self._note_open_to_read(handle)
+        return handle
+
+    async def open(self, file: File, mode: Mode, caller: int, *, resizes: bool = False) -> Handle:
+        # Settled now, since the waits below may outlast the signs of it.
+        is_last_chance = self._resolver.is_second_try(file) and (
+            mode.ignores_old_text or not file.kernel.was_outdated
+        )
+        at_hand = self._resolver.text_at_hand(file) if is_last_chance else None
+        if mode.writes:
+            self._memory.limits.check_writable()
+            await self._memory.remote.check_writing_works()
+        process, began_at = self._processes.of_thread(caller), self._memory.clock.now()
+        since = self._freshness_needed(file, mode, caller, began_at)
+        newest = None
+        if file.state is not FileState.UNLINKED:
+            if mode.overwrites:
+                await self._memory.locks.wait_for(file)
+            newest = await self._load(file.path, mode, since)
+        if newest and newest[0] is file:
+            return await self._attach(file, newest[1], mode, process)
+        if (mode.truncates or resizes) and newest:  # a refusal must come on the kernel's two tries
+            self._tree.show_newest(file.path)
+            self._writer.base_for_truncation(file, newest[1], process, by_path=True)
+        text = await self._outdated_text(file, mode, caller, began_at, newest)
+        # It may have been dropped during the waits, and then nothing written to it is stored.
+        can_save = newest and file.state is not FileState.UNLINKED
+        if text is None and is_last_chance and (can_save or not mode.writes):
+            text = self._stand_in(file, mode, newest) if at_hand is None else at_hand
+        if text is None:
+            self._refused[caller, file.inode] = None
+            raise self._resolver.refusal(file)
+        return await self._attach(file, Base.of(text), mode, process)
+
+    async def create(self, path: str, mode: Mode, caller: int) -> tuple[Handle, bool]:
+        """The handle, and whether the file is new."""
+        names.check_new_file(path)
+        self._memory.limits.check_path(path, to_store=True)
+        await self._memory.remote.check_writing_works()
+        process, since = self._processes.of_thread(caller), self._memory.clock.now()
+        while True:
+            async with self._memory.locks.paths(path):
+                if self._memory.remote.failing and not self._tree.is_ours_alone(path):
+                    await self._memory.fresh.current(path)  # a shell won't see an error from close
+                if self._tree.is_folder(path):
+                    raise PosixError(errno.EEXIST if mode.exclusive else errno.EISDIR)
+                if self._tree.file_at(path) is None and (
+                    new := await self._add(path, mode, process)
+                ):
+                    return new, True
+            # The name was taken after the kernel looked it up.
+            if mode.exclusive:
+                raise PosixError(errno.EEXIST)
+            if newest := await self._load(path, mode, since):
+                self._tree.show_newest(path)
+                return await self._attach(*newest, mode, process), False
+
+    async def _add(self, path: str, mode: Mode, process: Process | None) -> Handle | None:
+        """Open a new file. None if checking the quota revealed that the name is taken."""
+        dirty = Dirty.WROTE if mode.exclusive else Dirty.TRUNCATED
+        if held := self._tree.held_renames.get(path):
+            # Moved aside and written anew: one update of the file that was here.
+            rebaser = self._memory.rebaser
+            base = rebaser.base_for_truncation(path, Base.of(held.content), process, by_path=True)
+            file = self._tree.add_file(path, FileState.REGULAR)
+            self._tree.rebase(file, held.content)
+            handle = self._add_handle(file, mode, process)
+            self._writer.empty(handle, base, dirty)
+            return handle
+        state = FileState.REGULAR
+        if names.is_temporary(path, exclusive=mode.exclusive):
+            state = FileState.of_side_file(path)
+        else:
+            await self._memory.limits.check_quota(self._tree.count_unstored)
+            if self._tree.file_at(path):
+                return None
+        file = self._tree.add_file(path, state)
+        handle = self._add_handle(file, mode, process)
+        kind = (
+            WriteKind.CREATE
+            if mode.exclusive
+            else WriteKind.REPLACE
+            if mode.truncates
+            else WriteKind.APPEND
+        )
+        owner = handle if state is FileState.REGULAR and kind is not WriteKind.APPEND else None
+        draft = Draft(kind, file.stored, owner=owner, process=process)
+        draft.overrides = not (process and handle.snapshot)  # it has seen that there was no file
+        file.claim(handle, draft, dirty)
+        return handle
+
+    def _freshness_needed(self, file: File, mode: Mode, caller: int, now: float) -> float:
+        lookup = self._resolver.take_lookup(caller, file)
+        # Asking gives an overwrite its precondition, and an outage an error that a shell reports.
+        if mode.writes and (mode.overwrites or self._memory.remote.failing):
+            return lookup.began_at if lookup else now
+        since = now - self._memory.settings.content_ttl
+        is_offered = now < file.kernel.name_until + STAT_THEN_OPEN
+        return min(since, file.kernel.confirmed_at) if is_offered else since
+
+    async def _load(self, path: str, mode: Mode, since: float) -> tuple[File, Base] | None:
+        """The file at `path` as of `since` or later, and its stored bytes."""
+        fetched, fresh = None, self._memory.fresh
+        if not self._tree.is_ours_alone(path):
+            fetched = await (fresh.content if mode.writes else fresh.content_to_read)(path, since)
+        file = self._tree.file_at(path)
+        if file is None:
+            return None
+        if file.base is not None:
+            return file, file.stored
+        assert fetched is not None and fetched.item.sha256 == file.base_sha256
+        return file, Base(file.base_sha256, fetched.content)
+
+    def _stand_in(self, file: File, mode: Mode, newest: tuple[File, Base] | None) -> bytes | None:
+        """For a version whose bytes are gone, so that a writer doesn't hear of a second ESTALE."""
+        if file.base is None and mode.ignores_old_text and newest:
+            file.take_version(newest[1].content or b"")
+        return file.base
+
+    async def _outdated_text(
+        self, file: File, mode: Mode, caller: int, began_at: float, newest: tuple[File, Base] | None
+    ) -> bytes | None:
+        """The bytes of a file that has lost its name, if it is to be opened all the same."""
+        resolver, kernel = self._resolver, file.kernel
+        if file.handles and (caller, file.inode) in self._refused:
+            # The same inode twice is a reopening through /proc, which no lookup can redirect.
+            # Or it is two callers that can't be told apart, one of which must not read old text.
+            is_past_its_name = began_at > kernel.name_until + STAT_THEN_OPEN
+            if caller or is_past_its_name or (newest and not mode.reads):
+                return file.base
+        if mode.writes:
+            return None
+        is_kept = resolver.is_kept_for_stat(file, began_at)
+        if not (is_kept or (resolver.was_just_looked_up(file) and not kernel.was_outdated)):
+            return None
+        text = resolver.text_at_hand(file)
+        if text is None and is_kept and file.item_id and file.base_sha256:
+            start = (newest[1].content or b"")[: file.base_size] if newest else b""
+            if sha256(start) == file.base_sha256:
+                return start
+            return await past_content(self._memory.remote, file.item_id, file.base_sha256)
+        return text
+
+    async def _attach(
+        self, file: File, stored: Base, mode: Mode, process: Process | None
+    ) -> Handle:
+        if file.base is None:
+            file.base = stored.content
+        # The handle comes first, since it keeps the bytes loaded during the wait below.
+        handle = self._add_handle(file, mode, process)
+        if not mode.truncates:
+            if mode.reads:
+                self._note_open_to_read(handle)
+            if handle.snapshot and any(d.owner not in (None, *file.handles) for d in file.drafts):
+                await self._memory.locks.wait_for(file)  # its close has returned, so it must show
+            return handle
+        try:
+            await self._writer.wait_to_truncate(file)
+            present = self._newest_at_path_of(file)  # only now, as a save may have ended the wait
+            base = self._writer.base_for_truncation(file, present, process, by_path=True)
+        except BaseException:
+            self._tree.close(handle)
+            raise
+        if mode.reads:
+            self._keep_reads_apart(handle, is_behind=False)
+        self._writer.empty(handle, base, Dirty.TRUNCATED)
+        return handle
+
+    def _note_open_to_read(self, handle: Handle) -> None:
+        """An open counts as a read, since the kernel's pages may serve the rest.
+
+        But many programs open only to write or to lock, which must not lift a guard.
+        """
+        file, guard = handle.file, self._memory.guard
+        if handle.snapshot and handle.mode.writes:
+            return
+        is_behind = guard.is_behind(file.path, file.base_sha256, handle.process)
+        if len(file.handles) > 1:
+            self._keep_reads_apart(handle, is_behind=is_behind)
+        # Many readers of an empty file stop at its size, and their retry must get through.
+        is_empty = not (file.base_size or file.drafts)
+        if is_behind and not (is_empty and guard.was_refused(file.path, handle.process)):
+            # A read must reach us, which one of an empty file's pages never does.
+            file.pages_stale = True
+            handle.reads_alone |= not file.size
+            return
+        handle.has_read = True
+        guard.note_read(file.path, file.base_sha256, handle.process)
+
+    def _keep_reads_apart(self, handle: Handle, *, is_behind: bool) -> None:
+        """Processes can't share the kernel's pages while one of them has an old base."""
+        file, guard = handle.file, self._memory.guard
+        handle.reads_alone = any(
+            is_behind
+            or (not h.has_read and guard.is_behind(file.path, file.base_sha256, h.process))
+            for h in file.handles
+            if h.mode.reads and h.process is not handle.process
+        )
+
+    def _newest_at_path_of(self, file: File) -> Base:
+        named = None if file.state is FileState.UNLINKED else self._tree.file_at(file.path)
+        if named is None or named.base is not None:
+            return (named or file).stored
+        return Base(named.base_sha256, self._memory.remote.cache.get(named.base_sha256 or ""))
+
+    def _add_handle(self, file: File, mode: Mode, process: Process | None) -> Handle:
+        snapshot = None
+        if self._memory.rebaser.merges(file.path) and file.state is FileState.REGULAR:
+            if process is None and not self._has_warned:
+                self._has_warned = True
+                log.warning(_UNKNOWN_CALLER)
+            snapshot = Snapshot()
+            snapshot.note_stat(len(text := file.saved_and_appended), text)
+        return self._tree.add_handle(file, mode, process, snapshot)

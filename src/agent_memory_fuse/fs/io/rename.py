@@ -1,0 +1,209 @@
+"""Renaming, linking and removing files."""
+
+import errno
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from agent_memory_fuse.fs.io.commit import Committer
+from agent_memory_fuse.fs.io.temporary import Temporaries
+from agent_memory_fuse.fs.tree.files import File, FileState
+from agent_memory_fuse.fs.tree.handles import Dirty
+from agent_memory_fuse.fs.tree.tree import HeldRename, Tree
+from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.memory.read.freshness import Fetched
+from agent_memory_fuse.model import names
+from agent_memory_fuse.model.changes import Process, Write, WriteKind
+from agent_memory_fuse.model.errors import PosixError, StoreError
+
+
+class Renamer:
+    def __init__(
+        self, memory: Memory, tree: Tree, committer: Committer, temporaries: Temporaries
+    ) -> None:
+        self._memory = memory
+        self._tree = tree
+        self._committer = committer
+        self._temporaries = temporaries
+
+    async def rename(
+        self, source: str, target: str, process: Process | None, *, replace: bool
+    ) -> None:
+        held = self._tree.held_rename_of(self._existing(source))
+        if held is not None and held.path != target:
+            await self._temporaries.carry_out(held)
+        async with self._saving_as(self._existing(source), target, process) as write:
+            self._check_target(target, replace=replace)
+            await self._commit_first(self._existing(source))
+            file = self._existing(source)
+            if file.is_local:
+                await self._rename_local(file, write, replace=replace)
+            else:
+                await self._rename_stored(file, write, replace=replace)
+
+    async def link(self, file: File, target: str, process: Process | None) -> File:
+        """Save a temporary file under a second name, as an independent file."""
+        if not file.state.is_side_file:
+            raise PosixError(errno.EPERM)
+        async with self._saving_as(file, target, process) as write:
+            self._check_target(target, replace=False)
+            if not file.state.is_side_file:
+                raise PosixError(errno.EPERM)
+            if self._stays_local(target):
+                copy = self._tree.add_file(target, FileState.of_side_file(target))
+                copy.fill(bytes(file.content))
+                self._temporaries.store_later(copy)
+            else:
+                await self._save_as(file, write, replace=False)
+                self._tree.held_renames.pop(target, None)
+                self._tree.folders.touch_parent(target)
+                copy = self._existing(target)
+            copy.mode = file.mode
+            return copy
+
+    async def unlink(self, path: str) -> None:
+        async with self._memory.locks.paths(path):
+            file = self._existing(path)
+            held = self._tree.held_rename_of(file)
+            if not file.is_local:
+                await self._memory.delete(path)
+            for draft in file.drafts if file.is_local else ():
+                if attempt := draft.save.unsettled:
+                    await self._memory.fresh.current(path)
+                    await self._memory.delete(path, only=attempt.content)
+            self._tree.unlink(path)
+        if held is not None:
+            await self._temporaries.carry_out(held)
+
+    async def _rename_local(self, file: File, write: Write, *, replace: bool) -> None:
+        target, content = write.path, bytes(file.content)
+        held = self._tree.held_rename_of(file)
+        if file.state.is_side_file and self._stays_local(target):
+            file.take_side_name(target)
+            self._tree.move(file, target)
+            self._temporaries.store_later(file)
+            return
+        if held is None or held.content != content:  # else it only moves back
+            await self._save_as(file, write, replace=replace)
+        saves = [draft.save for draft in file.drafts]
+        self._move_as_saved(file, target)
+        self._tree.rebase(file, content)
+        file.note_renamed_into_place()
+        self._tree.put_to_rest(file)
+        for save in saves:
+            await self._memory.failures.withdraw_copies(save)
+
+    async def _rename_stored(self, file: File, write: Write, *, replace: bool) -> None:
+        target, write.kept_elsewhere = write.path, True
+        source = file.path
+        has_writer = any(
+            version.drafts or any(handle.mode.writes for handle in version.handles)
+            for version in self._tree.all_at(source)
+        )
+        aside = names.is_temporary(target) and not has_writer
+        if self._memory.index.find(target) is None:
+            if aside:
+                await self._move_aside(source, target)
+                return
+            if await self._memory.move(source, target, write.process):
+                self._tree.move(file, target)
+                return
+            if not replace:
+                raise PosixError(errno.EEXIST)
+            await self._memory.fresh.current(target)
+        while True:
+            original = (await self._current(source)).content
+            write.content = original
+            await self._memory.save(write)
+            # If someone changed the source meanwhile, their version is the one to move.
+            if aside or await self._memory.delete(source, only=original):
+                break
+        self._move_as_saved(file, target)
+        if aside:
+            self._temporaries.hold(HeldRename(source, original, renamed=None))
+        else:
+            await self._keep_if_gone(target, original)
+
+    async def _keep_if_gone(self, target: str, content: bytes) -> None:
+        """Two clients that move two files onto each other each delete the other's target."""
+        with suppress(StoreError):  # the rename itself has succeeded
+            if await self._memory.fresh.current(target) is None:
+                cause = "someone else removed the file during a rename onto it"
+                await self._memory.failures.keep(Write(target, content), cause)
+
+    def _move_as_saved(self, file: File, target: str) -> None:
+        """Where saves merge, one that is under way must not go to a file that has no name."""
+        self._tree.move(file, target, as_a_save=self._memory.rebaser.merges(target))
+
+    async def _move_aside(self, source: str, target: str) -> None:
+        await self._memory.remote.check_writing_works()  # nobody will hear from the real rename
+        content = (await self._current(source)).content
+        file = self._existing(source)
+        file.set_aside(content)
+        self._tree.move(file, target)
+        self._temporaries.hold(HeldRename(source, content, renamed=file))
+        self._temporaries.store_later(file)
+
+    async def _save_as(self, file: File, write: Write, *, replace: bool) -> None:
+        write.content = bytes(file.content)
+        is_exclusive = not replace and write.path not in self._tree.held_renames
+        write.kind = WriteKind.CREATE if is_exclusive else WriteKind.REPLACE
+        if self._memory.index.find(write.path) is None:
+            await self._memory.limits.check_quota(lambda: self._tree.count_unstored(file))
+        await self._memory.save(write)
+
+    @asynccontextmanager
+    async def _saving_as(
+        self, file: File, target: str, process: Process | None
+    ) -> AsyncIterator[Write]:
+        """Lock both paths. On a failure or a time-out, a new file's bytes go to recovery.
+
+        Tools delete their side file when they can't put it in place. Or they try again, as the
+        kernel does after ESTALE, and that is still the same save.
+        """
+        write = file.renaming if file.renaming and file.renaming.path == target else None
+        write = write or Write(target, b"")
+        write.process, write.expected = process, self._memory.rebaser.base_for(target, process)
+        file.renaming = write if file.is_local else None
+        try:
+            async with self._memory.locks.paths(file.path, target):
+                yield write
+            file.renaming = None
+        except StoreError as error:
+            if file.is_local and file.drafts:
+                write.content = bytes(file.content)
+                await self._memory.failures.keep(write, error.message)
+            raise
+        finally:
+            self._tree.show_newest(target)
+
+    def _check_target(self, target: str, *, replace: bool) -> None:
+        if self._tree.is_folder(target):
+            raise PosixError(errno.EISDIR if replace else errno.EEXIST)
+        if self._tree.file_at(target) is None:
+            names.check_new_file(target)
+            self._memory.limits.check_path(target, to_store=True)
+        elif not replace:
+            raise PosixError(errno.EEXIST)
+
+    def _stays_local(self, target: str) -> bool:
+        return names.is_temporary(target) and self._memory.index.find(target) is None
+
+    async def _commit_first(self, file: File) -> None:
+        """Written bytes are stored by the time a rename succeeds. A new file's go to the target."""
+        for draft in file.drafts:
+            wrote = any(handle.dirty is Dirty.WROTE for handle in file.writers_of(draft))
+            is_due = not file.is_local and (wrote or file.state is FileState.TEMPORARY)
+            if draft in file.drafts and (is_due or draft.save.unsettled):
+                await self._committer.commit(file, draft)
+
+    def _existing(self, path: str) -> File:
+        file = self._tree.file_at(path)
+        if file is None:
+            raise PosixError(errno.ENOENT)
+        return file
+
+    async def _current(self, path: str) -> Fetched:
+        fetched = await self._memory.fresh.current(path)
+        if fetched is None:
+            raise PosixError(errno.ENOENT)
+        return fetched

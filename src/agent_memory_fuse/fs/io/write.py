@@ -1,0 +1,237 @@
+"""What a handle does after open: write, truncate, flush, fsync and release."""
+
+import errno
+import math
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from agent_memory_fuse.fs.io import limits
+from agent_memory_fuse.fs.io.commit import Committer
+from agent_memory_fuse.fs.io.delays import Delay
+from agent_memory_fuse.fs.io.temporary import Temporaries
+from agent_memory_fuse.fs.tree.files import Draft, DraftState, File, FileState, Handle
+from agent_memory_fuse.fs.tree.handles import Dirty
+from agent_memory_fuse.fs.tree.tree import Tree
+from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.model.changes import Base, Process, WriteKind
+from agent_memory_fuse.model.errors import PosixError, StoreError
+
+LINES_WAIT = 1.0  # before whole lines that were appended are stored unasked
+_RELEASE_COMES_WITHIN = 0.5
+
+
+class Writer:
+    def __init__(
+        self, memory: Memory, tree: Tree, committer: Committer, temporaries: Temporaries
+    ) -> None:
+        self._memory = memory
+        self._tree = tree
+        self._committer = committer
+        self._temporaries = temporaries
+        self._lines = Delay(memory, LINES_WAIT, LINES_WAIT)
+
+    async def write(self, handle: Handle, offset: int, chunk: bytes) -> None:
+        file, appending = handle.file, handle.mode.appends
+        draft = await self._draft_for(handle, None if appending else offset)
+        if appending:
+            offset = len(draft.data)  # the kernel's idea of the end may be out of date
+        async with self._ending_save_if_refused(handle):
+            draft = self._edit_of_last_read(handle, draft, offset, by_path=False)
+            size = max(len(draft.data), offset + len(chunk))
+            limits.check_growth(self._memory, self._tree, file, draft, size)
+            limits.check_text(file, draft, offset, chunk)
+        file.write(handle, draft, offset, chunk)
+        if appending and b"\n" in chunk:
+            self._store_lines_later(file)
+            self._temporaries.store_later(file)
+
+    async def truncate(self, handle: Handle, size: int, *, by_path: bool = False) -> None:
+        file = handle.file
+        if size == 0:
+            await self.wait_to_truncate(file)
+        draft = None if size == 0 else await self._draft_for(handle, size)
+        async with self._ending_save_if_refused(handle):
+            if draft and size > len(draft.data):
+                limits.check_growth(self._memory, self._tree, file, draft, size)
+            base = file.stored
+            if not (self._memory.settings.merge and handle.reads_pages):
+                base = self.base_for_truncation(file, base, handle.process, by_path=by_path)
+            draft = draft and self._edit_of_last_read(handle, draft, size, by_path=by_path)
+        if size == len(file.whole_text_for(handle)) == file.size and not file.drafts:
+            return
+        if draft is None:
+            self.empty(handle, base, Dirty.WROTE)
+        else:
+            file.resize(handle, draft, size, Dirty.WROTE)
+
+    async def wait_to_truncate(self, file: File) -> None:
+        """What was appended before a truncation is stored before it, as far as it can be."""
+        with suppress(StoreError), self._memory.failures.watch("store", file.path):
+            await self._store_appends(file)
+        await self._memory.locks.wait_for(file)
+
+    def base_for_truncation(
+        self, file: File, present: Base, process: Process | None, *, by_path: bool
+    ) -> Base:
+        if file.state is FileState.UNLINKED:  # it replaces nothing, whatever has its path now
+            return present
+        rebaser = self._memory.rebaser
+        return rebaser.base_for_truncation(file.path, present, process, by_path=by_path)
+
+    def empty(self, handle: Handle, base: Base, dirty: Dirty) -> None:
+        """Truncate to nothing, which gives `handle` a draft of its own."""
+        file, draft = handle.file, handle.draft
+        if file.state is not FileState.REGULAR:
+            draft = file.draft_for(handle, appending=False)
+            file.make_whole()
+        elif draft is None or draft.appends or (handle.dirty is Dirty.NONE and draft.owner):
+            draft = Draft(WriteKind.REPLACE, base, owner=handle, process=handle.process)
+            draft.family = self._family_of(handle)
+            draft.overrides = draft.family is None
+        file.resize(handle, draft, 0, dirty)
+
+    async def flush(self, handle: Handle) -> None:
+        """Comes at every close, a duplicate's too, so it commits only if this handle wrote."""
+        handle.was_flushed = True
+        _repeat_error(handle)
+        if (draft := handle.draft) and handle.dirty is Dirty.WROTE:
+            handle.closing_until = math.inf
+            try:
+                await self._committer.commit_in_turn(
+                    handle.file, draft, only_if=lambda: handle.dirty is Dirty.WROTE
+                )
+            finally:
+                handle.closing_until = self._memory.clock.now() + _RELEASE_COMES_WITHIN
+            self._temporaries.store_later(handle.file)
+            _repeat_error(handle)
+
+    async def fsync(self, handle: Handle) -> None:
+        """Stores every draft but those that other open handles own, which may be half written."""
+        file = handle.file
+        _repeat_error(handle)
+        for draft in file.drafts:
+            if draft is handle.draft or draft.owner not in file.handles:
+                await self._committer.commit_in_turn(file, draft)
+        self._temporaries.store_later(file)
+        _repeat_error(handle)
+
+    async def release(self, handle: Handle) -> None:
+        """Deal with what a handle leaves behind.
+
+        The kernel doesn't wait for a release, so all that needs no request is done before the
+        first await, and thereby before the next call that the kernel sends.
+        """
+        file, draft = handle.file, handle.draft
+        if draft is None or handle.dirty is Dirty.NONE:
+            self._tree.close(handle)
+            return
+        self._tree.remove_handle(handle)
+
+        def is_left(*states: DraftState) -> bool:
+            return draft.state in states and not file.writers_of(draft)
+
+        try:
+            self._temporaries.store_later(file)
+            if is_left(DraftState.PENDING, DraftState.SAVING):
+                await self._committer.commit_in_turn(
+                    file, draft, only_if=lambda: is_left(DraftState.PENDING, DraftState.SAVING)
+                )
+        finally:
+            if file.state is FileState.REGULAR and is_left(DraftState.FAILED):
+                self._tree.revert(file, draft, errno.ESTALE)
+            self._tree.put_to_rest(file)
+
+    async def store_whole_lines(
+        self, file: File, only_if: Callable[[Draft], bool] = lambda draft: True
+    ) -> None:
+        """A log may be held open for hours, and a crash must not lose them."""
+        for draft in file.drafts:
+
+            def is_log(draft: Draft = draft) -> bool:
+                writers = file.writers_of(draft)
+                has_lines = bool(writers and draft.whole_lines)
+                return has_lines and all(h.mode.appends for h in writers) and only_if(draft)
+
+            await self._committer.commit_in_turn(file, draft, only_if=is_log, whole_lines=True)
+
+    def _store_lines_later(self, file: File) -> None:
+        def is_still_wanted(draft: Draft) -> bool:
+            """If a close has just failed for good, the program may write those lines again."""
+            now = self._memory.clock.now()
+            is_closing = any(handle.closing_until > now for handle in file.writers_of(draft))
+            if is_closing and draft.state is DraftState.FAILED:
+                self._store_lines_later(file)
+                return False
+            return True
+
+        self._lines.start(file, partial(self.store_whole_lines, file, is_still_wanted))
+
+    async def _draft_for(self, handle: Handle, offset: int | None) -> Draft:
+        """The draft for a change at `offset`, or with None at the end, ready to be changed."""
+        file = handle.file
+        draft = file.draft_for(handle, appending=offset is None)
+        if (
+            draft.appends
+            and draft.state is DraftState.SAVING
+            and file.is_unsaved
+            and offset is None
+        ):
+            return draft  # appends that come during one save go together in the next
+        # A change in place is a change of what the file shows, appends included.
+        in_place = offset is not None and (draft.owner is not handle or offset > len(draft.data))
+        if in_place and not handle.snapshot:
+            await self._store_appends(file)
+        await self._memory.locks.wait_for(file)
+        draft = file.draft_for(handle, appending=offset is None)
+        if in_place:
+            draft.take_in_tail()
+            if file.state is not FileState.REGULAR:
+                file.make_whole()
+        return draft
+
+    def _edit_of_last_read(
+        self, handle: Handle, draft: Draft, offset: int, *, by_path: bool
+    ) -> Draft:
+        """A first change in place, by a handle that hasn't read, is guarded as a truncation is."""
+        file = handle.file
+        is_first = not (handle.has_read or draft.owner or draft in file.drafts)
+        if not is_first or file.state is not FileState.REGULAR or offset >= len(draft.data):
+            return draft
+        base = self.base_for_truncation(file, file.stored, handle.process, by_path=by_path)
+        if base.content is None or offset > len(base.content):
+            raise self._memory.rebaser.refusal(file.path, handle.process, by_path=by_path)
+        has_read = handle.process and self._family_of(handle) is handle.process
+        return file.draft_to_merge(base, handle) if has_read else draft
+
+    def _family_of(self, handle: Handle) -> Process | None:
+        """Saves from outside it count as someone else's. None if none of this mount's do."""
+        if not self._memory.settings.merge or handle.reads_pages:
+            return None
+        return self._memory.guard.family_of(handle.file.path, handle.process)
+
+    async def _store_appends(self, file: File) -> None:
+        if (draft := file.appended) and draft.data:
+            await self._committer.commit_in_turn(file, draft)
+
+    @asynccontextmanager
+    async def _ending_save_if_refused(self, handle: Handle) -> AsyncIterator[None]:
+        """A refused write kills its save, or the close that follows would store a prefix."""
+        _repeat_error(handle)
+        try:
+            yield
+        except StoreError as error:
+            file, draft = handle.file, handle.draft
+            if file.state is FileState.REGULAR:
+                handle.dead_save = error.reason.errno
+                await self._memory.locks.wait_for(file)
+                if draft and handle.dirty is not Dirty.NONE:
+                    write = file.as_write(draft, cut_off=True)
+                    self._tree.revert(file, draft, error.reason.errno)
+                    await self._memory.failures.keep(write, error.message)
+            raise
+
+
+def _repeat_error(handle: Handle) -> None:
+    if handle.dead_save is not None:
+        raise PosixError(handle.dead_save)

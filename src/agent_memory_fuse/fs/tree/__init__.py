@@ -1,0 +1,1 @@
+"""The state of a mount: names, inodes, handles and drafts."""

@@ -1,0 +1,85 @@
+"""What stat shows for a node, and for how long the kernel may repeat it."""
+
+import msgspec
+
+from agent_memory_fuse.fs.tree.files import File, FileState, Inode
+from agent_memory_fuse.fs.tree.folder_nodes import FolderNode
+from agent_memory_fuse.fs.tree.tree import Node, Tree
+from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.model.changes import Process
+
+# A stored inode's attributes change only by this mount's doing, and then the kernel is told.
+_UNTIL_TOLD = 3600.0
+_USUAL_UMASK = 0o022
+
+
+class Attributes(msgspec.Struct, gc=False):
+    inode: Inode
+    is_folder: bool
+    mode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    has_name: bool
+    name_ttl: float  # for the link from the path to this inode
+    attribute_ttl: float
+
+
+class AttributeBuilder:
+    def __init__(self, memory: Memory, tree: Tree) -> None:
+        self._memory = memory
+        self._settings = memory.settings
+        self._index = memory.index
+        self._tree = tree
+        self._file_ttl = memory.settings.file_stat_ttl
+
+    def entry(self, node: Node, now: float) -> Attributes:
+        """The TTLs are what is left of the bound, since the answer has aged here already."""
+        return self.file(node, now) if isinstance(node, File) else self._folder(node, now)
+
+    def stat(self, node: Node, now: float, process: Process | None) -> Attributes:
+        attributes = self.entry(node, now)
+        if isinstance(node, File) and any(handle.snapshot for handle in node.handles):
+            # Its handles see different texts. A size that is too large cuts no read short.
+            own = [h for h in node.handles if process is None or h.process is process]
+            sizes = (len(node.whole_text_for(handle)) for handle in own)
+            attributes.size = max(sizes, default=attributes.size)
+            for handle in own:
+                if handle.snapshot:
+                    handle.snapshot.note_stat(attributes.size, node.saved_and_appended)
+        return attributes
+
+    def mode_at_creation(self, node: Node, asked: int, umask: int) -> int | None:
+        """A program that asks for nothing in particular gets the default, less an unusual umask."""
+        is_file = isinstance(node, File)
+        if asked != (0o666 if is_file else 0o777) & ~umask:
+            return asked
+        default = self._settings.file_mode if is_file else self._settings.dir_mode
+        return default & ~(umask & ~_USUAL_UMASK) if umask & ~_USUAL_UMASK else None
+
+    def file(self, file: File, now: float) -> Attributes:
+        mode = self._settings.file_mode if file.mode is None else file.mode
+        name_ttl = attribute_ttl = 0.0
+        known = self._index.find(file.path)
+        if known and not file.drafts and self._tree.is_named(file):
+            name_ttl = max(0.0, known.confirmed_at + self._file_ttl - now)
+            attribute_ttl = _UNTIL_TOLD
+        size = file.size
+        if self._memory.rebaser.merges(file.path) and file.state is FileState.REGULAR:
+            size = file.base_size + (len(file.appended.data) if file.appended else 0)
+            attribute_ttl = 0  # another's truncation resets the kernel's size
+        has_name = file.state is not FileState.UNLINKED
+        times = file.mtime_ns, file.mtime_ns
+        return Attributes(file.inode, False, mode, size, *times, has_name, name_ttl, attribute_ttl)
+
+    def _folder(self, node: FolderNode, now: float) -> Attributes:
+        mode = self._settings.dir_mode if node.mode is None else node.mode
+        known = self._index.folder(node.path)
+        node.note_stored_change(known.changed_ns if known else None)
+        name_ttl = self._settings.metadata_ttl
+        if not self._tree.is_local_folder(node.path):
+            name_ttl = max(0.0, known.confirmed_at + name_ttl - now) if known else 0
+        listed_at = self._index.listed_at(node.path)
+        attribute_ttl = max(0.0, listed_at + self._settings.folder_stat_ttl - now)
+        times, has_name = (node.mtime_ns, node.ctime_ns), not node.is_removed
+        return Attributes(node.inode, True, mode, 0, *times, has_name, name_ttl, attribute_ttl)

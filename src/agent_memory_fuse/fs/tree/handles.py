@@ -1,0 +1,67 @@
+"""What describes a handle. The handle itself is beside its file, in `files`."""
+
+import os
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NewType
+
+HandleId = NewType("HandleId", int)
+
+
+@dataclass(frozen=True, slots=True)
+class Mode:
+    """What a file was opened for."""
+
+    reads: bool
+    writes: bool
+    appends: bool
+    truncates: bool
+    exclusive: bool
+
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def of(flags: int) -> "Mode":
+        access = flags & os.O_ACCMODE
+        truncates = bool(flags & os.O_TRUNC)
+        return Mode(
+            reads=access != os.O_WRONLY,
+            writes=access != os.O_RDONLY or truncates,
+            appends=bool(flags & os.O_APPEND),
+            truncates=truncates,
+            exclusive=bool(flags & os.O_EXCL),
+        )
+
+    @property
+    def overwrites(self) -> bool:
+        return self.truncates or (self.writes and not self.appends)
+
+    @property
+    def ignores_old_text(self) -> bool:
+        return self.truncates or (self.appends and not self.reads)
+
+
+class Dirty(Enum):
+    """What a handle has put into its draft, and is not stored yet."""
+
+    NONE = auto()
+    TRUNCATED = auto()  # or created it: a shell flushes before it writes, so this waits for release
+    WROTE = auto()
+
+
+@dataclass(slots=True, eq=False)
+class Snapshot:
+    """What a handle reads where saves merge: no unsaved text but appends, as a part is a cut."""
+
+    text: bytes | None = None  # the version that it is reading
+    by_size: dict[int, bytes] = field(default_factory=dict)  # what fstat has promised before that
+
+    def note_stat(self, size: int, stored: bytes) -> None:
+        if self.text is None:
+            self.by_size = dict([*self.by_size.items(), (size, stored)][-4:])
+
+    def begin(self, size: int, stored: bytes) -> bytes:
+        """Some programs, such as Node, read exactly as many bytes as fstat gave, and no more."""
+        self.text = self.by_size.get(size, stored)
+        self.by_size.clear()
+        return self.text

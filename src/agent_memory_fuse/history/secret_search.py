@@ -1,0 +1,65 @@
+"""Finding a secret in every version and live file of a scope. Equal contents are read once."""
+
+from collections import defaultdict
+
+from agent_memory_fuse.history.archive import Archive, Progress
+from agent_memory_fuse.history.results import Findings, Sighting
+from agent_memory_fuse.history.secret import Secret
+from agent_memory_fuse.history.timeline import HistoryStep, newest_first
+from agent_memory_fuse.memory.parallel import for_each
+from agent_memory_fuse.model.errors import Reason, StoreError
+
+
+async def search(archive: Archive, secret: Secret, progress: Progress) -> Findings:
+    ledger = await archive.ledger()
+    steps = [step for step in newest_first(ledger.timelines) if step.live or _is_kept(step)]
+    verdicts: dict[HistoryStep, bool | None] = {}
+
+    async def judge(group: list[HistoryStep]) -> None:
+        content = await _content_of(archive, group)
+        verdict = None if content is None else secret.is_in(content)
+        verdicts.update(dict.fromkeys(group, verdict))
+        await progress("searching versions", len(verdicts), len(steps))
+
+    await for_each(_by_content(steps), judge)
+    versions, live, not_searched = [], [], list(archive.notes)
+    for step in steps:
+        if verdicts[step] or secret.is_in_name(step.stored if step.live else step.version.path):
+            if _is_kept(step):
+                versions.append(Sighting(step.version, step.path))
+            if step.live and step.path:
+                live.append(step.path)
+        elif verdicts[step] is None and not step.is_deletion:
+            which = "the live file" if step.live else f"version {step.version.id} of"
+            not_searched.append(f"{which} {step.path}, whose content the service didn't give")
+    not_searched += (
+        f"the last change of {line.steps[-1].path or 'a file'}, which history doesn't show; "
+        "if it is recent, run this again"
+        for line in ledger.timelines
+        if not (line.shows_present or line.steps[-1].is_deletion or archive.keeps_no_history)
+    )
+    return Findings(versions, sorted(live), not_searched)
+
+
+def _is_kept(step: HistoryStep) -> bool:
+    return step.listed and not step.version.redacted
+
+
+def _by_content(steps: list[HistoryStep]) -> list[list[HistoryStep]]:
+    """A deletion that names no hash is read too, since it may keep the file's last content."""
+    groups: dict[str, list[HistoryStep]] = defaultdict(list)
+    for step in steps:
+        groups[step.sha256 or step.version.id].append(step)
+    return list(groups.values())
+
+
+async def _content_of(archive: Archive, group: list[HistoryStep]) -> bytes | None:
+    for step in sorted(group, key=lambda step: (step.is_deletion, step.live is not None)):
+        try:
+            if (content := await archive.content(step)) is not None:
+                return content
+        except StoreError as error:
+            # An unusable reply is about this version. An outage would be about them all.
+            if not (error.is_about_the_request or error.reason is Reason.UNKNOWN):
+                raise
+    return None

@@ -1,0 +1,1 @@
+"""Following changes as they happen."""

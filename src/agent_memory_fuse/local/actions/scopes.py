@@ -1,0 +1,54 @@
+"""ListMemoryStoreScopes."""
+
+from itertools import takewhile
+
+import msgspec
+
+from agent_memory_fuse.local.actions.stores import ToStore, find_store
+from agent_memory_fuse.local.call import Call, Limit, Reply, Text, Tokens, WireScope, page_size
+from agent_memory_fuse.local.refusals import require
+from agent_memory_fuse.model.scope import DEFAULT_FIELD
+
+_WILDCARD = "*"
+_COLUMNS = ("app", "tenant", "agent", "run")
+
+
+class ScopePattern(WireScope):
+    def __post_init__(self) -> None:
+        named = self.named_fields()
+        rest = msgspec.structs.astuple(self)[len(named) :]
+        require(set(rest) <= {_WILDCARD}, "every scope field after a * must be * too")
+        self.check_fields(named)
+
+    def named_fields(self) -> list[str]:
+        return list(takewhile(lambda field: field != _WILDCARD, msgspec.structs.astuple(self)))
+
+
+class ListScopes(ToStore):
+    scope: ScopePattern = msgspec.field(default_factory=lambda: ScopePattern(*[DEFAULT_FIELD] * 4))
+    limit: Limit = 0
+    next_token: Text = ""
+
+
+def list_scopes(call: Call, request: ListScopes) -> Reply:
+    """Those that were ever written to, in order of their fields."""
+    store, named = find_store(call, request.memory_store_name), request.scope.named_fields()
+    size, tokens = page_size(request.limit), Tokens("scopes", store.name, named)
+    start = tokens.read(request.next_token, str).split("/") if request.next_token else [""] * 4
+    require(len(start) == len(_COLUMNS), "nextToken did not come from this query")
+    columns = ", ".join(_COLUMNS)
+    filters = "".join(f" AND {column} = ?" for column in _COLUMNS[: len(named)])
+    rows = call.sql.execute(
+        f"SELECT {columns} FROM scopes WHERE store = ? {filters} AND ({columns}) >= (?, ?, ?, ?)"
+        f" ORDER BY {columns} LIMIT ?",
+        (store.id, *named, *start, size + 1),
+    ).fetchall()
+    reply: Reply = {"scopes": [_describe(row) for row in rows[:size]]}
+    if len(rows) > size:
+        reply["nextToken"] = tokens.make("/".join(rows[size]))
+    return reply
+
+
+def _describe(fields: tuple[str, ...]) -> Reply:
+    scope: Reply = msgspec.to_builtins(WireScope(*fields))
+    return {"scopeType": "run", "scopeKey": "/".join(fields)} | scope

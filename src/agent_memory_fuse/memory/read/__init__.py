@@ -1,0 +1,1 @@
+"""What the scope holds, and how fresh that knowledge is."""

@@ -1,0 +1,112 @@
+"""What a write means, given the newest version of its file: which bytes to send, if any may be."""
+
+import errno
+from dataclasses import dataclass
+
+import trio
+
+from agent_memory_fuse.memory.clock import NEVER
+from agent_memory_fuse.memory.errors import FinalConflict
+from agent_memory_fuse.memory.read.freshness import Freshness
+from agent_memory_fuse.memory.read.remote import Remote
+from agent_memory_fuse.memory.read.versions import past_content
+from agent_memory_fuse.memory.settings import Settings
+from agent_memory_fuse.memory.write.guard import ReadGuard
+from agent_memory_fuse.merge import three_way
+from agent_memory_fuse.model.changes import Attempt, Base, Merge, Process, Write, WriteKind
+from agent_memory_fuse.model.errors import PosixError, Reason
+from agent_memory_fuse.model.items import Item
+
+_CHANGED_SINCE_READ = "someone else changed the file after it was last read here; read it again"
+_CHANGED_SINCE_OPEN = "someone else changed the file after it was opened here"
+_NOT_MERGED = "someone else changed the file meanwhile, and the two edits conflict; read it again"
+
+
+class MergeConflict(FinalConflict):
+    def __init__(self) -> None:
+        super().__init__(Reason.STALE_VERSION, _NOT_MERGED)
+
+
+@dataclass(frozen=True, slots=True)
+class Rebaser:
+    settings: Settings
+    remote: Remote
+    fresh: Freshness
+    guard: ReadGuard
+
+    def merges(self, path: str) -> bool:
+        return self.settings.merge and three_way.can_merge(path)
+
+    def base_for(self, path: str, process: Process | None) -> Base:
+        """The version that `process` means to replace, if it replaces `path` now."""
+        read, known = self.guard.base_for(path, process), self.remote.index.find(path)
+        digest = (read.sha256 if read else known.item.sha256) if known else None
+        return Base(digest, self.remote.cache.get(digest or ""))
+
+    def base_for_truncation(
+        self, path: str, present: Base, process: Process | None, *, by_path: bool
+    ) -> Base:
+        """As `base_for`, but a conflict that no merge can follow is raised now, not at close."""
+        read = self.guard.base_for(path, process)
+        if read is None or present.sha256 in (None, read.sha256):
+            return present
+        if self.merges(path) and self.guard.own_read(path, process):
+            return self.base_for(path, process)
+        raise self.refusal(path, process, by_path=by_path)
+
+    def refusal(self, path: str, process: Process | None, *, by_path: bool) -> FinalConflict:
+        self.guard.note_refused(path, process, by_path=by_path)
+        return FinalConflict(Reason.STALE_VERSION, _CHANGED_SINCE_READ)
+
+    async def onto(self, newest: Item | None, write: Write) -> Attempt:
+        """Raises FinalConflict if `write` would destroy what its writer has not seen."""
+        if write.kind is WriteKind.APPEND:
+            return await self._append(newest, write)
+        if write.kind is WriteKind.CREATE and newest:
+            if write.base is None:
+                raise PosixError(errno.EEXIST)
+            raise FinalConflict(Reason.ALREADY_EXISTS, "someone else created the file meanwhile")
+        base = write.base or self.base_for(write.path, write.process)
+        if base.sha256 == (newest.sha256 if newest else None):
+            return Attempt(newest, write.content, write.content)
+        try:
+            if newest and self.merges(write.path):
+                return await self._merge(newest, write, base)
+            message = _CHANGED_SINCE_OPEN if write.base else _CHANGED_SINCE_READ
+            raise FinalConflict(Reason.STALE_VERSION, message)
+        except FinalConflict:
+            self.guard.note_refused(write.path, write.process, by_path=write.base is None)
+            raise
+
+    async def _append(self, newest: Item | None, write: Write) -> Attempt:
+        base = write.base
+        if newest and base and base.sha256 == newest.sha256 and base.content is not None:
+            return Attempt(newest, base.content + write.content, write.content)
+        fetched = await self.fresh.content(write.path, NEVER)
+        item, before = (fetched.item, fetched.content) if fetched else (None, b"")
+        return Attempt(item, before + write.content, write.content)
+
+    async def _merge(self, newest: Item, write: Write, base: Base) -> Attempt:
+        original = base.content if base.sha256 else b""
+        if base.sha256 and original is None:
+            original = await past_content(self.remote, newest.id, base.sha256)
+        theirs = await self.fresh.content(write.path, NEVER)
+        if original is None or theirs is None:
+            raise MergeConflict
+        merge_of = Merge(original, theirs.content)
+        if (earlier := write.landed_merge) and earlier.merge and earlier.own_text == original:
+            # That save may have been only the start of this text, flushed when a child exited.
+            # So take it out of theirs, and merge the whole text as if it had never been made.
+            without = await _merged(earlier.content, earlier.merge.theirs, theirs.content)
+            if without is not None:
+                merge_of = Merge(earlier.merge.original, without)
+        merged = await _merged(merge_of.original, write.content, merge_of.theirs)
+        if merged is None:
+            raise MergeConflict
+        return Attempt(theirs.item, merged, write.content, merged_from=base, merge=merge_of)
+
+
+async def _merged(original: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    return await trio.to_thread.run_sync(
+        three_way.merge, original, ours, theirs, abandon_on_cancel=True
+    )

@@ -1,0 +1,1 @@
+"""The bytes of saves that failed, kept on this machine."""

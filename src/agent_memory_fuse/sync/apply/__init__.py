@@ -1,0 +1,1 @@
+"""Carrying out steps, each after a last check."""

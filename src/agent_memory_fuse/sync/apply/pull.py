@@ -1,0 +1,160 @@
+"""Changes to the folder, which programs use meanwhile.
+
+A new text is written to the staging folder and then swapped with the file. The file that it
+displaces stays there until `conclude`, which keeps it if a write has slipped in. `conclude` tells
+from the staging folder alone what has happened, so it does the same after a kill.
+"""
+
+import errno
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import trio
+
+from agent_memory_fuse.memory.read.freshness import Fetched
+from agent_memory_fuse.merge.three_way import can_merge
+from agent_memory_fuse.sync.plan.conflicts import conflict_paths
+from agent_memory_fuse.sync.plan.sides import Record, Sides
+from agent_memory_fuse.sync.plan.steps import Action, Outdated, Step
+from agent_memory_fuse.sync.scan.folder import STAGING, Folder
+from agent_memory_fuse.sync.state.database import State
+from agent_memory_fuse.sync.state.intents import Rename, Swap
+
+# Told of each step, with what kept it from being carried out, if anything did.
+Outcome = Callable[[Step, Exception | None], None]
+
+
+class Puller:
+    def __init__(self, folder: Folder, state: State, sides: Sides, outcome: Outcome) -> None:
+        self._folder = folder
+        self._state = state
+        self._sides = sides
+        self._outcome = outcome
+
+    async def receive(self, versions: Mapping[str, Fetched | None]) -> None:
+        """Make the files hold these versions. None deletes one."""
+        swaps: list[Swap] = []
+        for path, version in versions.items():
+            old = self._sides.local.files.get(path)
+            new = Record(version.item.id, version.item.sha256) if version else None
+            swaps.append(Swap(path, secrets.token_hex(8), old.sha256 if old else None, new))
+        failures = await trio.to_thread.run_sync(self._stage, swaps, versions)
+        for swap in swaps:
+            if swap.path not in failures:
+                self._state.begin(swap)
+                if (version := versions[swap.path]) and can_merge(swap.path):
+                    self._state.keep_text(version.content)
+        self._folder.flush()
+        self._state.commit()
+        for swap in swaps:
+            step = Step(Action.PULL if swap.new else Action.DELETE_LOCAL, swap.path)
+            try:
+                if swap.path in failures:
+                    raise failures[swap.path]
+                self._swap(swap)
+            except (OSError, Outdated) as error:
+                self._outcome(step, error)
+            else:
+                self._outcome(step, None)
+
+    def rename(self, steps: list[Step]) -> None:
+        intents = [Rename(step.path, step.to, None) for step in steps if step.to]
+        for intent in intents:
+            self._state.begin(intent)
+        self._state.commit()
+        for step, intent in zip(steps, intents, strict=True):
+            try:
+                self._folder.move(intent.path, intent.to)
+            except OSError as error:
+                self._state.end(intent)
+                self._outcome(step, error)
+            else:
+                self._outcome(step, None)
+
+    def conclude(self) -> None:
+        """Record what became of each change to the folder, and clear the staging folder."""
+        emptied, is_staging_intact = [], self._folder.has(STAGING)
+        for intent in list(self._state.intents.values()):
+            if isinstance(intent, Rename) and intent.item_id is None:
+                if self._folder.has(intent.to):
+                    self._state.move_record(intent.path, intent.to)
+                    emptied.append(intent.path)
+                self._state.end(intent)
+            elif isinstance(intent, Swap):
+                if is_staging_intact and self._has_happened(intent):
+                    self._keep_slipped_write(intent)
+                    self._state.set_record(intent.path, intent.new)
+                    emptied += [] if intent.new else [intent.path]
+                self._state.end(intent)
+        self._folder.flush()
+        self._state.commit()
+        self._folder.remove_staging()
+        for path in emptied:
+            self._folder.remove_empty_folders_above(path)
+
+    def _stage(
+        self, swaps: list[Swap], versions: Mapping[str, Fetched | None]
+    ) -> dict[str, OSError]:
+        failures = {}
+        for swap in swaps:
+            if version := versions[swap.path]:
+                like, mtime_ns = swap.path if swap.old_sha256 else None, version.item.updated_ns
+                try:
+                    self._folder.create(
+                        _staged(swap), version.content, like=like, mtime_ns=mtime_ns
+                    )
+                except OSError as error:
+                    failures[swap.path] = error
+        return failures
+
+    def _swap(self, swap: Swap) -> None:
+        if swap.old_sha256 is None:
+            self._folder.move(_staged(swap), swap.path)
+            return
+        # Its writer would go on writing to the file that we displace.
+        if self._folder.is_being_written(swap.path):
+            raise OSError(errno.EBUSY, "a program has it open for writing")
+        if self._folder.read(swap.path).file.sha256 != swap.old_sha256:
+            raise Outdated
+        if swap.new:
+            self._folder.replace_and_keep(_staged(swap), swap.path, _spare(swap))
+        else:
+            self._folder.move(swap.path, _spare(swap))
+
+    def _has_happened(self, swap: Swap) -> bool:
+        if swap.new is None:
+            return self._digest(_spare(swap)) is not None
+        return self._digest(_staged(swap)) != swap.new.sha256
+
+    def _keep_slipped_write(self, swap: Swap) -> None:
+        for displaced in (_staged(swap), _spare(swap)):
+            if (digest := self._digest(displaced)) is None:
+                continue
+            if digest == swap.old_sha256 and not self._folder.is_being_written(displaced):
+                continue
+            if swap.new is None:  # the change wins over the delete
+                with suppress(FileExistsError):
+                    return self._folder.move(displaced, swap.path)
+            for copy in conflict_paths(swap.path, digest):
+                with suppress(FileExistsError):
+                    self._folder.move(displaced, copy)
+                    return self._outcome(Step(Action.CONFLICT, swap.path, copy), None)
+        return None
+
+    def _digest(self, path: str) -> str | None:
+        """None if nothing is there, and no file's hash if what is there can't be read."""
+        try:
+            return self._folder.read(path).file.sha256
+        except FileNotFoundError:
+            return None
+        except OSError:
+            return "0" * 64
+
+
+def _staged(swap: Swap) -> str:
+    return f"{STAGING}/{swap.name}"
+
+
+def _spare(swap: Swap) -> str:
+    return f"{STAGING}/{swap.name}.old"

@@ -1,0 +1,1 @@
+"""From what each side holds to the steps that make them equal."""

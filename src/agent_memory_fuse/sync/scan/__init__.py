@@ -1,0 +1,1 @@
+"""What the folder and the scope hold."""

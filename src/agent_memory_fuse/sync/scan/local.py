@@ -1,0 +1,84 @@
+"""What the folder holds. It blocks, so run it in a thread."""
+
+import os
+import stat
+from collections.abc import Mapping
+
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.sync.plan.sides import LocalFile, Scan
+from agent_memory_fuse.sync.scan.folder import MARKER, Folder, stamp_of
+from agent_memory_fuse.sync.scan.ignore import Ignored
+
+
+def scan(folder: Folder, ignored: Ignored, known: Mapping[str, LocalFile]) -> Scan:
+    """A `known` file is read again only if its stamp has changed."""
+    found, waiting = Scan(), [paths.ROOT]
+    device = folder.stat().st_dev
+    folder.spellings.clear()
+    while waiting:
+        parent = waiting.pop()
+        try:
+            members = _members(folder, parent, ignored, found.obstacles)
+        except OSError as error:
+            if parent == paths.ROOT:
+                raise
+            found.obstacles[parent] = f"the folder can't be read: {error.strerror}"
+            continue
+        for path, status in members.items():
+            if reason := _why_unreadable(path, status, device):
+                found.obstacles[path] = reason
+            elif stat.S_ISDIR(status.st_mode):
+                found.folders.add(path)
+                waiting.append(path)
+            elif (file := known.get(path)) and file.stamp == stamp_of(status):
+                found.files[path] = file
+            else:
+                try:
+                    found.files[path] = folder.read(path).file
+                except FileNotFoundError:
+                    pass
+                except OSError as error:
+                    found.obstacles[path] = str(error.strerror)
+    folder.known_folders = set(found.folders)
+    return found
+
+
+def _members(
+    folder: Folder, parent: str, ignored: Ignored, obstacles: dict[str, str]
+) -> dict[str, os.stat_result]:
+    members: dict[str, os.stat_result] = {}
+    with folder.opened(parent) as descriptor:
+        names = os.listdir(descriptor)
+        if parent != paths.ROOT and MARKER[1:] in names:
+            obstacles[parent] = f"it is a synced folder of its own, or a copy with its {MARKER[1:]}"
+            return {}
+        for raw in map(os.fsencode, names):
+            try:
+                status = os.stat(raw, dir_fd=descriptor, follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            name = raw.decode(errors="surrogateescape")
+            path = paths.join(parent, paths.normalise(name))
+            if ignored.folder(path) if stat.S_ISDIR(status.st_mode) else ignored.file(path):
+                continue
+            if (legible := raw.decode(errors="backslashreplace")) != name:
+                obstacles[paths.join(parent, legible)] = "its name is not UTF-8"
+            elif path in members or path in obstacles:
+                members.pop(path, None)
+                obstacles[path] = "two names here differ only in their Unicode form"
+            else:
+                members[path] = status
+                if name != paths.normalise(name):
+                    folder.spellings[path] = raw
+    return members
+
+
+def _why_unreadable(path: str, status: os.stat_result, device: int) -> str | None:
+    if stat.S_ISLNK(status.st_mode):
+        return "it is a symbolic link"
+    if not stat.S_ISDIR(status.st_mode):
+        return None if stat.S_ISREG(status.st_mode) else "it is a pipe, a socket or a device"
+    if status.st_dev != device:
+        return "another filesystem is mounted there"
+    return "its path is too long" if len(path) > Dialect.CURRENT.max_path_bytes else None

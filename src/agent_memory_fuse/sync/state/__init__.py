@@ -1,0 +1,1 @@
+"""What a pass leaves on disk for the next."""

@@ -1,0 +1,51 @@
+"""Finding and erasing the texts that sync keeps on this machine, such as one that holds a secret.
+
+Both are safe while a sync runs. Without its base, a file that both sides change is a conflict.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+from agent_memory_fuse.sync.state.database import connect, states_folder
+
+_PATHS = """
+SELECT path FROM records WHERE sha256 = :digest
+UNION SELECT path FROM intents WHERE instr(intent, :digest) ORDER BY path
+"""
+
+
+class KeptBase(NamedTuple):
+    state_file: Path
+    folder: str  # where the synced folder last was
+    store: str
+    scope: str
+    paths: list[str]  # of the files that build on it
+    sha256: str
+
+
+def find_bases(
+    state_dir: Path,
+    matches: Callable[[bytes], bool],
+    around: Callable[[Path], AbstractContextManager[object]] = nullcontext,
+) -> Iterator[KeptBase]:
+    """In every synced folder's state. `around` one, a caller may catch the error of its damage."""
+    for file in sorted(states_folder(state_dir).glob("*.db")):
+        found = []
+        with around(file), closing(connect(file)) as sql:
+            meta = dict(sql.execute("SELECT name, value FROM meta"))
+            owner = (meta.get("folder", ""), meta.get("store", ""), meta.get("scope", ""))
+            texts = sql.execute("SELECT sha256, content FROM texts")
+            digests = [digest for digest, content in texts if matches(content)]
+            found = [
+                KeptBase(file, *owner, [p for [p] in sql.execute(_PATHS, {"digest": d})], d)
+                for d in digests
+            ]
+        yield from found
+
+
+def erase_base(base: KeptBase) -> None:
+    """Overwrites it in the state's file."""
+    with closing(connect(base.state_file)) as sql, sql:
+        sql.execute("DELETE FROM texts WHERE sha256 = ?", (base.sha256,))

@@ -1,0 +1,314 @@
+"""The base of a save, where reading and writing aren't one process's read and overwrite."""
+
+import errno
+import itertools
+import os
+
+import pytest
+import trio
+
+from tests.fs.guard.test_merging import M, agents, both_ways, by_rename
+from tests.fs.kernel import APPEND, OVERWRITE, READ, UPDATE
+from tests.fs.world import fails_with
+
+_pids = itertools.count(100)
+
+
+async def child_of(world, parent, work):
+    pid = world.process(next(_pids), parent=parent.pid)
+    try:
+        return await work(parent.called_by(pid))
+    finally:
+        world.end_process(pid)
+
+
+async def shells(world, **settings):
+    """Two, which have each read the file through `cat`."""
+    world.files.put(M, "- a\n")
+    k, parent = await world.mount(**settings), world.process(1)
+    found = [k.called_by(world.process(pid, parent=parent)) for pid in (10, 11)]
+    for shell in found:
+        await child_of(world, shell, lambda cat: cat.cat(M))
+    return found
+
+
+async def test_a_shells_base_is_what_its_own_cat_read(world):
+    one, other = await shells(world)
+    world.files.put(M, "- a\n- theirs\n")
+    await trio.sleep(2)
+    for _ in range(20):
+        await child_of(world, other, lambda grep: grep.grep())
+    with fails_with(errno.ESTALE):
+        await one.save(M, b"- a\n- mine\n")
+    await other.save(M, b"- a\n- theirs\n- other\n")
+    assert len(one.memory.guard._reads[M]) < 8
+
+
+async def test_shells_that_save_with_mv_merge(world):
+    for shell in await shells(world, merge=True):
+        text = b"- a\n- %d\n" % shell.pid
+        await child_of(world, shell, lambda mv, text=text: by_rename(mv, text))
+    assert world.files.get(M) == b"- a\n- 10\n- 11\n"
+
+
+async def test_a_shell_is_refused_after_anothers_save_but_not_after_its_own(world):
+    one, other = await shells(world, merge=True)
+    await one.append(M, b"- one\n")
+    await one.save(M, b"- one again\n")
+    with fails_with(errno.ESTALE):
+        await other.save(M, b"- other\n")
+
+
+async def test_a_save_on_a_relatives_read_leaves_the_relatives_base_alone(world):
+    world.files.put(M, "- a\n")
+    k, parent = await world.mount(merge=True), world.process(1)
+    agent, logger = (k.called_by(world.process(pid, parent=parent)) for pid in (10, 11))
+    await agent.cat(M)
+    await logger.append(M, b"- logged\n")
+    await agent.save(M, b"- a\n- mine\n")
+    assert world.files.get(M) == b"- a\n- logged\n- mine\n"
+
+
+async def test_a_refusal_lets_one_read_lift_the_guard_and_not_every_later_one(world):
+    agent, other = await agents(world, 2)
+    for text in "- b\n", "- b\n- theirs\n":
+        world.files.put(M, text)
+        await trio.sleep(2)
+        await other.cat(M)
+        with fails_with(errno.ESTALE):
+            await agent.save(M, b"- mine\n")
+        await other.cat(M)
+    await agent.save(M, b"- mine\n")
+
+
+@both_ways
+async def test_agents_that_found_no_file_begin_it_together(world, save):
+    k = await world.mount(merge=True)
+    both = [k.called_by(world.process(pid)) for pid in (10, 11)]
+    for agent in both:
+        with fails_with(errno.ENOENT):
+            await agent.cat(M)
+    for agent in both:
+        await save(agent, b"- %d\n" % agent.pid)
+    assert world.files.get(M) == b"- 10\n- 11\n"
+
+
+async def test_creating_a_file_starts_no_base(world):
+    shell = (await world.mount(merge=True)).called_by(world.process(10))
+    await shell.save(M, b"first\n")
+    world.files.put(M, "theirs\n")
+    await shell.save(M, b"second\n")
+    assert world.files.get(M) == b"second\n"
+
+
+async def rewrite_in_place(k, flags, text):
+    handle = await k.open(M, flags)
+    try:
+        await k.write(handle, text)
+        await k.ftruncate(handle, len(text))
+    finally:
+        await k.close(handle)
+
+
+@pytest.mark.parametrize("flags", [os.O_WRONLY, UPDATE])
+async def test_writing_over_old_text_is_guarded(world, flags):
+    [agent] = await agents(world, 1)
+    world.files.put(M, "- a\n- t\n")
+    with fails_with(errno.ESTALE):
+        await rewrite_in_place(agent, flags, b"- a\n- m\n")
+    assert world.files.get(M) == b"- a\n- t\n"
+
+
+@pytest.mark.parametrize("flags", [os.O_WRONLY, UPDATE])
+async def test_writing_over_old_text_merges(world, flags):
+    [agent] = await agents(world, 1, merge=True)
+    world.files.put(M, "- a\n- theirs\n")
+    await rewrite_in_place(agent, flags, b"- a\n- mine\n")
+    assert world.files.get(M) == b"- a\n- theirs\n- mine\n"
+
+
+@pytest.mark.parametrize("merge", [False, True])
+async def test_a_handle_that_does_read_lifts_the_guard(world, merge):
+    [agent] = await agents(world, 1, merge=merge)
+    world.files.put(M, "- b\n")
+    handle = await agent.open(M, UPDATE)
+    await agent.write(handle, agent.read(handle).upper())
+    await agent.close(handle)
+    assert world.files.get(M) == b"- B\n"
+
+
+async def test_an_editor_reads_what_the_one_before_it_wrote_and_has_yet_to_close(world):
+    first, second = await agents(world, 2, merge=True)
+    writing, reading = await first.open(M, UPDATE), await second.open(M, UPDATE)
+    await first.write(writing, first.read(writing).upper())
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(first.close, writing)
+        await second.fs.wait_to_read(reading, 0)
+        assert second.read(reading) == b"- A\n"
+
+
+async def test_a_reader_follows_appends_where_saves_merge(world):
+    logger, tail = await agents(world, 2, merge=True)
+    following = await tail.open(M, READ)
+    assert tail.read(following) == b"- a\n"
+    await logger.write(await logger.open(M, APPEND), b"- b\n")
+    assert (await tail.stat(M)).size == 8
+    assert tail.fs.read(following, 4, 100) == b"- b\n"
+
+
+@pytest.mark.parametrize("meanwhile", [b"", b"- u\n"])
+async def test_a_flush_in_mid_text_does_not_reorder_a_merge(world, meanwhile):
+    world.files.put(M, "- a\n- b\n- c\n")
+    agent = (await world.mount(merge=True)).called_by(world.process(10))
+    await agent.cat(M)
+    world.files.put(M, "- a\n- b\n- c\n- t\n")
+    handle = await agent.open(M, OVERWRITE)
+    await agent.write(handle, b"- a\n")
+    await agent.flush(handle)
+    if meanwhile:
+        world.files.put(M, world.files.get(M) + meanwhile)
+    await agent.write(handle, b"- b\n- c\n", 4)
+    await agent.close(handle)
+    assert world.files.get(M) == b"- a\n- b\n- c\n- t\n" + meanwhile
+
+
+async def test_the_log_warns_once_of_callers_that_cannot_be_told_apart(world, caplog):
+    [agent] = await agents(world, 1, merge=True)
+    for _ in range(2):
+        await agent.called_by(0).cat(M)
+    assert caplog.text.count("PID namespace") == 1
+
+
+async def test_reading_again_with_cat_lets_a_truncation_by_path_through(world):
+    [agent] = await agents(world, 1)
+    world.files.put(M, "- theirs\n")
+    with fails_with(errno.ESTALE):
+        await agent.truncate(M, 0)
+    await child_of(world, agent, lambda cat: cat.cat(M))
+    await agent.truncate(M, 0)
+    assert world.files.get(M) == b""
+
+
+async def remove_and_create(k):
+    text = await k.cat(M)
+    await k.unlink(M)
+    await k.save(M, text + b"- tool\n")
+
+
+async def rotate_and_create(k):
+    text = await k.cat(M)
+    await k.rename(M, "/old.md")
+    await k.save(M, text + b"- tool\n")
+
+
+async def remove_and_move_in(k):
+    await k.save("/new.md", await k.cat(M) + b"- tool\n")
+    await k.unlink(M)
+    await k.rename("/new.md", M)
+
+
+made_anew = pytest.mark.parametrize(
+    "tool", [remove_and_create, rotate_and_create, remove_and_move_in]
+)
+
+
+@made_anew
+async def test_making_a_file_anew_lifts_nobody_elses_guard(world, tool):
+    agent, other = await agents(world, 2)
+    world.files.put(M, "- a\n- theirs\n")
+    await trio.sleep(2)
+    await tool(other)
+    with fails_with(errno.ESTALE):
+        await agent.save(M, b"- a\n- mine\n")
+    await other.save(M, b"- other\n")
+
+
+@made_anew
+@pytest.mark.parametrize("merge", [False, True])
+async def test_a_file_that_ones_child_made_anew_can_be_replaced(world, tool, merge):
+    [agent] = await agents(world, 1, merge=merge)
+    await child_of(world, agent, tool)
+    await agent.save(M, b"- mine\n")
+    assert world.files.get(M) == b"- mine\n"
+
+
+@made_anew
+async def test_a_save_merges_with_a_file_that_was_made_anew(world, tool):
+    agent, other = await agents(world, 2, merge=True)
+    await tool(other)
+    await agent.save(M, b"- a\n- mine\n")
+    assert world.files.get(M) == b"- a\n- tool\n- mine\n"
+
+
+async def overlapping_saves(writers):
+    handles = [await k.open(M, OVERWRITE) for k in writers]
+    for k, handle in zip(writers, handles, strict=True):
+        await k.write(handle, b"- a\n- %d\n" % k.pid)
+        await k.close(handle)
+
+
+async def test_shells_that_save_through_tee_at_once_merge(world):
+    found = await shells(world, merge=True)
+    await overlapping_saves([k.called_by(world.process(k.pid + 10, parent=k.pid)) for k in found])
+    assert world.files.get(M) == b"- a\n- 20\n- 21\n"
+
+
+async def test_a_grep_does_not_set_writers_that_never_read_against_each_other(world):
+    [terminal, _] = await shells(world, merge=True)
+    writers = [terminal.called_by(world.process(pid, parent=terminal.pid)) for pid in (20, 21)]
+    for k in writers * 2:
+        await k.save(M, b"- %d\n" % k.pid)
+    await overlapping_saves(writers)
+    assert world.files.get(M) == b"- a\n- 21\n"
+
+
+async def look_in_vain(k):
+    with fails_with(errno.ENOENT):
+        await k.stat(M)
+
+
+async def test_a_shell_that_waited_for_a_file_goes_by_what_its_cat_then_read(world):
+    shell = (await world.mount(merge=True)).called_by(world.process(10))
+    await look_in_vain(shell)
+    world.files.put(M, "todo\n")
+    await trio.sleep(2)
+    await child_of(world, shell, lambda cat: cat.cat(M))
+    await shell.save(M, b"done\n")
+    assert world.files.get(M) == b"done\n"
+
+
+@pytest.mark.parametrize("through_cat", [False, True])
+async def test_a_shell_that_found_no_file_merges_what_it_saves_with_mv(world, through_cat):
+    shell = (await world.mount(merge=True)).called_by(world.process(10))
+    await (child_of(world, shell, look_in_vain) if through_cat else look_in_vain(shell))
+    world.files.put(M, "- theirs\n")
+    await trio.sleep(2)
+    await child_of(world, shell, lambda mv: by_rename(mv, b"- mine\n"))
+    assert world.files.get(M) == b"- theirs\n- mine\n"
+
+
+@pytest.mark.parametrize("merge", [False, True])
+async def test_opening_a_file_to_lock_it_lifts_no_guard(world, merge):
+    shell, _ = await shells(world, merge=merge)
+    world.files.put(M, "- a\n- theirs\n")
+    await trio.sleep(2)
+    await shell.called_by(world.process(20, parent=shell.pid)).open(M, READ)
+    with fails_with(errno.ESTALE):
+        await shell.save(M, b"- a\n- mine\n")
+
+
+@pytest.mark.parametrize("empties", [False, True])
+@pytest.mark.parametrize("path", ["/count.json", "/count.md"])
+async def test_editors_that_hold_a_counter_open_take_turns(world, path, empties):
+    world.files.put(path, "7")
+    k = await world.mount(merge=True)
+    editors = [k.called_by(world.process(pid)) for pid in (10, 11)]
+    held = [(editor, await editor.open(path, UPDATE)) for editor in editors]
+    for editor, handle in held * 3:
+        text = b"%d" % (int(editor.fs.read(handle, 0, 100)) + 1)
+        if empties:
+            await editor.ftruncate(handle, 0)
+        await editor.write(handle, text)
+        await editor.ftruncate(handle, len(text))
+        await editor.flush(handle)
+    assert world.files.get(path) == b"13"
