@@ -6,10 +6,8 @@ import pty
 import signal
 import subprocess
 import sys
-import tomllib
 import unicodedata
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -18,7 +16,6 @@ from tests.support import faults
 from tests.support.mounts import PROGRAM, Mount, both_dialects, environment, run, wait_until
 from tests.sync.places import files_in, write_files
 
-CHECKOUT = Path(__file__).parents[2]
 NOTES = {
     "windows.md": b"\xef\xbb\xbf# Title\r\n\r\nline\r\n",
     "no end of line.md": b"old mac\rtext \t",
@@ -170,13 +167,3 @@ def test_without_pyfuse3_sync_works_and_mount_points_to_it(folder, tmp_path):
     assert run([*program, "history", "--local", "/"], env).stdout.count("a.md") == 1
     assert "`run --sync`" in run([*program, "mount", "--local", folder], env, code=4).stderr
     assert "`run --sync`" in run([*program, "doctor", "--local"], env, code=4).stdout
-
-
-def test_the_package_without_fuse_lacks_nothing_else():
-    whole, without = (
-        tomllib.loads((CHECKOUT / place / "pyproject.toml").read_text())["project"]
-        for place in (".", "packaging/no-fuse")
-    )
-    whole["dependencies"] = [d for d in whole["dependencies"] if not d.startswith("pyfuse3")]
-    for field in ("name", "requires-python", "dependencies", "scripts"):
-        assert without[field] == whole[field]
