@@ -80,7 +80,7 @@ def _connect(connection: socket.socket, mount: MountEntry) -> None:
             mount, "its process has ended (mount again), or runs in another network namespace"
         ) from None
     # Anyone can take an abstract name once its holder has died.
-    listener = protocol.peer_uid(connection.getsockopt(*protocol.PEER_OPTION))
+    listener = protocol.peer_uid(connection.getsockopt)
     if listener not in (0, mount.owner):
         raise Unreachable(mount, f"another user (uid {listener}) listens on its control socket")
 

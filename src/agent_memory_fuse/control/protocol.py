@@ -7,6 +7,7 @@ of `Heartbeat` and `Progress` messages and one `Success` or `Failure`. Each is a
 
 import socket
 import struct
+from collections.abc import Callable
 from typing import Any, Generic, Protocol, Self, TypeVar, get_args
 
 import msgspec
@@ -101,11 +102,8 @@ def address(source: str) -> str:
     return "\0" + source
 
 
-PEER_CREDENTIALS = struct.Struct("iII")
-PEER_OPTION = (socket.SOL_SOCKET, socket.SO_PEERCRED, PEER_CREDENTIALS.size)
-
-
-def peer_uid(credentials: bytes) -> int:
-    """The user in the result of `getsockopt(*PEER_OPTION)`."""
-    _pid, uid, _gid = PEER_CREDENTIALS.unpack(credentials)
+def peer_uid(getsockopt: Callable[[int, int, int], bytes]) -> int:
+    """The user at the other end of a socket. Like a mount, it needs Linux."""
+    layout = struct.Struct("iII")
+    _pid, uid, _gid = layout.unpack(getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
     return int(uid)

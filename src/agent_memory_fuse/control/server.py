@@ -109,7 +109,7 @@ def _decode(line: bytes) -> protocol.Request[Any]:
 
 
 def _require_owner_or_root(stream: trio.SocketStream) -> None:
-    if protocol.peer_uid(stream.getsockopt(*protocol.PEER_OPTION)) not in (0, os.geteuid()):
+    if protocol.peer_uid(stream.getsockopt) not in (0, os.geteuid()):
         raise StoreError(Reason.AUTH_REJECTED, "only the mount's owner and root can control it")
 
 

@@ -6,6 +6,7 @@ fails to start ends those before it, and those after it never begin.
 """
 
 import os
+import signal
 from collections.abc import Callable, Sequence
 
 import trio
@@ -35,12 +36,13 @@ def run(links: Sequence[Link], command: Sequence[str]) -> int:
 
 
 class _Successor:
-    """The next process, which waits for a byte. Never reaped, so that its id can't be reused."""
+    """The next process, which waits for a byte."""
 
     def __init__(self, pid: int, opener: int) -> None:
         self._pid = pid
         self._opener = opener
         self._started = False
+        self._reaped = False  # from then on its id may be another's
 
     def start(self) -> "_Successor":
         self._started = True
@@ -50,15 +52,15 @@ class _Successor:
     def dismiss(self) -> None:
         os.close(self._opener)
         if not self._started:
-            self._wait()
+            os.waitpid(self._pid, 0)
 
     def send_signal(self, number: int, /) -> None:
-        os.kill(self._pid, number)
+        if not self._reaped:
+            os.kill(self._pid, number)
 
     async def wait(self) -> int:
-        return await trio.to_thread.run_sync(self._wait, abandon_on_cancel=True)
-
-    def _wait(self) -> int:
-        ending = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOWAIT)
-        assert ending is not None
-        return ending.si_status if ending.si_code == os.CLD_EXITED else -ending.si_status
+        with trio.open_signal_receiver(signal.SIGCHLD) as endings:
+            while (ending := os.waitpid(self._pid, os.WNOHANG))[0] == 0:
+                await anext(endings)
+        self._reaped = True
+        return os.waitstatus_to_exitcode(ending[1])

@@ -18,11 +18,12 @@ MAX_REPLY_BYTES = 32 * 2**20  # A full page whose every byte is escaped has 12 M
 _MAX_IDLE_CONNECTIONS = 64
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=50)
 # A slow service's host still acknowledges packets, so the kernel can tell it from a dead one.
-_NOTICE_DEATH = [
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 4),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 1),
-    (socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 8000),
+# Outside Linux some of these are missing, and REPLY_TIMEOUT notices instead.
+_TCP_OPTIONS = {"TCP_KEEPIDLE": 4, "TCP_KEEPINTVL": 1, "TCP_USER_TIMEOUT": 8000}
+_NOTICE_DEATH = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), value)
+    for name, value in _TCP_OPTIONS.items()
+    if hasattr(socket, name)
 ]
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 _HUNG_UP = (ssl.SSLEOFError, ssl.SSLSyscallError, ssl.SSLZeroReturnError)
