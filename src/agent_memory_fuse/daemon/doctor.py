@@ -16,7 +16,7 @@ from agent_memory_fuse.app.runtime.options import (
 from agent_memory_fuse.client.auth.credentials import Credential
 from agent_memory_fuse.client.auth.signing import MAX_SKEW
 from agent_memory_fuse.client.connect import Connection
-from agent_memory_fuse.daemon import host, mountpoint
+from agent_memory_fuse.daemon import handed_over, host, mountpoint
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, FailureClass, Reason, StoreError
 
@@ -44,18 +44,21 @@ class Finding:
 
 
 async def examine(options: MountOptions, path: str | None) -> list[Finding]:
-    findings = [
-        _try("pyfuse3", host.check_binding),
-        _try("/dev/fuse", host.check_device),
-        _try("privileges", lambda: host.check_privilege(allow_other=options.allow_other)),
-        _try("fusermount", mountpoint.find_fusermount),
-        _try("state folder", lambda: host.check_folder(options.state_dir)),
-    ]
+    findings = [_try("pyfuse3", host.check_binding)]
+    we_mount = path is None or handed_over.descriptor_of(path) is None
+    if we_mount:
+        findings += [
+            _try("/dev/fuse", host.check_device),
+            _try("privileges", lambda: host.check_privilege(allow_other=options.allow_other)),
+            _try("fusermount", mountpoint.find_fusermount),
+        ]
+    findings.append(_try("state folder", lambda: host.check_folder(options.state_dir)))
     service = options.connection.service
     if path is not None:
         creates = isinstance(service, LocalService)
         findings.append(_try("mountpoint", lambda: mountpoint.check(path, options, create=creates)))
-        findings.append(_try("AppArmor", lambda: host.check_apparmor(path)))
+        if we_mount:
+            findings.append(_try("AppArmor", lambda: host.check_apparmor(path)))
     if isinstance(service, LocalService):
         return [*findings, _try("database", lambda: host.check_database(service.database))]
     reached = {finding.check: finding for finding in await _ask(options.connection, service)}

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 
@@ -16,7 +17,7 @@ from agent_memory_fuse.app.runtime.lifetime import Lifetime
 from agent_memory_fuse.app.runtime.options import MountOptions
 from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.control import server as control_server
-from agent_memory_fuse.daemon import host, mountpoint, requests, supervisor  # noqa: F401
+from agent_memory_fuse.daemon import handed_over, host, mountpoint, requests, supervisor  # noqa: F401
 from agent_memory_fuse.daemon.context import Mount
 from agent_memory_fuse.fs.amf.overlay import FilesystemWithAmf
 from agent_memory_fuse.fuse.session import Session, mounted
@@ -37,6 +38,7 @@ class Daemon:
     def __init__(self, options: MountOptions, path: str, lifetime: Lifetime) -> None:
         self._options = options
         self._path = path
+        self._is_handed_over = handed_over.descriptor_of(path) is not None
         self._lifetime = lifetime
         self._starting = True
         self._startup = trio.CancelScope()
@@ -83,6 +85,12 @@ class Daemon:
                 helpers.start_soon(control.serve, mount)
                 async with trio.open_nursery() as work:
                     with self._attached(mount, control.source) as session:
+                        if self._is_handed_over and not await session.greet():
+                            raise ConfigError(
+                                f"another process has served {self._path} before; "
+                                "the parent must open /dev/fuse and mount it anew"
+                            )
+                        self._announce(mount)
                         done = trio.Event()
                         work.start_soon(self._run_lifetime, done)
                         await self._serve_kernel(mount, session, done)
@@ -103,6 +111,8 @@ class Daemon:
                 "%s holds files, which the mount hides while it lasts", Nameless(self._path)
             )
         allow_other = self._options.allow_other
+        # fusermount3 refuses a symlink.
+        place = self._path if self._is_handed_over else os.path.realpath(self._path)
 
         def is_still_there() -> bool:
             entry = mount_table.mount_at(self._path)
@@ -113,7 +123,7 @@ class Daemon:
                 session = stack.enter_context(
                     mounted(
                         mount.fs,
-                        self._path,
+                        place,
                         source=source,
                         allow_other=allow_other,
                         rotate=mount.rotate,
@@ -127,7 +137,6 @@ class Daemon:
                 host.check_privilege(allow_other=allow_other)
                 host.check_apparmor(self._path)
                 raise ConfigError(f"{error}. {host.WITHOUT_FUSE}") from None
-            self._announce(mount)
             yield session
 
     def _announce(self, mount: Mount) -> None:

@@ -12,6 +12,7 @@ from agent_memory_fuse.app.runtime.blocking import within
 from agent_memory_fuse.app.runtime.options import MountOptions
 from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.control.mount_table import MountEntry
+from agent_memory_fuse.daemon import handed_over
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
 
@@ -24,6 +25,8 @@ _MNT_DETACH = 2
 
 def check(path: str, options: MountOptions, *, create: bool) -> str:
     """What `prepare` would find. Raises ConfigError if it would refuse."""
+    if (descriptor := handed_over.descriptor_of(path)) is not None:
+        return handed_over.claim(descriptor)
     _refuse_to_cover_own_files(path, options)
     if mount := mount_table.mount_at(path):
         if is_dead(mount):
@@ -46,13 +49,14 @@ def check(path: str, options: MountOptions, *, create: bool) -> str:
 
 
 def prepare(path: str, options: MountOptions, *, create: bool) -> None:
-    """Leave `path` a folder with no mount of ours on it, or raise ConfigError."""
+    """Leave `path` ready to be mounted on, or raise ConfigError."""
     while (mount := mount_table.mount_at(path)) and is_dead(mount):
         log.warning("clearing the dead mount at %s", path)
         detach(mount)
     check(path, options, create=create)
     try:
-        os.makedirs(path, exist_ok=True)
+        if not os.path.exists(path):
+            os.makedirs(path, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"can't create the mountpoint {path}: {error.strerror}") from None
 

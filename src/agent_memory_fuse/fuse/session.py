@@ -1,10 +1,11 @@
 """One kernel mount, from mounting to unmounting. A process can have only one at a time."""
 
+import select
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import pyfuse3
+import trio
 
 from agent_memory_fuse.fs.filesystem import Filesystem
 from agent_memory_fuse.fs.tree.files import Inode
@@ -20,6 +21,25 @@ _MAX_TASKS = 4096
 
 
 class Session:
+    was_greeted = False
+
+    async def greet(self) -> bool:
+        """Answer the kernel's first call. False if another process has had it.
+
+        The kernel makes it only once, on mounting, and without it libfuse answers all with EIO.
+        """
+        turns = iter([True])
+
+        async def wait(fd: int) -> None:
+            device = select.poll()
+            device.register(fd, select.POLLIN)
+            if not (next(turns, False) and device.poll(0)):
+                raise trio.ClosedResourceError  # which ends pyfuse3's loop
+
+        with waiting_through(wait):
+            await pyfuse3.main()
+        return self.was_greeted
+
     async def serve(self) -> None:
         """Answer the kernel until someone unmounts, or until cancelled."""
         with waiting_for_calls() as waiter, waiting_through(waiter.wait):
@@ -29,7 +49,7 @@ class Session:
 @contextmanager
 def mounted(
     fs: Filesystem,
-    mountpoint: Path | str,
+    mountpoint: str,
     *,
     source: str,
     allow_other: bool,
@@ -41,20 +61,25 @@ def mounted(
     options = {f"fsname={source}", f"subtype={SUBTYPE}", "noatime"}
     if allow_other:
         options.add("allow_other")
+    session = Session()
+
+    class Greeted(Operations):
+        def init(self) -> None:
+            session.was_greeted = True
+
     try:
-        # fusermount3 refuses a symlink.
-        pyfuse3.init(Operations(fs, rotate), str(Path(mountpoint).resolve()), options)
+        pyfuse3.init(Greeted(fs, rotate), mountpoint, options)
     except RuntimeError:
         advice = "; --allow-other needs user_allow_other in /etc/fuse.conf" if allow_other else ""
         raise ConfigError(
-            f"can't mount at {str(mountpoint)!r}. It takes root, CAP_SYS_ADMIN (in a container, "
+            f"can't mount at {mountpoint!r}. It takes root, CAP_SYS_ADMIN (in a container, "
             f"--device /dev/fuse --cap-add SYS_ADMIN), or fusermount3 and a folder of your own"
             f"{advice}. On a host with Ubuntu 25.04 or newer, AppArmor lets fusermount3 mount only "
             f"in a few places, such as a home or /mnt"
         ) from None
     fs.on_stale_attributes(_invalidate_attributes)
     try:
-        yield Session()
+        yield session
     finally:
         fs.on_stale_attributes(lambda inode: None)
         pyfuse3.close(unmount=is_still_there())

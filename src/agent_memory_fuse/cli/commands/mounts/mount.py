@@ -71,7 +71,13 @@ def mount_in_background(
     options: MountOptions, log: logs.LogOptions, mountpoint: str, log_file: Path | None
 ) -> int:
     """It leaves the working folder, so as not to keep that busy, unless a command may need it."""
-    path, service = mount_table.resolve(mountpoint), options.connection.service
+    from agent_memory_fuse.daemon import handed_over
+
+    path, service = mountpoint, options.connection.service
+    if (descriptor := handed_over.descriptor_of(path)) is None:
+        path = mount_table.resolve(path)
+    else:
+        handed_over.claim(descriptor)  # or it would be closed with all else that was inherited
     if isinstance(service, RemoteService) and (file := service.credential.file):
         service = replace(
             service, credential=replace(service.credential, file=file.expanduser().absolute())
