@@ -77,7 +77,7 @@ def test_sync_prints_the_memory_ids(service, mounts):
 
 def test_nothing_is_sent_unless_all_input_is_good(service, flags, mounts):
     for arguments, cause in [
-        (["remember", "--messages", "-"], "stdin: message 46 (line 46): `role` is missing"),
+        (["remember", "--messages", "-"], "stdin: message 46: `role` is missing"),
         (["remember", "--messages", mounts.folder / "absent"], "No such file"),
         (["remember", "--messages", "/dev/zero"], "over the limit of 32MiB"),
         (["remember", "--text", "a", "--messages", "-"], "either --text or --messages"),
@@ -88,6 +88,24 @@ def test_nothing_is_sent_unless_all_input_is_good(service, flags, mounts):
     ]:
         assert cause in mounts.cli(*arguments, *flags, input=CHAT + "\n{}", code=4).stderr
     assert service.log == []
+
+
+@pytest.mark.parametrize("taken", [0, 19])
+def test_messages_that_the_service_drops_are_a_failure(service, flags, mounts, taken):
+    service.inject(with_status("completed", acceptedMessages=taken), "AddMemories", skip=1)
+    result = mounts.cli("remember", *flags, "--messages", "-", input=CHAT, code=1)
+    assert f"messages 21-40: the service took only {taken} of these 20" in result.stderr
+    assert service.count("AddMemories") == 3
+
+
+def test_what_is_left_out_gets_one_note(service, flags, mounts):
+    blocks = [{"type": "text", "text": "Look."}, {"type": "image"}]
+    chat = [{"role": "user", "content": blocks}, {"role": "assistant", "tool_calls": []}] * 2
+    result = mounts.cli("remember", *flags, "--messages", "-", input=json.dumps(chat))
+    [note] = result.stderr.splitlines()
+    assert note.endswith("no place for: image, tool_calls")
+    [request] = service.requests("AddMemories")
+    assert request.body["messages"] == [{"role": "user", "content": "Look."}] * 2
 
 
 def test_a_stop_part_way_says_what_was_accepted_and_nothing_is_sent_twice(service, flags, mounts):

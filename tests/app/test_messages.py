@@ -2,6 +2,7 @@
 
 import json
 import random
+import tracemalloc
 from datetime import UTC, datetime
 
 import pytest
@@ -28,7 +29,10 @@ LINES = [json.dumps(message, ensure_ascii=False) for message in SAID]
     ],
 )
 def test_every_form_gives_the_same_messages(text, encoding):
-    assert parse_messages(text.encode(encoding)) == ([Message(**said) for said in SAID], [])
+    assert parse_messages(text.encode(encoding)) == (
+        {1: Message(**SAID[0]), 2: Message(**SAID[1])},
+        [],
+    )
 
 
 def test_optional_fields_and_other_spellings():
@@ -37,12 +41,60 @@ def test_optional_fields_and_other_spellings():
          "timestamp": "2026-01-02 08:00:00+08:00", "metadata": {"price": 1.50}},
         {"role": "Mei", "content": "b", "messageId": "", "timestamp": null, "metadata": {}}]}"""
     first = Message("user", "a", "7", datetime(2026, 1, 2, tzinfo=UTC), {"price": "1.50"})
-    assert parse_messages(data) == ([first, Message("Mei", "b")], ["model", "name"])
+    assert parse_messages(data) == ({1: first, 2: Message("Mei", "b")}, ["model", "name"])
 
 
 @pytest.mark.parametrize("role", ["USER", "user.", "User:", "\uff55\uff53\uff45\uff52"])
 def test_a_usual_role_is_recognised_however_it_is_typed(role):
-    assert parse_messages(second(role=role))[0][1].role == "user"
+    assert parse_messages(second(role=role))[0][2].role == "user"
+
+
+CALL = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+OPENAI_CHAT = [
+    {"role": "user", "content": [{"type": "text", "text": "Hi"}, {"type": "image_url"}]},
+    {"role": "assistant", "content": None, "refusal": None, "tool_calls": [CALL]},
+    {"role": "assistant", "tool_calls": [CALL]},
+    {"role": "assistant", "content": "Rain.\nAll day."},
+]
+OPENAI_RESPONSES = [
+    {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
+    {"type": "function_call", "name": "weather"},
+    {"type": "function_call_output", "output": "rain"},
+    {"role": "assistant", "content": [{"type": "output_text", "text": "Rain.\nAll day."}]},
+]
+ANTHROPIC = [
+    {"role": "user", "content": "Hi"},
+    {"role": "assistant", "content": [{"type": "thinking"}, {"type": "tool_use", "input": {}}]},
+    {"role": "user", "content": [{"type": "tool_result", "content": "rain"}]},
+    {"role": "assistant", "content": [{"type": "text", "text": t} for t in ("Rain.", "All day.")]},
+]
+
+
+@pytest.mark.parametrize(
+    ("conversation", "left_out"),
+    [
+        (OPENAI_CHAT, ["image_url", "tool_calls"]),
+        (OPENAI_RESPONSES, ["function_call", "function_call_output"]),
+        (ANTHROPIC, ["thinking", "tool_result", "tool_use"]),
+    ],
+)
+def test_of_what_a_model_api_writes_the_text_is_sent_under_its_own_number(conversation, left_out):
+    said = {1: Message("user", "Hi"), 4: Message("assistant", "Rain.\nAll day.")}
+    assert parse_messages(json.dumps(conversation).encode()) == (said, left_out)
+    assert [(part.first, part.last) for part in split_messages(said)] == [(1, 4)]
+
+
+@pytest.mark.parametrize("around", [b"[%b]", b'{"messages": [%b]}'])
+@pytest.mark.parametrize(("entry", "cause"), [(b"1", "an object"), (b"{}", "more than 100000")])
+def test_a_heap_of_tiny_values_is_refused_in_little_memory(around, entry, cause):
+    data = around % b",".join([entry] * 200_000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ConfigError, match=cause):
+            parse_messages(data)
+        assert tracemalloc.get_traced_memory()[1] < 15 * len(data)
+    finally:
+        tracemalloc.stop()
 
 
 def second(**fields):
@@ -54,23 +106,23 @@ def second(**fields):
     [
         (b" \n", "no messages"),
         (b'{"messages": []}', "no messages"),
-        (b'{"messages": "hi"}', "`messages` must be an array"),
-        (b'["hi"]', "message 1: it must be an object"),
-        (LINES[0].encode() + b'\n\n{"role": "user"}', r"message 2 \(line 3\): `content` is miss"),
-        (LINES[0].encode() + b"\n{oops", "line 2, column 2 is not valid JSON"),
+        (b'{"messages": "hi"}', "must be an object.*got `str`"),
+        (b'["hi"]', r"must be an object.*\$\[0\]"),
+        (LINES[0].encode() + b'\n\n{"role": "user"}', "message 2: `content` is missing"),
+        (LINES[0].encode() + b"\n{oops", "line 2: JSON is malformed"),
         (b'{"role": "user", "content": "caf\xe9"}', "byte 32 is not UTF-8"),
-        (b'{"role": "user", "content": "a", "content": "b"}', "'content' twice"),
-        (b"```json\n[]\n```", "remove the Markdown code fence"),
-        (b"// exported\n[]", "remove the comment"),
-        (b'[{"role": "user", "content": "a"},\n]', "remove the comma"),
-        (b"[" * 100_000, "nested too deeply"),
-        (second(role=" "), "message 2: `role` is empty"),
-        (second(content=[{"type": "text"}]), "`content` must be a string"),
-        (second(content="\ud800"), "not valid Unicode"),
+        (b'{"role": "user", "content": "a", "Content": "b"}', "'Content' twice"),
+        (b"```json\n[]\n```", "line 1: .*invalid character, at '```json"),
+        (b"// exported\n[]", "line 1: .*invalid character, at '// "),
+        (b'[{"role": "user", "content": "a"},\n]', "line 2: .*trailing comma"),
+        (b'{"a":' + b"[" * 100_000, "nested too deeply"),
+        (second(role=" "), "message 2: `role` is missing or empty"),
+        (second(content=[{"type": "text"}]), "block's `text`: Expected"),
+        (second(content="\udc00"), "line 1: .*surrogate"),
         (second(content="é" * 16_001), "32002 bytes, over the limit of 32000"),
         (second(timestamp=1701011200), "not a time such as"),
         (second(timestamp="01/02/2026"), "not a time such as"),
-        (second(metadata={"a": True}), "must be a string"),
+        (second(metadata={"a": True}), "metadata 'a': .*got `bool`"),
         (second(metadata=dict.fromkeys("abcdefghijklmnopq", "")), "17 keys"),
         (second(metadata={"k" * 65: ""}), "not 65"),
         (second(metadata={"k": "v" * 65_536}), "65536 bytes"),
@@ -91,7 +143,7 @@ def test_a_refusal_names_its_cause(data, cause):
 )
 def test_requests_are_filled_to_either_limit(sizes, ranges):
     messages = [Message(str(number), "x" * size) for number, size in enumerate(sizes)]
-    parts = split_messages(messages)
+    parts = split_messages(dict(enumerate(messages, 1)))
     assert [(part.first, part.last) for part in parts] == ranges
     assert [message for part in parts for message in part.messages] == messages
 

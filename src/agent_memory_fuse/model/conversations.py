@@ -42,7 +42,7 @@ class Receipt(msgspec.Struct, frozen=True, rename="camel"):
 
     request_id: str
     status: str
-    accepted_messages: int = 0
+    accepted_messages: int | None = None
     # Only a synchronous request reports these.
     memcells_created: int = 0
     units_created: int = 0

@@ -1,6 +1,6 @@
 """Dividing a conversation, in order, into parts that each fit one request."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import msgspec
 
@@ -20,22 +20,18 @@ class Part(msgspec.Struct, frozen=True):
     text: str | None = None
 
 
-def split_messages(messages: Iterable[Message]) -> list[Part]:
-    """Each message must fit a request by itself."""
-    batches: list[list[Message]] = []
+def split_messages(messages: Mapping[int, Message]) -> list[Part]:
+    """By their numbers. Each message must fit a request by itself."""
+    batches: list[list[int]] = []
     room = 0
-    for message in messages:
+    for number, message in messages.items():
         size = len(message.content.encode())
         if not batches or len(batches[-1]) == MAX_MESSAGES or size > room:
             batches.append([])
             room = MAX_TEXT_BYTES
-        batches[-1].append(message)
+        batches[-1].append(number)
         room -= size
-    parts, count = [], 0
-    for batch in batches:
-        parts.append(Part(count + 1, count + len(batch), batch))
-        count += len(batch)
-    return parts
+    return [Part(batch[0], batch[-1], [messages[n] for n in batch]) for batch in batches]
 
 
 def split_text(text: str) -> list[Part]:

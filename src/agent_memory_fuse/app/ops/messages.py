@@ -1,52 +1,69 @@
-"""Reading a conversation as people save it. Whatever is wrong raises ConfigError."""
+"""Reading a conversation as people and model APIs save it. Whatever is wrong raises ConfigError."""
 
 import json
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from agent_memory_fuse.model import conversations as limits
 from agent_memory_fuse.model.conversations import Message
 from agent_memory_fuse.model.errors import ConfigError
 
-_BLANK = re.compile(r"[\s\ufeff]*")  # joining files leaves byte-order marks between them
+MAX_INPUT_MESSAGES = 100_000
 _FIELDS = ("role", "content", "messageid", "timestamp", "metadata")
 _ROLES = ("user", "assistant", "system", "tool")
+_IN_PLACE_OF_CONTENT = {"toolcalls", "functioncall", "refusal", "audio"}
+_TEXT_BLOCKS = ("text", "input_text", "output_text")
+_EXAMPLE = '{"role": "user", "content": "Hello"}'
+
+# Values stay undecoded until they are wanted, so what is left out takes no memory.
+_Object = dict[str, Raw]
 
 
-class _Number(str):
-    """A JSON number, as it was spelled."""
+class _Unread(msgspec.Struct, gc=False):
+    """Any object, in the least room."""
 
 
-def parse_messages(data: bytes) -> tuple[list[Message], list[str]]:
-    """The messages, and the names of the fields that the service has no place for.
+class _Block(msgspec.Struct, gc=False):
+    type: str
+    text: Raw = Raw(b"null")
+
+
+_COUNTER = msgspec.json.Decoder(_Unread | list[_Unread])
+_OBJECTS = msgspec.json.Decoder(_Object | list[_Object])
+
+
+def parse_messages(data: bytes) -> tuple[dict[int, Message], list[str]]:
+    """The messages with text, by their number in `data`, and the names of what was left out.
 
     `data` is any series of messages, arrays of them, and objects with `messages`.
     """
-    messages: list[Message] = []
-    unused: set[str] = set()
-    for line, value in _json_values(data):
-        entries = value if isinstance(value, list) else [value]
-        if isinstance(value, dict) and "messages" in map(_folded, value):
-            listed = _pick(value, ("messages",), unused).get("messages")
-            if not isinstance(listed, list):
-                raise ConfigError(f"line {line}: `messages` must be an array")
-            entries = listed
-        for entry in entries:
-            try:
-                messages.append(_message(entry, unused))
-            except ConfigError as error:
-                place = f" (line {line})" if entry is value else ""
-                raise ConfigError(f"message {len(messages) + 1}{place}: {error}") from None
+    entries: list[_Object] = []
+    left_out: set[str] = set()
+    for value in _top_objects(data):
+        if "messages" in map(_folded, value):
+            listed = _pick(value, ("messages",), left_out).get("messages", b"")
+            entries += _objects(listed, room=MAX_INPUT_MESSAGES - len(entries))
+        else:
+            entries.append(value)
+    messages = {}
+    for number, entry in enumerate(entries, 1):
+        try:
+            if message := _message(entry, left_out):
+                messages[number] = message
+        except ConfigError as error:
+            raise ConfigError(f"message {number}: {error}") from None
     if not messages:
-        raise ConfigError("there are no messages")
-    return messages, sorted(unused)
+        raise ConfigError("there are no messages with text")
+    return messages, sorted(left_out)
 
 
-def check_metadata(metadata: Mapping[str, object]) -> dict[str, str]:
+def check_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
     if len(metadata) > limits.MAX_METADATA_KEYS:
         raise ConfigError(
             f"metadata has {len(metadata)} keys, over the limit of {limits.MAX_METADATA_KEYS}"
@@ -64,98 +81,119 @@ def check_metadata(metadata: Mapping[str, object]) -> dict[str, str]:
     return checked
 
 
-def check_text(what: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise ConfigError(f"{what} is missing" if value is None else f"{what} must be a string")
+def check_text(what: str, text: str) -> str:
     try:
-        return value.encode().decode()
+        return text.encode().decode()
     except UnicodeEncodeError:
         raise ConfigError(f"{what} is not valid Unicode text") from None
 
 
-def _json_values(data: bytes) -> Iterator[tuple[int, object]]:
-    """Each top-level value, with the line on which it starts."""
-    decoder = json.JSONDecoder(parse_int=_Number, parse_float=_Number, object_pairs_hook=_object)
-    line, counted, position = 1, 0, 0
+def _top_objects(data: bytes) -> list[_Object]:
     try:
-        text = data.decode(json.detect_encoding(data))
-        while (blank := _BLANK.match(text, position)) and blank.end() < len(text):
-            line += text.count("\n", counted, blank.end())
-            counted = blank.end()
-            value, position = decoder.raw_decode(text, counted)
-            yield line, value
+        # Joining files leaves byte-order marks between them.
+        data = data.decode(json.detect_encoding(data)).encode().replace(b"\n\xef\xbb\xbf", b"\n")
+        return _objects(data, room=MAX_INPUT_MESSAGES)
     except UnicodeDecodeError as error:
         raise ConfigError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from None
-    except json.JSONDecodeError as error:
-        raise ConfigError(
-            f"line {error.lineno}, column {error.colno} is not valid JSON: {_cause(error)}"
-        ) from None
     except RecursionError:
-        raise ConfigError(f"line {line}: the JSON is nested too deeply") from None
+        raise ConfigError("the JSON is nested too deeply") from None
+    except msgspec.DecodeError as error:
+        cause, _, byte = str(error).removesuffix(")").partition(" (byte ")
+        at = int(byte or len(data))
+        line, near = data.count(b"\n", 0, at) + 1, data[at : at + 8].decode(errors="ignore")
+        raise ConfigError(f"line {line}: {cause}" + (near and f", at {near!a}")) from None
 
 
-def _cause(error: json.JSONDecodeError) -> str:
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
-    if rest.startswith("```"):
-        return "remove the Markdown code fence"
-    if rest.startswith(("//", "/*", "#")):
-        return "remove the comment"
-    # Python points at the bracket or, from 3.13 on, at the comma.
-    if re.match(r",\s*[\]}]", rest) or (before.endswith(",") and rest.startswith(("]", "}"))):
-        return "remove the comma before the closing bracket"
-    return error.msg
+def _objects(series: bytes | Raw, *, room: int) -> list[_Object]:
+    """They are counted first, since each then takes many times its size."""
+    try:
+        if len(_flat(_COUNTER.decode_lines(series))) > room:
+            raise ConfigError(
+                f"there are more than {MAX_INPUT_MESSAGES} messages; send them in several runs"
+            )
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"each message must be an object such as {_EXAMPLE}: {error}") from None
+    return _flat(_OBJECTS.decode_lines(series))
 
 
-def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    fields: dict[str, object] = {}
-    for name, value in pairs:
-        if name in fields:
-            raise ConfigError(f"an object has the field {name!r} twice")
-        fields[name] = value
-    return fields
+def _flat(values: list[Any]) -> list[Any]:
+    return [each for value in values for each in (value if isinstance(value, list) else [value])]
 
 
 def _folded(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
 
 
-def _pick(fields: dict[str, object], known: tuple[str, ...], unused: set[str]) -> dict[str, object]:
+def _pick(fields: _Object, known: tuple[str, ...], left_out: set[str]) -> _Object:
     """The `known` fields, however their names are spelled. Null counts as absent."""
-    given = {name: value for name, value in fields.items() if value is not None}
-    unused.update(name for name in given if _folded(name) not in known)
-    return _object([(_folded(n), value) for n, value in given.items() if _folded(n) in known])
+    picked: _Object = {}
+    for name, value in fields.items():
+        if value == Raw(b"null"):
+            continue
+        if (key := _folded(name)) not in known:
+            left_out.add(name)
+        elif picked.setdefault(key, value) is not value:
+            raise ConfigError(f"an object has the field {name!r} twice")
+    return picked
 
 
-def _message(entry: object, unused: set[str]) -> Message:
-    if not isinstance(entry, dict):
-        raise ConfigError('it must be an object such as {"role": "user", "content": "Hello"}')
-    fields = _pick(entry, _FIELDS, unused)
-    role = check_text("`role`", fields.get("role")).strip()
-    if not role:
-        raise ConfigError("`role` is empty")
-    content = check_text("`content`", fields.get("content"))
+def _decode(what: str, value: Raw, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(value, type=kind)
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"{what}: {error}") from None
+
+
+def _text(what: str, value: Raw | None) -> str:
+    """A string, or a number as it was spelled."""
+    if value is None:
+        return ""
+    text = _decode(what, value, str | float)
+    return text if isinstance(text, str) else bytes(value).decode()
+
+
+def _message(entry: _Object, left_out: set[str]) -> Message | None:
+    """None if it has no text."""
+    if "type" in entry and "role" not in map(_folded, entry):  # such as a call of a tool
+        left_out.add(_text("`type`", entry["type"]))
+        return None
+    fields = _pick(entry, _FIELDS, left_out)
+    if not (role := _text("`role`", fields.get("role")).strip()):
+        raise ConfigError("`role` is missing or empty")
+    if "content" not in fields and _IN_PLACE_OF_CONTENT.isdisjoint(map(_folded, entry)):
+        raise ConfigError("`content` is missing")
+    if "content" not in fields or (content := _content(fields["content"], left_out)) is None:
+        return None
     if (size := len(content.encode())) > limits.MAX_TEXT_BYTES:
         raise ConfigError(
             f"its content has {size} bytes, over the limit of {limits.MAX_TEXT_BYTES}; "
             "divide it into several messages"
         )
-    metadata = fields.get("metadata", {})
-    if not isinstance(metadata, dict):
-        raise ConfigError("`metadata` must be an object")
+    pairs = _decode("`metadata`", fields.get("metadata", Raw(b"{}")), _Object)
+    metadata = {key: _text(f"metadata {key!r}", value) for key, value in pairs.items()}
     plain_role = unicodedata.normalize("NFKC", role).lower().rstrip(".:")
     return Message(
         role=plain_role if plain_role in _ROLES else role,  # any other may be a name
         content=content,
-        message_id=check_text("`messageId`", fields.get("messageid", "")).strip() or None,
-        timestamp=_time(fields.get("timestamp", "")),
+        message_id=_text("`messageId`", fields.get("messageid")).strip() or None,
+        timestamp=_time(fields.get("timestamp")),
         metadata=check_metadata(metadata) or None,
     )
 
 
-def _time(value: object) -> datetime | None:
-    text = check_text("`timestamp`", value).strip()
+def _content(value: Raw, left_out: set[str]) -> str | None:
+    blocks = _decode("`content`", value, str | float | list[_Block])
+    if not isinstance(blocks, list):
+        return _text("`content`", value)
+    left_out.update(block.type for block in blocks if block.type not in _TEXT_BLOCKS)
+    texts = [_text("a block's `text`", b.text) for b in blocks if b.type in _TEXT_BLOCKS]
+    return "\n".join(texts) if texts else None
+
+
+def _time(value: Raw | None) -> datetime | None:
+    text = _text("`timestamp`", value).strip()
     try:
-        if isinstance(value, _Number):
+        if value and not bytes(value).startswith(b'"'):
             raise ValueError("seconds or milliseconds?")
         return datetime.fromisoformat(text.upper()).astimezone(UTC) if text else None
     except (ValueError, OverflowError):

@@ -83,7 +83,7 @@ def remember(
     unit = "characters" if messages is None else "messages"
     send = sender_to(target)
     try:
-        _send(send, requests, deliveries)
+        dropped = _send(send, requests, deliveries)
         if wait:
             _wait(send, deliveries, timeout)
         if isinstance(target, MountEntry) and not sync:  # a store that takes --sync has no files
@@ -97,6 +97,10 @@ def remember(
         _report(deliveries, unit, as_json=as_json, sync=sync)
     if failed := sum(delivery.status in _FAILED for delivery in deliveries):
         raise click.ClickException(f"{failed} of {len(deliveries)} task(s) did not complete")
+    if dropped:
+        raise click.ClickException(
+            f"the service dropped {dropped} message(s), and doesn't say which"
+        )
 
 
 @command("task --mountpoint ~/memory REQUEST_ID")
@@ -134,11 +138,11 @@ def _read_parts(text: str | None, file: str | None) -> list[Part]:
         raise ConfigError("give either --text or --messages")
     data = _read(file)
     try:
-        messages, unused = parse_messages(data)
+        messages, left_out = parse_messages(data)
     except ConfigError as error:
         raise ConfigError(f"{'stdin' if file == '-' else file}: {error}") from None
-    if unused:
-        print_notes([f"the service has no place for these fields: {', '.join(unused[:20])}"])
+    if left_out:
+        print_notes([f"left out what the service has no place for: {', '.join(left_out[:20])}"])
     return split_messages(messages)
 
 
@@ -154,7 +158,9 @@ def _read(file: str) -> bytes:
     return data
 
 
-def _send(send: Sender, requests: list[AddMemories], deliveries: list[_Delivery]) -> None:
+def _send(send: Sender, requests: list[AddMemories], deliveries: list[_Delivery]) -> int:
+    """Returns how many messages the service dropped from requests that it accepted."""
+    dropped = 0
     with showing_progress() as on_progress:
         for done, (request, delivery) in enumerate(zip(requests, deliveries, strict=True)):
             on_progress(Progress("sending", done, len(requests)))
@@ -167,8 +173,12 @@ def _send(send: Sender, requests: list[AddMemories], deliveries: list[_Delivery]
                 raise
             delivery.request_id, delivery.status = receipt.request_id, receipt.status
             delivery.memory_ids = receipt.memory_ids or []
-            if 0 < receipt.accepted_messages < len(request.part.messages):
-                delivery.error = f"the service took only {receipt.accepted_messages} of these"
+            taken, sent = receipt.accepted_messages, len(request.part.messages)
+            if taken is not None and taken < sent:
+                delivery.error = f"the service took only {taken} of these {sent}"
+                complain(f"messages {delivery.first}-{delivery.last}: {delivery.error}")
+                dropped += sent - taken
+    return dropped
 
 
 def _wait(send: Sender, deliveries: list[_Delivery], timeout: float) -> None:
