@@ -122,6 +122,18 @@ def test_a_path_may_start_at_home(file, monkeypatch):
         ("store = unquoted", "is not TOML: .*line 1"),
         ("credential-file = 'aksk:id:s3cret'", "credential-file: that is a credential"),
         ("credential = aksk:id:s3cret", "is not TOML"),
+        ("store = 'a'\r\nlocal = True\r\n", r"Invalid value .*line 2.*: local = True; .* true,"),
+        ("store = \u2018a\u2019", r": store = \\u2018a\\u2019; .*straight"),
+        ("store\xa0= 'a'", r"Expected '='.*: store\\xa0= 'a'$"),
+        ("store = 'a", "end of document.*: store = 'a$"),
+        ("credential = \u201cs3cret\u201d", r": credential = \\u201c\*\*\*\\u201d"),
+        ("apikey = s3cret", r": \*\*\* = \*\*\*;"),
+        pytest.param("s3cret", "is not TOML", id="a bare key"),
+        ("endpoint = https://me:s3cret@host", "is not TOML"),
+        *(
+            pytest.param(f"\n{part * 50_000}a = 1", "line 2: .* 16 dotted parts", id=part)
+            for part in ("a.", "'a' . ", '"\\"".')
+        ),
         ("credentail = 'aksk:id:s3cret'", "did you mean credential"),
         pytest.param("local = true".encode("utf-16"), "is not UTF-8", id="UTF-16"),
         pytest.param(b"session = 'caf\xe9'", "is not UTF-8", id="Latin-1"),

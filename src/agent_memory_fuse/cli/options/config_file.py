@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import stat
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +21,12 @@ from agent_memory_fuse.cli.output import complain
 from agent_memory_fuse.model.errors import ConfigError
 
 _MAX_BYTES = 1024 * 1024
+# tomllib's time and memory grow with the square of a key's parts.
+_MAX_KEY_PARTS = 16
+_DOTTED_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(f"(?:{_DOTTED_PART}){{{_MAX_KEY_PARTS}}}")
+_LONGEST_QUOTE = 200
+_VALUES = "; a value is true, false, a number, or text in straight 'quotes'"
 
 Settings = Callable[[], Iterable[Setting]]
 
@@ -27,7 +34,7 @@ Settings = Callable[[], Iterable[Setting]]
 def load(file: str | None, name: str | None, settings: Settings) -> dict[str, Given]:
     """By key: what the top of the file gives, and over that the profile `name`."""
     path = Path(os.path.expanduser(file or user_config_path(PROGRAM) / "config.toml")).absolute()
-    top, is_public = _read(path)
+    top, is_public = _read(path, settings)
     profiles = top.pop("profiles", {})
     if not (isinstance(profiles, dict) and all(isinstance(p, dict) for p in profiles.values())):
         raise ConfigError(f"{path}: each profile needs a heading such as [profiles.NAME]")
@@ -46,7 +53,7 @@ def as_key(word: str) -> str:
     return word.strip().lstrip("-").lower().replace("_", "-")
 
 
-def _read(path: Path) -> tuple[dict[str, Any], bool]:
+def _read(path: Path, settings: Settings) -> tuple[dict[str, Any], bool]:
     """The content, and whether every user may read it."""
     try:
         with path.open("rb") as file:
@@ -56,11 +63,30 @@ def _read(path: Path) -> tuple[dict[str, Any], bool]:
     if len(data) > _MAX_BYTES:
         raise ConfigError(f"{path} is larger than a settings file may be, which is 1 MiB")
     try:
-        return tomllib.loads(data.decode("utf-8-sig")), bool(mode & stat.S_IROTH)
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8; save it with that encoding") from None
+    if key := _LONG_KEY.search(text):
+        line = text.count("\n", 0, key.start()) + 1
+        raise ConfigError(f"{path}, line {line}: a key may have {_MAX_KEY_PARTS} dotted parts")
+    try:
+        return tomllib.loads(text), bool(mode & stat.S_IROTH)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path} is not TOML: {error}. Text goes in 'quotes'") from None
+        raise ConfigError(f"{path} is not TOML: {_explain(str(error), text, settings)}") from None
+
+
+def _explain(cause: str, text: str, settings: Settings) -> str:
+    """The parser's cause, and its line, without the words of one that may hold a secret."""
+    if not (place := re.search(r"\(at line (\d+), column \d+\)$|\(at end of document\)$", cause)):
+        return cause
+    line = text.split("\n")[int(place[1]) - 1] if place[1] else text.rstrip().rpartition("\n")[2]
+    line = line.removesuffix("\r")[:_LONGEST_QUOTE]
+    keys = {"profiles", *(setting.key for setting in settings())}
+    key = as_key(re.findall(r"[\w-]+|$", line)[0])
+    if key not in keys or re.search("credential|@", line, re.IGNORECASE):
+        line = re.sub(r"[\w-]+", lambda word: word[0] if as_key(word[0]) in keys else "***", line)
+    hint = _VALUES if cause.startswith("Invalid value") else ""
+    return f"{cause}: {line.encode('ascii', 'backslashreplace').decode()}{hint}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,11 +51,32 @@ def parse_credential(data: bytes, *, allow_bare_key: bool = True) -> Credential:
     if len(data) > MAX_CREDENTIAL_BYTES:
         raise ConfigError(f"the credential is longer than {MAX_CREDENTIAL_BYTES // 1024} KiB")
     try:
-        text = data.decode("utf-8-sig").strip()
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError("the credential is not UTF-8 text; save it as UTF-8") from None
-    if not text:
+    if not text.strip():
         raise ConfigError(f"the credential is empty; give {_FORMS}")
+    try:
+        return _from_text(text.strip(), allow_bare_key=allow_bare_key)
+    except ConfigError:
+        _refuse_extra_lines(text)
+        raise
+
+
+def _refuse_extra_lines(text: str) -> None:
+    """They are the cause then, rather than whatever they made of a part."""
+    lines = {n: line.strip() for n, line in enumerate(text.splitlines(), 1) if line.strip()}
+    for number, line in lines.items():
+        if line.startswith(("#", "//", ";")):
+            raise ConfigError(f"line {number} of the credential is a comment; remove it")
+    if len(lines) > 1 and not text.lstrip().startswith(("{", "[")):
+        first, second, *_ = lines
+        raise ConfigError(
+            f"the credential must be one line, or JSON, but has text on lines {first} and {second}"
+        )
+
+
+def _from_text(text: str, *, allow_bare_key: bool) -> Credential:
     if text[0] in "{[":
         return _from_json(text)
     if text[0] in "\"'":
