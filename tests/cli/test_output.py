@@ -31,6 +31,11 @@ def test_a_table_aligns_wide_characters_and_escapes_controls(capsys):
     ]
 
 
+def test_one_huge_cell_does_not_widen_the_other_rows(capsys):
+    output.print_table(["A", "B"], [["x" * 20_000, 1], ["me", 2]])
+    assert capsys.readouterr().out.splitlines() == ["A   B", "x" * 20_000 + "  1", "me  2"]
+
+
 def test_json_is_ascii_and_loses_nothing(capsys):
     output.print_json([UNRULY])
     printed = capsys.readouterr().out

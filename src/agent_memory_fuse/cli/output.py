@@ -17,6 +17,7 @@ from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.text import printable
 
 _CLEAR_LINE = "\r\x1b[K"
+_WIDEST_COLUMN = 256  # a wider cell shifts only the rest of its own row
 
 
 def say(text: str) -> None:
@@ -36,7 +37,10 @@ def print_json(value: object) -> None:
 def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
     """Align the cells. None shows as `-`, and a datetime as RFC 3339."""
     lines = [[_cell(value) for value in row] for row in ([header, *rows] if header else rows)]
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    widths = [
+        max((width for width in map(_width, column) if width <= _WIDEST_COLUMN), default=0)
+        for column in zip(*lines, strict=True)
+    ]
     for line in lines:
         cells = (
             cell + " " * (room - _width(cell)) for cell, room in zip(line, widths, strict=True)

@@ -56,7 +56,7 @@ def test_an_age_counts_back_from_now():
         (values.parse_timeout, "0"),
         *((values.parse_size, text) for text in ("", "-1", "1TB", "KiB", "1e3", "9" * 400)),
         *((values.parse_time, text) for text in ("", "yesterday", "2026-13-01", "5000y", "-2h")),
-        *((values.parse_name, text) for text in (" ", "a\nb", "a\udcff")),
+        *((values.parse_name, text) for text in (" ", "a\nb", "a\udcff", "a" * 257)),
     ],
 )
 def test_refusals(parse, text):

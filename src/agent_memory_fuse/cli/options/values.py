@@ -12,6 +12,7 @@ from agent_memory_fuse.model.ages import Age, When
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.scope import Scope
 
+MAX_NAME_LENGTH = 256
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) *(?:([kmg])(i?))?b?")
 
 
@@ -76,6 +77,8 @@ def parse_name(text: str) -> str:
     name = text.strip()
     if not name:
         raise ConfigError("it is empty")
+    if len(name) > MAX_NAME_LENGTH:
+        raise ConfigError(f"it has {len(name)} characters, over the limit of {MAX_NAME_LENGTH}")
     if not name.isprintable():
         raise ConfigError(f"{name!r} holds a character that can't be printed")
     return name
