@@ -57,7 +57,7 @@ OPENAI_CHAT = [
     {"role": "assistant", "content": "Rain.\nAll day."},
 ]
 OPENAI_RESPONSES = [
-    {"role": "user", "content": [{"type": "input_text", "text": "Hi"}]},
+    {"role": "user", "content": [{"type": "Input_Text ", "text": "Hi"}]},
     {"type": "function_call", "name": "weather"},
     {"type": "function_call_output", "output": "rain"},
     {"role": "assistant", "content": [{"type": "output_text", "text": "Rain.\nAll day."}]},

@@ -33,6 +33,9 @@ class _Block(msgspec.Struct, gc=False):
     type: str
     text: Raw = Raw(b"null")
 
+    def __post_init__(self) -> None:
+        self.type = self.type.strip().lower()
+
 
 _COUNTER = msgspec.json.Decoder(_Unread | list[_Unread])
 _OBJECTS = msgspec.json.Decoder(_Object | list[_Object])
