@@ -40,6 +40,7 @@ class Probe:
 
 def test_a_commands_calls_share_a_connection_and_report_progress(tmp_path):
     shown = []
+    (tmp_path / "db").touch()
     with direct_sender(options(LocalService(tmp_path / "db")), tmp_path) as send:
         connection = send(Probe(), shown.append)
         with pytest.raises(ConfigError, match="refused"):

@@ -1,5 +1,6 @@
 """The service inside the client's own process, for `--local`: no port and no credential."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
@@ -13,7 +14,7 @@ from agent_memory_fuse.local.gateway import Gateway, Handler
 from agent_memory_fuse.local.refusals import ApiError, Code
 from agent_memory_fuse.local.service import Service
 from agent_memory_fuse.local.storage.database import Database
-from agent_memory_fuse.model.errors import Reason, StoreError
+from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.items import Dialect
 
 _REASONS = {
@@ -44,6 +45,10 @@ async def open_embedded(
     limits: Limits | None = None,
 ) -> AsyncIterator[InProcessTransport]:
     """Raises ConfigError or StoreError. Replies are unsigned, so connect with any API key."""
+    if not create_store and not os.path.exists(path):  # with no store, nothing could be asked
+        raise ConfigError(
+            f"there is no database at {path}; `mount`, `sync` and `store create` make one"
+        )
     with closing(await trio.to_thread.run_sync(Database, path)) as database:
         service = Service(database, dialect or Dialect.CURRENT, limits)
         if create_store:

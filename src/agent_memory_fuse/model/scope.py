@@ -1,5 +1,6 @@
 """The four-part name of one agent's memory within a store."""
 
+import unicodedata
 from typing import Self
 
 import msgspec
@@ -29,6 +30,11 @@ class Scope(msgspec.Struct, frozen=True):
             if problem := _field_problem(field):
                 raise ConfigError(f"the scope's {name} field {problem}")
         return cls(*fields)
+
+    def composed(self) -> Self:
+        """With each letter and its accents as one character, as a keyboard gives them."""
+        fields = msgspec.structs.astuple(self)
+        return type(self)(*(unicodedata.normalize("NFC", field) for field in fields))
 
     def __str__(self) -> str:
         return "#".join(msgspec.structs.astuple(self))

@@ -1,6 +1,8 @@
-"""`scope list`."""
+"""`scope list`, and naming a scope or a database by mistake."""
 
 import json
+
+import pytest
 
 from agent_memory_fuse.model.scope import Scope
 from tests.support import faults
@@ -28,3 +30,36 @@ def test_those_that_cannot_be_mounted_are_left_out(service, mount):
     result = mount.cli(*listing)
     assert json.loads(result.stdout) == ["a#b#c#d"]
     assert "left out 1 scope" in result.stderr
+
+
+COMPOSED, DECOMPOSED = "app#caf\xe9#agent#run", "app#cafe\u0301#agent#run"
+
+
+@pytest.mark.parametrize("command", ["sync", "mount"])
+def test_a_separate_accent_does_not_begin_a_second_memory(service, mounts, tmp_path, command):
+    service.files_in(Scope.parse(COMPOSED)).put("/a.md", "text")
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/b.md").write_text("more")
+    refused = mounts.cli(command, *service.flags, "--scope", DECOMPOSED, tmp_path / "notes", code=4)
+    assert "separate accent" in refused.stderr
+    assert f"write it as {COMPOSED}" in refused.stderr
+    assert service.count("AddItem") == 0
+
+
+def test_a_scope_that_was_stored_with_a_separate_accent_opens(service, mounts):
+    service.files_in(Scope.parse(DECOMPOSED)).put("/a.md", "text")
+    mount = mounts.start(service, "--scope", DECOMPOSED)
+    assert mount.sh("cat a.md; rm a.md").stdout == "text"
+    assert "separate accent" in mount.log
+    assert "a.md" in mounts.cli("history", *service.flags, "--scope", DECOMPOSED).stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [("scope list", 4), ("store show a", 4), ("history", 4), ("task a", 4), ("store list", 0)],
+)
+def test_a_command_that_only_reads_creates_no_database(mounts, tmp_path, command, code):
+    typo = tmp_path / "new/typo.db"
+    result = mounts.cli(*command.split(), "--local", "--database", typo, code=code)
+    assert f"no database at {typo}" in result.stderr
+    assert not typo.parent.exists()

@@ -1,7 +1,8 @@
 """From the connection flags to a client, of the cloud or of the service within this process."""
 
+import logging
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 import trio
@@ -16,7 +17,13 @@ from agent_memory_fuse.client.auth.credentials import Credential, CredentialKind
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.auth.sources import CredentialCommand, CredentialFile
 from agent_memory_fuse.client.connect import Connection, connect
+from agent_memory_fuse.memory.clock import deadline
 from agent_memory_fuse.memory.settings import Settings
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.errors import ConfigError, StoreError
+from agent_memory_fuse.model.store import LONGEST_READ
+
+log = logging.getLogger(__name__)
 
 
 async def open_keyring(options: CredentialOptions) -> Keyring:
@@ -78,4 +85,24 @@ async def connect_with(
                 instance=INSTANCE,
                 transport=await stack.enter_async_context(embedded),
             )
-        yield await stack.enter_async_context(connecting)
+        connection = await stack.enter_async_context(connecting)
+        if options.store and options.scope != options.scope.composed():
+            await _refuse_second_spelling(connection, options)
+        yield connection
+
+
+async def _refuse_second_spelling(connection: Connection, options: ConnectionOptions) -> None:
+    """The service compares bytes, so a scope that only looks the same is another memory."""
+    cause = (
+        f"the scope {str(options.scope)!a} spells a letter in an unusual way, such as with a "
+        f"separate accent, so it is not the same memory as {str(options.scope.composed())!a}"
+    )
+    is_stored = True  # unless the service says otherwise: a synced folder must open offline
+    with suppress(StoreError), deadline(LONGEST_READ):
+        page = await connection.store.list_page(paths.ROOT, limit=1)
+        is_stored = bool(page.items or page.folders or page.next_token)
+        # With all of its files deleted, it still has a history.
+        is_stored = is_stored or options.scope in await connection.stores.scopes(options.store)
+    if not is_stored:
+        raise ConfigError(f"{cause}; write it as {options.scope.composed()}")
+    log.warning("%s", cause)

@@ -1,12 +1,14 @@
 """`store`: the memory stores of an instance."""
 
+import os
 import re
+from pathlib import Path
 
 import click
 import msgspec
 
 from agent_memory_fuse.app.ops.stores import CreateStore, GetStore, ListStores
-from agent_memory_fuse.app.runtime.options import ConnectionOptions
+from agent_memory_fuse.app.runtime.options import ConnectionOptions, LocalService
 from agent_memory_fuse.cli.command import group
 from agent_memory_fuse.cli.commands.calls import sender_to
 from agent_memory_fuse.cli.options import values
@@ -67,6 +69,10 @@ def create(
         raise ConfigError("--storage-mode can't be combined with --input or --output")
     else:
         info = StoreInfo(name, description, storage_mode=storage_mode)
+    if database := _missing_database(target):
+        from agent_memory_fuse.local.storage.database import Database
+
+        Database(database).close()
     try:
         sender_to(target)(CreateStore(info))
     except StoreError as error:
@@ -81,7 +87,11 @@ def create(
 @_target_options
 def list_stores(target: MountEntry | ConnectionOptions, as_json: bool) -> None:
     """List the stores. Some deployments give only their names."""
-    stores = sorted(sender_to(target)(ListStores()), key=lambda info: info.name)
+    stores = []
+    if database := _missing_database(target):
+        complain(f"note: there is no database at {database}")
+    else:
+        stores = sorted(sender_to(target)(ListStores()), key=lambda info: info.name)
     if as_json:
         print_json([msgspec.structs.asdict(info) for info in stores])
     elif stores:
@@ -101,6 +111,12 @@ def show(target: MountEntry | ConnectionOptions, name: str, as_json: bool) -> No
         print_json(msgspec.structs.asdict(info))
     else:
         print_table(_HEADER, [_row(info)])
+
+
+def _missing_database(target: MountEntry | ConnectionOptions) -> Path | None:
+    if isinstance(target, ConnectionOptions) and isinstance(target.service, LocalService):
+        return None if os.path.exists(target.service.database) else target.service.database
+    return None
 
 
 def _row(info: StoreInfo) -> list[str | None]:
