@@ -13,6 +13,7 @@ from agent_memory_fuse.fs.amf.overlay import FilesystemWithAmf
 from agent_memory_fuse.fs.filesystem import Creator
 from agent_memory_fuse.fs.tree.tree import ROOT_INODE
 from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.changes import Exact, Write
 from agent_memory_fuse.model.errors import PosixError, StoreError
 
 READ = os.O_RDONLY
@@ -30,7 +31,7 @@ def system_call(method):
         except PosixError as refusal:
             raise OSError(refusal.errno, str(refusal)) from None
         except StoreError as error:
-            raise OSError(error.reason.errno, error.message) from None
+            raise OSError(error.errno, error.message) from None
 
     return call
 
@@ -68,6 +69,11 @@ class Kernel:
         other = copy.copy(self)
         other.pid = pid
         return other
+
+    async def put_by_command(self, path, content):
+        """As `restore` or `recover apply` does."""
+        known = self.memory.index.find(path)
+        await self.memory.apply(Write(path, content, base=Exact.at(known and known.item)))
 
     def drop_caches(self):
         self._names.clear()

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 import trio
 
+from agent_memory_fuse.model.changes import Delete, Exact, Move, Write
 from agent_memory_fuse.model.errors import StoreError
 from tests.fs.kernel import CREATE, OVERWRITE
 from tests.fs.world import LONGER_THAN_ANY_TTL, fails_with
@@ -84,9 +85,9 @@ async def test_a_save_that_waited_for_a_rename_locks_the_new_name(world):
 @pytest.mark.parametrize(
     "command",
     [
-        pytest.param(lambda edits, base: edits.update(base, b"restored"), id="update"),
-        pytest.param(lambda edits, base: edits.rename(base, "/b.md"), id="rename"),
-        pytest.param(lambda edits, base: edits.delete(base), id="delete"),
+        pytest.param(lambda base: Write("/a.md", b"restored", base=base), id="update"),
+        pytest.param(lambda base: Move("/a.md", "/b.md", base), id="rename"),
+        pytest.param(lambda base: Delete("/a.md", base), id="delete"),
     ],
 )
 async def test_a_commands_write_waits_for_a_save_of_the_same_file(world, command):
@@ -98,7 +99,7 @@ async def test_a_commands_write_waits_for_a_save_of_the_same_file(world, command
         nursery.start_soon(k.save, "/a.md", b"saved")
         await trio.sleep(MOMENT)
         with pytest.raises(StoreError) as caught:
-            await command(k.memory.exact, base)
+            await k.memory.apply(command(Exact.at(base)))
     assert caught.value.is_conflict
     assert world.files.all() == {"/a.md": b"saved"}
 

@@ -8,11 +8,14 @@ import trio
 
 from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.revert.apply import Outcome, carry_out, perform
-from agent_memory_fuse.history.seen_ids import SeenIdsStore
+from agent_memory_fuse.memory.memory import open_memory
+from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.recovery.folder import ScopeRecovery
 from tests.contract.listing import list_all
 from tests.support import faults
 from tests.support.clocks import use_virtual_time
+from tests.support.copies import ORIGIN
 from tests.support.mounts import Mounts
 from tests.support.service import in_process_service, loopback_service
 from tests.support.traits import LAG, trait_fixture
@@ -27,7 +30,7 @@ class World:
         self._tick = 0.001
         self.service = service
         self.files = service.files
-        self.store = SeenIdsStore(store)
+        self.store = store
         self._start_second(int(time.time()))
 
     @property
@@ -76,8 +79,10 @@ class World:
 
     async def apply(self, plan):
         outcomes = [Outcome(action) for action in plan.actions]
-        write = partial(perform, store=self.store, writer=self.store)
-        await trio.to_thread.run_sync(carry_out, outcomes, partial(trio.from_thread.run, write))
+        patient = Settings(mutation_timeout=600)  # the slow trait takes 30 s for a request
+        async with open_memory(self.store, patient, ScopeRecovery(None, ORIGIN, "")) as memory:
+            write = partial(trio.from_thread.run, partial(perform, store=self.store, memory=memory))
+            await trio.to_thread.run_sync(carry_out, outcomes, write)
         return [str(outcome.status) for outcome in outcomes]
 
     def distort(self, change):

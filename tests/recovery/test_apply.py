@@ -73,7 +73,7 @@ def go_down(world, *, applied):
 
 
 async def fail_to_append(world, k, text, how):
-    await k.memory.remote.check_writing_works()  # or the open would fail, with nothing to keep
+    await k.memory.check_writing_works()  # or the open would fail, with nothing to keep
     if how == "refused":
         world.service.inject(faults.refuse(403, "OTSAuthFailed"), *WRITES, times=None)
     else:

@@ -9,9 +9,9 @@ import pytest
 
 from agent_memory_fuse.model.changes import Write
 from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.origin import Origin
 from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
-from agent_memory_fuse.recovery.record import Origin
-from agent_memory_fuse.recovery.superseded import Edit, Superseding
+from agent_memory_fuse.recovery.superseded import Edit, superseded_by
 from agent_memory_fuse.recovery.tracker import CopyTracker
 from tests.support.copies import ORIGIN, keep
 
@@ -36,24 +36,6 @@ FORMAT_2 = (
     '"sha256":"cd","size":3,"seq":7,"version_id":"v7","updated_ns":1,"content":null},'
     '"sha256":"ab","size":4,"covers":4}]}'
 )
-
-
-class RecordOfFormat1(msgspec.Struct):
-    """What a mount or a command that knows only format 1 demands of every record."""
-
-    format: int
-    id: str
-    store: str
-    scope: str
-    path: str
-    time: datetime
-    cause: str
-    size: int
-    sha256: str
-    base_sha256: str | None
-    append: bool
-    may_be_stored: bool
-    incomplete: bool
 
 
 @pytest.fixture
@@ -101,16 +83,6 @@ def test_format_2_is_read_whole(folder):
     assert msgspec.json.encode(copy).decode() == FORMAT_2
     assert copy.is_from(Origin("i at https://h", "s", "a#b#c#d"))
     assert not copy.is_from(Origin("another", "s", "a#b#c#d"))
-
-
-def test_a_release_that_knows_only_format_1_can_share_the_folder(folder, tmp_path):
-    copy = keep(folder, "/a.md", b"text", base=b"old")
-    [record] = folder.path.glob("*.json")
-    assert msgspec.json.decode(record.read_bytes(), type=RecordOfFormat1).id == copy.id
-    for path in record, folder.data_path(copy):  # how it drops a copy
-        path.unlink()
-    keep(RecoveryFolder(tmp_path), "/b.md", b"text")
-    assert not folder.base_path(copy).exists()
 
 
 @pytest.mark.parametrize(
@@ -183,22 +155,10 @@ async def test_keeping_a_copy_never_waits_for_the_disk_on_the_event_loop(folder,
     assert threading.current_thread() not in threads
 
 
-def test_a_save_does_not_look_at_copies_that_it_cannot_supersede():
-    class Counted(list):
-        reads = 0
-
-        def __iter__(self):
-            Counted.reads += 1
-            return super().__iter__()
-
-    watched = Superseding()
-    for number in range(100):
-        edit = Edit.between(b"", b"common\nline %d\n" % number)
-        watched.watch(str(number), "/a.md", Edit(Counted(edit.lines), edit.adds))
-    assert watched.superseded_by("/a.md", b"common\n") == []
-    Counted.reads = 0
-    assert watched.superseded_by("/a.md", b"common\nline 7\n") == ["7"]
-    assert Counted.reads == 1
+def test_a_save_supersedes_only_the_copies_whose_lines_it_holds():
+    edits = {str(n): Edit.between(b"", b"common\nline %d\n" % n) for n in range(100)}
+    assert superseded_by(b"common\n", edits) == []
+    assert superseded_by(b"common\nline 7\n", edits) == ["7"]
 
 
 def test_an_id_is_never_taken_as_a_path(tmp_path):

@@ -104,7 +104,7 @@ async def test_superseding_during_shutdown_hides_no_failure_of_the_shutdown(worl
     write = Write("/.notes.md", b"mine\n")
     await k.write(await k.open("/cut-off.md", os.O_WRONLY | os.O_CREAT), b"text")
     await k.fs.settle(unmounted=True)
-    await k.memory.save(write)
+    await k.memory.apply(write)
     assert (k.fs.rescue(), superseded(world)) == (1, [True, False])
 
 

@@ -1,6 +1,7 @@
 """What import-linter's layers leave unchecked."""
 
 import graphlib
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -20,3 +21,12 @@ def test_no_modules_import_each_other_in_a_cycle():
 def test_no_folder_is_a_heap():
     files = Counter(path.parent for path in SOURCE.rglob("*.py"))
     assert {folder.name: count for folder, count in files.items() if count > 20} == {}
+
+
+def test_only_the_gate_reaches_the_writes_of_the_service():
+    """Elsewhere a store is typed as one that can only be read, except where it is connected."""
+    writes = re.compile(r"store\.(create|update|rename|delete|redact|probe_write)\b")
+    callers = {
+        path.relative_to(SOURCE) for path in SOURCE.rglob("*.py") if writes.search(path.read_text())
+    }
+    assert callers == {Path("memory/write/sender.py")}

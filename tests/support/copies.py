@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 import msgspec
 
 from agent_memory_fuse.model.changes import Base, Write, WriteKind
-from agent_memory_fuse.recovery.record import Copy, Origin
+from agent_memory_fuse.model.origin import Origin
+from agent_memory_fuse.recovery.record import Copy
 
 ORIGIN = Origin("service", "store", "scope")
 

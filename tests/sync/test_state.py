@@ -147,12 +147,14 @@ def plant_state(here, scope, name, paths_of_items):
         sql.execute("UPDATE meta SET value = ? WHERE name = 'inode'", [here.path.stat().st_ino])
 
 
-async def test_a_state_in_format_1_is_carried_on_from(here, scope):
+async def test_changes_under_way_are_carried_on_from(here, scope):
     scope.put_all({"/merge.md": "merge\n", "/moved.md": "renamed\n", "/swapped.md": "pulled\n"})
     scope.put_all({"/merge.md": "merge\ntheirs\n", "/held.md": "held\n", "/moved.md": "edited\n"})
     scope.put_all({"/saved.md": "saved\nours\n", "/swapped.md": "newer\n"})
     names = {0: "merge", 1: "held", 3: "moved", 5: "swapped"}
-    plant_state(here, scope, "format-1.sql", {f"item_{n}": f"/{names[n]}.md" for n in names})
+    plant_state(
+        here, scope, "format-2-under-way.sql", {f"item_{n}": f"/{names[n]}.md" for n in names}
+    )
     here.write({"merge.md": "ours\nmerge\n", "saved.md": "saved\nreworded\n"})
     here.write({"moved.md": "renamed\n", "swapped.md": "pulled\n"})
     here.write({".amf-sync.tmp/047787c3eca76e7c": "swapped\n"})
@@ -165,14 +167,6 @@ async def test_a_state_in_format_1_is_carried_on_from(here, scope):
         "swapped.md": b"newer\n",
     }
     assert problems(report) == {"/held.md": "delete_held"}
-
-
-async def test_only_looking_at_a_state_leaves_its_format_as_it_is(here, scope):
-    plant_state(here, scope, "format-1.sql", {})
-    assert not (await here.sync(code=None, dry_run=True)).first_sync
-    erase_base(next(find_bases(here.state_dir, lambda content: True)))
-    with closing(sqlite3.connect(states(here)[0])) as sql:
-        assert sql.execute("PRAGMA user_version").fetchone() == (1,)
 
 
 async def test_a_state_in_format_2_is_carried_on_from(here, scope):
@@ -188,5 +182,5 @@ async def test_a_later_format_is_refused(here):
     await here.start_with({"a.md": "a"})
     with closing(sqlite3.connect(states(here)[0])) as sql:
         sql.execute("PRAGMA user_version = 3")
-    with pytest.raises(ConfigError, match="later release"):
+    with pytest.raises(ConfigError, match="another release"):
         await here.sync()

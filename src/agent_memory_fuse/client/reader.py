@@ -26,6 +26,7 @@ T = TypeVar("T")
 _COMMON_PAGE_SIZE = 100  # what every listing of either dialect allows
 _WAIT_FOR_LISTING = 1.0  # for one that is under way, rather than send another
 _MOST_UNDATED = 20_000
+_MOST_SEEN = 5000
 
 
 def scope_fields(scope: Scope) -> Fields:
@@ -53,6 +54,7 @@ class Reader:
         self._listing_over.set()
         # By item id, for entries with no `createdAt`: when, on trio's clock, one was first listed.
         self._first_listed = LRUCache[str, float](_MOST_UNDATED)
+        self.seen_ids = LRUCache[str, None](_MOST_SEEN)
 
     @property
     def dialect(self) -> Dialect | None:
@@ -118,6 +120,11 @@ class Reader:
         if listed and not self.detector.has_seen:
             await self._get(listed[0].path, retry, with_content=False)
         self.detector.check()
+        self.note_seen(*listed)
+
+    def note_seen(self, *items: Item) -> None:
+        if self.dialect is not Dialect.CURRENT:
+            self.seen_ids.update(dict.fromkeys(item.id for item in items))
 
     async def prove_store(self, listings_before: int, retry: Retry) -> None:
         """Raise StoreError unless a listing succeeds, or has since there were that many."""
@@ -179,6 +186,7 @@ class Reader:
         item = await self.unless_missing(self.request("GetItem", fields, read), retry)
         if item:
             self.detector.learn(item)
+            self.note_seen(item)
         self.detector.check()
         return item
 

@@ -1,4 +1,4 @@
-"""`model.store.Store` over HTTP."""
+"""`model.store.WritableStore` over HTTP."""
 
 import math
 import uuid
@@ -33,7 +33,7 @@ class _FirstTry:
 
 
 class HttpStore(Reader):
-    """A Reader that also writes. `model.store.Store` states the contract."""
+    """A Reader that also writes. `model.store.WritableStore` states the contract."""
 
     def __init__(
         self, channel: Channel, store: str, scope: Scope, session: str, dialect: Dialect | None
@@ -145,6 +145,7 @@ class HttpStore(Reader):
         def read(body: bytearray) -> Item:
             item = _read_result(change, body)
             self.detector.learn(item)
+            self.note_seen(item)
             return item
 
         return self.request(action, fields, read)

@@ -8,7 +8,7 @@ of `Heartbeat` and `Progress` messages and one `Success` or `Failure`. Each is a
 import socket
 import struct
 from collections.abc import Callable
-from typing import Any, Generic, Protocol, Self, TypeVar, get_args
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, get_args
 
 import msgspec
 
@@ -35,6 +35,9 @@ class Request(msgspec.Struct, Generic[ReplyT], frozen=True):
 
     The class's name identifies it on the wire.
     """
+
+    # It changes something, or plans to unless it is a `dry_run`. A read-only command sends none.
+    writes: ClassVar[bool] = False
 
     async def answer(self, context: Any, caller: Caller, /) -> ReplyT:
         """It sets its own deadlines, and raises StoreError or ConfigError."""

@@ -22,13 +22,11 @@ from agent_memory_fuse.daemon.context import Mount
 from agent_memory_fuse.fs.amf.overlay import FilesystemWithAmf
 from agent_memory_fuse.fuse.session import Session, mounted
 from agent_memory_fuse.history.amf_files import HistoryFiles
-from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.history.snapshot import open_snapshot
 from agent_memory_fuse.memory.memory import open_memory
 from agent_memory_fuse.model.ages import service_time
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
 from agent_memory_fuse.model.log_events import FailureEvent, Nameless
-from agent_memory_fuse.model.store import Store
 from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
 
 log = logging.getLogger(__name__)
@@ -207,9 +205,8 @@ async def _loaded(options: MountOptions) -> AsyncIterator[Mount]:
     target = options.connection
     keyring = await keyring_for(target)
     copies = ScopeRecovery(RecoveryFolder(options.state_dir), origin_of(target), target.session)
-    flag = "--at" if options.at else "--read-only" if options.settings.read_only else None
     async with connect_with(target, keyring, options.settings) as connection:
-        store: Store = SeenIdsStore(connection.store)
+        store = connection.store
         at = await service_time(options.at, store)
         shown = await open_snapshot(store, at) if at else store
         async with open_memory(shown, options.settings, copies) as memory:
@@ -218,7 +215,6 @@ async def _loaded(options: MountOptions) -> AsyncIterator[Mount]:
             yield Mount(
                 target=target,
                 connection=connection,
-                read_only_flag=flag,
                 at=at,
                 store=store,
                 memory=memory,

@@ -90,8 +90,7 @@ class Filesystem:
         self.settle, self.rescue = shutdown.settle, shutdown.rescue
         self._open_folders: dict[HandleId, _OpenFolder] = {}
         self._folder_handle_ids = itertools.count(1)
-        memory.exact.on_change = tree.note_changed
-        memory.new_files.mount = tree
+        memory.rules.mount = tree
         memory.failures.open_saves = lambda: [d.save for f in tree.active for d in f.drafts]
 
     # The mount's life
@@ -106,7 +105,7 @@ class Filesystem:
 
     @property
     def read_only(self) -> bool:
-        return self._memory.limits.read_only
+        return self._memory.rules.read_only
 
     def is_writable(self, inode: Inode) -> bool:
         return not self.read_only
@@ -323,7 +322,7 @@ class Filesystem:
     @contextmanager
     def _changing(self, operation: str, path: str, target: str | None = None) -> Iterator[None]:
         with self._memory.failures.watch(operation, path, target):
-            self._memory.limits.check_writable()
+            self._memory.rules.check_writable()
             yield
 
     async def _confirm_listing(self, node: FolderNode) -> None:
@@ -335,7 +334,8 @@ class Filesystem:
         folder = self._folder(parent)
         await self._folders.wait_for_moves(folder)
         path = paths.join(folder.path, names.decode(name))
-        self._memory.limits.check_path(path)
+        if len(path.encode()) > self._memory.remote.dialect.max_path_bytes:
+            raise PosixError(errno.ENAMETOOLONG)
         return path
 
     def _folder(self, inode: Inode) -> FolderNode:

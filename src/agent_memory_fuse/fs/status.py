@@ -2,7 +2,7 @@
 
 import msgspec
 
-from agent_memory_fuse.memory.errors import LastError
+from agent_memory_fuse.model.errors import LastError
 
 
 class FilesystemStatus(msgspec.Struct, frozen=True):
@@ -20,5 +20,5 @@ class FilesystemStatus(msgspec.Struct, frozen=True):
     service_failing: bool  # the latest request got no usable answer, or its credential was refused
     failed_saves: int  # saves that failed and that no later try stored
     unrecovered_saves: int  # failed saves that the recovery folder couldn't take
-    merges: int = 0  # saves that were merged with someone else's change
-    merge_conflicts: int = 0  # and those that couldn't be
+    merges: int  # saves that were merged with someone else's change
+    merge_conflicts: int  # and those that couldn't be

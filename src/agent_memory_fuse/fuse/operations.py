@@ -39,7 +39,7 @@ def answers_with_errno(
         except PosixError as refusal:
             number = refusal.errno
         except StoreError as error:
-            number = error.reason.errno
+            number = error.errno
         except Exception:
             log.exception("internal error in %s", handler.__name__)
             number = errno.EIO

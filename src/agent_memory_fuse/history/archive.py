@@ -6,17 +6,15 @@ from datetime import datetime, timedelta
 
 import trio
 
-from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.history.timeline import HistoryStep, Ledger, Timeline, place_steps
 from agent_memory_fuse.memory.parallel import for_each
+from agent_memory_fuse.memory.read.versions import COMMAND_WAITS, Enough, pauses, read_on
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, VersionPage
 from agent_memory_fuse.model.store import Store
 
 Progress = Callable[[str, int, int | None], Awaitable[None]]
-# Whether the versions that a listing has given so far, newest first, will do.
-Enough = Callable[[list[Version]], bool]
 
 LEGACY_LIMIT = (
     "the legacy dialect lists history only per file, so deleted files are missing unless this "
@@ -24,7 +22,6 @@ LEGACY_LIMIT = (
 )
 NO_HISTORY = "the service keeps no history of these generated files"
 
-_PAUSES_FOR_HISTORY = (0.25, 0.5, 1, 2, 4)
 LONGEST_LAG = timedelta(minutes=2)  # An older version that doesn't show was purged.
 
 
@@ -79,10 +76,10 @@ class Archive:
         def enough(versions: list[Version]) -> bool:
             return newest is not None and len(versions) > newest and bool(versions[-1].path)
 
-        pauses = iter(_PAUSES_FOR_HISTORY)
+        waits = pauses(COMMAND_WAITS)
         while True:
             timeline = Timeline(await self.versions_of(item.id, enough), item, literal={path})
-            if not await self._waited_for([timeline], pauses):
+            if not await self._waited_for([timeline], waits):
                 return timeline
 
     async def versions_down_to(self, item_id: str, wanted: Sequence[Version]) -> list[Version]:
@@ -97,13 +94,12 @@ class Archive:
 
     async def read_on(self, page: VersionPage, enough: Enough) -> tuple[list[Version], bool]:
         """The listing that begins with `page`, and whether it was read to its end."""
-        versions = list(page.versions)
-        while page.next_token and not enough(versions):
-            self._versions_read += len(page.versions)
+
+        async def count(versions: int) -> None:
+            self._versions_read += versions
             await self._progress("reading versions", self._versions_read, None)
-            page = await self.store.list_versions(token=page.next_token)
-            versions += page.versions
-        return versions, not page.next_token
+
+        return await read_on(self.store, page, enough, count)
 
     async def ledger(self, about: str = paths.ROOT) -> Ledger:
         """The whole scope. Authors may be missing for items that were never within `about`."""
@@ -125,8 +121,8 @@ class Archive:
                 and not paths.is_within(item.path, about)
                 and paths.without_suffix(item.path) != about
             }
-            seen = self.store.item_ids if isinstance(self.store, SeenIdsStore) else []
-            versions = await self._versions_by_item({*seen, *(i.id for i in items)} - unrelated)
+            known = {*self.store.seen_ids, *(item.id for item in items)}
+            versions = await self._versions_by_item(known - unrelated)
         return await self._caught_up(versions, items, listed, unrelated)
 
     async def ledger_of(self, item_ids: set[str], items: list[Item]) -> Ledger:
@@ -150,8 +146,8 @@ class Archive:
         if vague := [t.live for t in unfinished(ledger) if t.live and _is_vague(t.live)]:
             items = [*items, *await self._look_up(vague)]
             ledger = Ledger(versions, items, listed)
-        pauses = iter(_PAUSES_FOR_HISTORY)
-        while await self._waited_for(behind := unfinished(ledger), pauses):
+        waits = pauses(COMMAND_WAITS)
+        while await self._waited_for(behind := unfinished(ledger), waits):
             versions |= await self._versions_by_item([timeline.item_id for timeline in behind])
             ledger = Ledger(versions, items, listed)
         return ledger
@@ -168,7 +164,7 @@ class Archive:
         await for_each(listed, look_up)
         return found
 
-    async def _waited_for(self, timelines: list[Timeline], pauses: Iterator[float]) -> bool:
+    async def _waited_for(self, timelines: list[Timeline], waits: Iterator[float]) -> bool:
         """Pause if history may be about to show a change, unless the pauses are used up."""
         lasts = [timeline.steps[-1] for timeline in timelines if not timeline.shows_present]
         if not lasts or self.keeps_no_history:
@@ -177,7 +173,7 @@ class Archive:
         # An item that is gone with no deletion, listed or implied, may have gone just now.
         if all(s.version.created_at < long_ago and (s.live or s.is_deletion) for s in lasts):
             return False
-        if pause := next(pauses, 0):
+        if pause := next(waits, 0):
             await trio.sleep(pause)
         return bool(pause)
 

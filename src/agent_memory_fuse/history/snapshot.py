@@ -2,6 +2,7 @@
 
 import logging
 from bisect import bisect_left
+from collections.abc import Collection
 from datetime import datetime
 from typing import NoReturn
 
@@ -14,12 +15,12 @@ from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import FULL_PAGE_SIZE, Dialect, Item, Page
-from agent_memory_fuse.model.store import Store
+from agent_memory_fuse.model.store import Store, WritableStore
 
 log = logging.getLogger(__name__)
 
 
-async def open_snapshot(store: Store, at: datetime) -> Store:
+async def open_snapshot(store: Store, at: datetime) -> WritableStore:
     """Read the scope's history, and log each file whose content at that time is lost."""
     archive = Archive(store)
     ledger = await archive.ledger()
@@ -63,6 +64,10 @@ class SnapshotStore:
     @property
     def throttled_at(self) -> float:
         return self._archive.store.throttled_at
+
+    @property
+    def seen_ids(self) -> Collection[str]:
+        return ()
 
     async def now(self) -> datetime:
         return await self._archive.store.now()

@@ -219,6 +219,23 @@ class Ledger:
     def once_at(self, path: str) -> list[Timeline]:
         return [line for line in self.timelines if any(step.path == path for step in line.steps)]
 
+    def held_together(self, path: str) -> bool:
+        """Whether the scope once had a file at `path` beside one that is in its way."""
+
+        def clashes(other: str | None) -> bool:
+            if other is None or other == path:
+                return False
+            return paths.is_within(other, path) or paths.is_within(path, other)
+
+        return any(
+            ours.at(step.version.created_at).path == path
+            and clashes(theirs.at(step.version.created_at).path)
+            for theirs in self.timelines
+            if any(clashes(step.path) for step in theirs.steps)
+            for ours in self.once_at(path)
+            for step in (*ours.steps, *theirs.steps)
+        )
+
     def _end_displaced_items(self) -> None:
         """An item that a rename overwrote may have got no `deleted` version."""
         for timeline in self.timelines:

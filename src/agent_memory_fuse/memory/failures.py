@@ -5,10 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from agent_memory_fuse.memory.errors import LastError
 from agent_memory_fuse.memory.recent_failures import RecentFailures
 from agent_memory_fuse.model.changes import Write
-from agent_memory_fuse.model.errors import Reason, ReservedName, StoreError
+from agent_memory_fuse.model.errors import LastError, Refusal, StoreError
 from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.model.log_events import FailureEvent
 from agent_memory_fuse.recovery.folder import ScopeRecovery
@@ -47,7 +46,7 @@ class Failures(CopyTracker):
         now = datetime.now(UTC).isoformat(timespec="seconds")
         self.last = LastError(now, operation, error.reason.value, message)
         digest = sha256(path.encode())
-        details = {"errno": error.reason.errno, "path_sha256": digest, "message": message}
+        details = {"errno": error.errno, "path_sha256": digest, "message": message}
         event = FailureEvent("mutation_error", operation, error, details, path)
         event.log(log, f"{operation} {path!r} failed ({error.reason.value}): {message}")
 
@@ -67,10 +66,9 @@ class _Watch:
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if self.operation not in _READS:
             self.failures.release_given_up()
-        if isinstance(error, StoreError):
+        if isinstance(error, Refusal):
+            path = self.target or self.path
+            log.warning("refused to %s %r: %s", self.operation, path, error.message)
+            self.failures.recent.note(self.operation, path, error, is_change=True)
+        elif isinstance(error, StoreError):
             self.failures.report(self.operation, self.path, error, self.target)
-        elif isinstance(error, ReservedName):
-            refusal = StoreError(Reason.VALIDATION_FAILED, error.why)
-            self.failures.recent.note(
-                self.operation, self.target or self.path, refusal, is_change=True
-            )

@@ -12,17 +12,17 @@ from agent_memory_fuse.memory.read.freshness import Freshness
 from agent_memory_fuse.memory.read.remote import Listing, Remote
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.memory.tasks import Tasks
-from agent_memory_fuse.memory.write.exact import ExactWriter
 from agent_memory_fuse.memory.write.gate import Gate
 from agent_memory_fuse.memory.write.guard import ReadGuard
 from agent_memory_fuse.memory.write.locks import Locks
-from agent_memory_fuse.memory.write.new_files import NewFiles
 from agent_memory_fuse.memory.write.rebase import Rebaser
 from agent_memory_fuse.memory.write.rules import Rules
+from agent_memory_fuse.memory.write.sender import WriteSender
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.changes import Process
+from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import Dialect, sha256
-from agent_memory_fuse.model.store import Store
+from agent_memory_fuse.model.store import WritableStore
 from agent_memory_fuse.recovery.folder import ScopeRecovery
 
 # Listing by folder costs up to one extra request for each, which is worth it only for a few.
@@ -31,10 +31,14 @@ _IN_PARALLEL = 12
 
 
 class Memory:
-    """Read through `fresh` and `index`. Change through `save`, `move` and `delete`."""
+    """Read through `fresh` and `index`. Change through `apply`, and ask ahead with `check`."""
 
     def __init__(
-        self, store: Store, settings: Settings, recovery: ScopeRecovery, nursery: trio.Nursery
+        self,
+        store: WritableStore,
+        settings: Settings,
+        recovery: ScopeRecovery,
+        nursery: trio.Nursery,
     ) -> None:
         self.settings = settings
         self.clock = Clock()
@@ -45,22 +49,18 @@ class Memory:
         self.remote = Remote(store, settings.cache_size, self.clock, self.tasks)
         self.index = self.remote.index
         self.fresh = Freshness(self.remote, settings, self.tasks)
-        self.limits = Rules(settings, self.remote, self.fresh)
-        self.new_files = NewFiles(self.remote, self.fresh, self.limits)
+        self.rules = Rules(settings, self.remote, self.fresh)
         self.rebaser = Rebaser(settings, self.remote, self.fresh, self.guard)
-        saver = Gate(
-            self.remote,
-            self.fresh,
-            self.guard,
-            self.rebaser,
-            self.limits,
-            self.locks,
-            self.failures,
-            self.new_files,
-        )
-        self.save, self.move, self.delete = saver.save, saver.move, saver.delete
-        self.merge_counts = saver.merge_counts
-        self.exact = ExactWriter(saver)
+        self._sender = WriteSender(store, self.remote)
+        parts = (self.remote, self.fresh, self.guard, self.rebaser, self.rules, self.locks)
+        gate = Gate(self._sender, *parts, self.failures)
+        self.apply, self.check, self.merge = gate.apply, self.rules.check, self.rebaser.merge
+        self.merge_counts = gate.merge_counts
+        self.check_writing_works = self._sender.check_writing_works
+
+    @property
+    def write_failure(self) -> StoreError | None:
+        return self._sender.failure
 
     def note_read(self, path: str, content: bytes, process: Process | None) -> None:
         """`content` is the base of the next save by `process`, so keep it for a merge."""
@@ -83,7 +83,7 @@ class Memory:
 
 @asynccontextmanager
 async def open_memory(
-    store: Store, settings: Settings, recovery: ScopeRecovery
+    store: WritableStore, settings: Settings, recovery: ScopeRecovery
 ) -> AsyncIterator[Memory]:
     """Own the background work. An error from the block comes out as it is."""
     failure: Exception | None = None

@@ -1,4 +1,4 @@
-"""The one value that describes an intended write. No I/O."""
+"""The changes that can be made to a scope. Paths are shown paths. No I/O."""
 
 from datetime import UTC, datetime
 from enum import Enum, auto
@@ -6,7 +6,7 @@ from typing import Protocol, Self
 
 import msgspec
 
-from agent_memory_fuse.model.items import Item, sha256
+from agent_memory_fuse.model.items import Item, Version, sha256
 
 
 class Process(Protocol):
@@ -28,11 +28,32 @@ class Base(msgspec.Struct, frozen=True):
 
     sha256: str | None  # None if there was no file
     content: bytes | None = None  # where it is known
-    item: Item | None = None  # the precondition of an exact write
 
     @classmethod
     def of(cls, content: bytes) -> Self:
         return cls(sha256(content), content)
+
+
+# It matches no version, and nothing merges on it.
+UNKNOWN_TEXT = Base("unknown")
+
+
+class Exact(Base, frozen=True):
+    """The base of a command's change, which gets one try on this very item, or on a free name."""
+
+    item: Item | None = None
+
+    @classmethod
+    def at(cls, item: Item | None) -> Self:
+        return cls(item.sha256 if item else None, item=item)
+
+
+class NewName(Enum):
+    """What is known of the path to which a change may bring a file."""
+
+    UNKNOWN = auto()  # so the service is asked what is in its way
+    LISTED = auto()  # its surroundings have just been looked up
+    HELD = auto()  # the scope has held it, as it is or in a folder that is being moved
 
 
 class Merge(msgspec.Struct, frozen=True):
@@ -54,19 +75,41 @@ class Attempt(msgspec.Struct, frozen=True):
 
 
 class Write(msgspec.Struct):
-    """Save it again after a failure, and it still lands at most once."""
+    """A put or an append. Apply it again after a failure, and it still lands at most once."""
 
     path: str
     content: bytes  # of an append, only the bytes to add
     kind: WriteKind = WriteKind.REPLACE
     base: Base | None = None  # None: whatever is there, if the read guard allows
     process: Process | None = None  # the writer, where it is known
-    exact: bool = False  # a command's: one try on `base.item`, and someone else's to the guard
-    held_before: bool = False  # an exact create of a path that the scope once had: any name goes
-    kept_elsewhere: bool = False  # a failure loses nothing, so it needs no recovery copy
+    name: NewName = NewName.UNKNOWN
+    is_only_copy: bool = False  # so a failure puts the bytes in recovery
     expected: Base | None = None  # with no base: what it was to replace, for its recovery copy
     incomplete: bool = False  # the writer was cut off, so this may be only the start of its text
     unsettled: Attempt | None = None
     landed: Attempt | None = None  # the latest try that was stored
     landed_merge: Attempt | None = None  # the same, if it was merged, kept for a further save
     copies: list[str] = []  # its ids in recovery, oldest first
+
+
+class Move(msgspec.Struct, frozen=True):
+    """To a free name. The file keeps its history."""
+
+    path: str
+    to: str
+    base: Base | None = None
+    process: Process | None = None
+    name: NewName = NewName.UNKNOWN
+
+
+class Delete(msgspec.Struct, frozen=True):
+    path: str
+    base: Base | None = None
+
+
+class Redact(msgspec.Struct, frozen=True):
+    version: Version
+
+
+FileChange = Write | Move | Delete
+Change = FileChange | Redact

@@ -5,6 +5,10 @@ from enum import StrEnum
 from errno import EACCES, EAGAIN, EEXIST, EFBIG, EILSEQ, EINVAL, EIO, ENOENT, ENOSPC, EROFS, ESTALE
 from typing import Self
 
+import msgspec
+
+READ_ONLY = "the scope is read-only here, by --read-only, --at, their profile key or the variable"
+
 
 class FailureClass(StrEnum):
     """What a supervisor should do about a failure."""
@@ -70,6 +74,7 @@ class StoreError(Exception):
     ) -> None:
         super().__init__(message)
         self.reason = reason
+        self.errno = reason.errno
         self.message = message
         self.http_status = http_status
         self.service_code = service_code
@@ -115,12 +120,28 @@ class PosixError(Exception):
         self.errno = errno
 
 
-class ReservedName(PosixError):
-    """A name that can't be created, for a reason that its errno doesn't give."""
+class Refusal(StoreError):
+    """A change that one of our own rules forbids. No request was made, and nothing has failed."""
 
-    def __init__(self, errno: int, why: str) -> None:
-        super().__init__(errno)
-        self.why = why
+    def __init__(self, number: int, message: str) -> None:
+        is_taken = number == EEXIST
+        super().__init__(Reason.ALREADY_EXISTS if is_taken else Reason.VALIDATION_FAILED, message)
+        self.errno = number
+
+
+class FinalConflict(StoreError):
+    """A conflict with another writer that trying again on the newest version must not get past."""
+
+
+class NameTaken(FinalConflict):
+    """The destination of a move."""
+
+
+class LastError(msgspec.Struct, frozen=True):
+    time: str  # RFC 3339
+    operation: str
+    reason: str
+    message: str
 
 
 def first_error(error: BaseException) -> BaseException:

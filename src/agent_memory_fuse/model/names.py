@@ -1,13 +1,16 @@
-"""Which names may be created, and which mark a tool's side files."""
+"""Which names may be created, and which mark a tool's side files. No I/O."""
 
 import errno
-import logging
 import re
+from collections.abc import Callable
+from itertools import takewhile
 
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.errors import PosixError, ReservedName
+from agent_memory_fuse.model.errors import PosixError, Refusal
 
-log = logging.getLogger(__name__)
+Test = Callable[[str], bool]
+
+GENERATED = ("/.amf", "/.amf/errors.md", "/.amf/changes.md", "/.amf/history")
 
 _TEMPORARY = re.compile(r"^\.|\.md\.|\.tmp\.|(~|\.tmp|\.lock)\Z")
 _LOCK_OR_SWAP = re.compile(r".*\.md\.lock|\..*\.sw.", re.DOTALL)
@@ -32,18 +35,46 @@ def is_lock_or_swap(path: str) -> bool:
     return bool(_LOCK_OR_SWAP.fullmatch(paths.split(path)[1]))
 
 
-def check_new_file(path: str) -> None:
-    if path.endswith(paths.SUFFIX):
-        raise _refusal(path, errno.EINVAL, f"names that end in {paths.SUFFIX} are reserved")
+def check_new_name(path: str, is_file: Test, is_folder: Test, *, was_held: bool = False) -> None:
+    """Raises Refusal unless a file may come to be at `path`, beside those files and folders.
+
+    A name that the scope `was_held` before may come back, unless it would cover a generated one.
+    """
+    new_folders = list(takewhile(lambda folder: not is_folder(folder), paths.folders_above(path)))
+    if any(paths.is_within(path, name) for name in GENERATED[1:]) or path == GENERATED[0]:
+        raise _generated(path)
+    if was_held:
+        return
+    if why := clash(path, is_file, is_folder):
+        raise Refusal(errno.EEXIST, why)
+    _check_suffix(path)
+    for folder in new_folders:
+        check_new_folder(folder)
 
 
 def check_new_folder(path: str) -> None:
-    check_new_file(path)
+    _check_suffix(path)
+    if path in GENERATED:
+        raise _generated(path)
     if paths.split(path)[1] == ".git":
-        why = "git's objects aren't text. Keep the repository outside the mount, with git --git-dir"
-        raise _refusal(path, errno.EPERM, why)
+        why = "git's objects aren't text. Keep the repository outside, with git --git-dir"
+        raise Refusal(errno.EPERM, f"no folder may be named .git: {why}")
 
 
-def _refusal(path: str, number: int, why: str) -> ReservedName:
-    log.warning("can't create %r: %s", path, why)
-    return ReservedName(number, why)
+def clash(path: str, is_file: Test, is_folder: Test) -> str | None:
+    """Why a file at `path` would hide another or be hidden: the service lets them share a name."""
+    if is_folder(path):
+        return f"{path} is a folder"
+    new_folders = takewhile(lambda folder: not is_folder(folder), paths.folders_above(path))
+    return next(
+        (f"{f} is a file, so it can't hold {path}" for f in new_folders if is_file(f)), None
+    )
+
+
+def _check_suffix(path: str) -> None:
+    if path.endswith(paths.SUFFIX):
+        raise Refusal(errno.EINVAL, f"names that end in {paths.SUFFIX} are reserved")
+
+
+def _generated(path: str) -> Refusal:
+    return Refusal(errno.EROFS, f"a mount generates {GENERATED[0]}, and {path} would cover that")

@@ -5,6 +5,7 @@ A path starts with `/` and has no trailing one, whether it names a file or a fol
 """
 
 import unicodedata
+from collections.abc import Iterable, Iterator
 
 ROOT = "/"
 
@@ -33,6 +34,16 @@ def parent(path: str) -> str:
 def prefix(folder: str) -> str:
     """What every path inside `folder` starts with."""
     return folder if folder == ROOT else folder + "/"
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """From the nearest upwards, without the root."""
+    while (path := parent(path)) != ROOT:
+        yield path
+
+
+def folders_of(files: Iterable[str]) -> set[str]:
+    return {folder for path in files for folder in folders_above(path)}
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -1,5 +1,6 @@
 """What the rest of the program knows of the service."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Protocol
 
@@ -9,26 +10,8 @@ from agent_memory_fuse.model.items import Dialect, Item, Operation, Page, Versio
 LONGEST_READ = 100.0
 
 
-class ItemWriter(Protocol):
-    """Guarded writes. Each applies exactly once or raises StoreError.
-
-    Any item that a store has given can be a `base`, however little its listing said.
-    A write whose `base` was changed, moved or deleted by someone else raises STALE_VERSION.
-    One whose destination is taken raises ALREADY_EXISTS. The item returned is the version that
-    the write made, even if another writer has built on it since, and has no content.
-    """
-
-    async def create(self, path: str, content: bytes) -> Item: ...
-
-    async def update(self, base: Item, content: bytes) -> Item: ...
-
-    async def rename(self, base: Item, path: str) -> Item: ...
-
-    async def delete(self, base: Item) -> None: ...
-
-
-class Store(ItemWriter, Protocol):
-    """One scope of one store, addressed by stored paths.
+class Store(Protocol):
+    """One scope of one store to read, addressed by stored paths.
 
     Every call retries what is retryable and settles open outcomes by itself. It raises nothing but
     StoreError, and does so before the caller's trio deadline rather than be cancelled by it.
@@ -42,6 +25,10 @@ class Store(ItemWriter, Protocol):
     @property
     def throttled_at(self) -> float:
         """When, on trio's clock, a request was last throttled. Minus infinity if never."""
+
+    @property
+    def seen_ids(self) -> Collection[str]:
+        """Of `legacy` items: once one is deleted, nothing else leads to its history."""
 
     async def now(self) -> datetime:
         """The time on the service's clock, which is the one that dates items and versions."""
@@ -64,15 +51,6 @@ class Store(ItemWriter, Protocol):
     async def get(self, path: str, *, with_content: bool) -> Item | None:
         """None if there is no such file. Content is checked against its hash."""
 
-    async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
-        """`again` says that this very write was tried before, and its outcome left open."""
-
-    async def update(self, base: Item, content: bytes, *, again: bool = False) -> Item:
-        """`again` is as for `create`."""
-
-    async def probe_write(self, *, creating: bool) -> None:
-        """Raise what a write would meet now, whatever its file. Nothing is stored."""
-
     async def list_versions(
         self,
         *,
@@ -91,5 +69,28 @@ class Store(ItemWriter, Protocol):
 
     async def version_content(self, version: Version) -> bytes | None:
         """None if the version is redacted, purged or has no content."""
+
+
+class WritableStore(Store, Protocol):
+    """For the gate alone. Each write applies exactly once or raises StoreError.
+
+    Any item that a store has given can be a `base`, however little its listing said.
+    A write whose `base` was changed, moved or deleted by someone else raises STALE_VERSION.
+    One whose destination is taken raises ALREADY_EXISTS. The item returned is the version that
+    the write made, even if another writer has built on it since, and has no content.
+    """
+
+    async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
+        """`again` says that this very write was tried before, and its outcome left open."""
+
+    async def update(self, base: Item, content: bytes, *, again: bool = False) -> Item:
+        """`again` is as for `create`."""
+
+    async def probe_write(self, *, creating: bool) -> None:
+        """Raise what a write would meet now, whatever its file. Nothing is stored."""
+
+    async def rename(self, base: Item, path: str) -> Item: ...
+
+    async def delete(self, base: Item) -> None: ...
 
     async def redact(self, version: Version) -> None: ...

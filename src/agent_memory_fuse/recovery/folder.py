@@ -19,7 +19,8 @@ from pathlib import Path
 import msgspec
 
 from agent_memory_fuse.model.errors import ConfigError
-from agent_memory_fuse.recovery.record import FORMAT, Copy, Origin
+from agent_memory_fuse.model.origin import Origin
+from agent_memory_fuse.recovery.record import FORMAT, Copy
 
 SIZE_LIMIT = 256 * 1024 * 1024
 _BLOCK_SIZE = 4096
@@ -261,8 +262,6 @@ class _Room:
         total = 0
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):  # dropped meanwhile
-                if path.suffix == ".base" and not path.with_suffix(".data").exists():
-                    path.unlink()  # a release that knows no bases has dropped its copy
                 total += _in_blocks(path.stat().st_size)
         return total
 

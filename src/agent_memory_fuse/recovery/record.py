@@ -1,7 +1,6 @@
 """The record of a recovery copy. A stored format, which docs/recovery.md describes. No I/O.
 
-Format 2 only adds fields to format 1, so a mount of a release that knows no better can share the
-folder.
+Format 2 only adds fields to format 1.
 """
 
 import secrets
@@ -12,18 +11,11 @@ import msgspec
 
 from agent_memory_fuse.model.changes import Attempt, Write, WriteKind
 from agent_memory_fuse.model.items import Item, sha256
+from agent_memory_fuse.model.origin import Origin
 
 FORMAT = 2
 
 CopyId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-z]+\Z")]
-
-
-class Origin(msgspec.Struct, frozen=True):
-    """A scope, told apart from any other."""
-
-    service: str  # an endpoint and an instance, or a database
-    store: str
-    scope: str
 
 
 class Sent(msgspec.Struct, frozen=True, kw_only=True):

@@ -21,7 +21,7 @@ from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.model.log_events import Nameless
 from agent_memory_fuse.recovery.folder import DamagedRecord, ScopeRecovery
 from agent_memory_fuse.recovery.record import Copy, Sent
-from agent_memory_fuse.recovery.superseded import Edit, Superseding
+from agent_memory_fuse.recovery.superseded import Edit, superseded_by
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class CopyTracker:
         self._kept: dict[str, _Kept] = {}  # those that didn't fit too
         self._failed: dict[str, set[str]] = {}  # by save: its copies that aren't superseded
         self._reserved: dict[str, ExitStack] = {}  # the appends of open saves
-        self._superseding = Superseding()
+        self._edits: dict[str, dict[str, Edit]] = {}  # by path, of copies that aren't superseded
         self._repeatable: dict[object, str] = {}
         self._by_effect: dict[object, set[str]] = {}  # the copies that have such an attempt
         self._appended = deque[tuple[Sent, set[str]]](maxlen=_REMEMBERED_APPENDS)
@@ -101,7 +101,7 @@ class CopyTracker:
             self._reserved[copy.id] = reservation
             self.release_given_up()
         if edit and copy.id in self._kept:
-            self._superseding.watch(copy.id, copy.path, edit)
+            self._edits.setdefault(copy.path, {})[copy.id] = edit
 
     def keep_now(self, write: Write, cause: str) -> None:
         """As `keep`, for the end of a mount, when there are no other calls to hold up."""
@@ -124,7 +124,7 @@ class CopyTracker:
         path = write.path
         self._part_from_other_texts(write)
         await self.withdraw_copies(write)
-        superseded = self._superseding.superseded_by(path, content)
+        superseded = superseded_by(content, self._edits.get(path, {}))
         for copy_id in superseded:
             self._stop_counting(self._kept[copy_id])
             log.info("a later save of %r supersedes the recovery copy %s", path, Nameless(copy_id))
@@ -213,7 +213,6 @@ class CopyTracker:
         if (kept := self._kept.pop(copy_id, None)) is None:
             return
         self._stop_counting(kept)
-        self._superseding.forget(copy_id)
         if self._repeatable.get(_sameness(kept.copy)) == copy_id:
             del self._repeatable[_sameness(kept.copy)]
         for sent in kept.copy.attempts:
@@ -221,6 +220,7 @@ class CopyTracker:
 
     def _stop_counting(self, kept: _Kept) -> None:
         _discard(self._failed, kept.save, kept.copy.id)
+        self._edits.get(kept.copy.path, {}).pop(kept.copy.id, None)
 
     async def _amend_each(self, ids: list[str], change: Callable[[Copy], Copy]) -> None:
         await self._change_each(ids, partial(self._folder.amend, change=change))

@@ -217,14 +217,12 @@ class Pass:
             self._state.commit()
 
     def _due_steps(self) -> list[Step]:
-        settings, remote = self._memory.settings, self._memory.remote
+        settings = self._memory.settings
         room = settings.max_files - len(self._sides.remote) - len(self._ignored_remote)
         policy = Policy(
             direction=self._wishes.direction,
             allow_deletes=self._wishes.allow_deletes,
-            read_only=remote.generated,
-            max_file_size=settings.max_file_size,
-            max_path_bytes=remote.dialect.max_path_bytes,
+            rules=self._memory.rules,
             room=room if room >= 0 else None,
         )
         unsettled = {path for intent in self._state.intents.values() for path in _paths(intent)}

@@ -194,7 +194,7 @@ def test_one_profile_serves_every_command(mounts, file, tmp_path):
     mounts.cli("sync", "--profile=reader", code=None)
     [version] = json.loads(mounts.cli("history", "--profile=reader", "--json", note).stdout)
     restore = ["restore", "--profile=reader", "a.md", "--version", version["version"]]
-    assert "the profile is read-only" in mounts.cli(*restore, code=4).stderr
+    assert "the scope is read-only" in mounts.cli(*restore, code=4).stderr
     assert (
         "scoep: no such setting" in mounts.cli("history", "--profile=typo", "a.md", code=4).stderr
     )

@@ -158,7 +158,7 @@ async def test_a_read_only_mount_says_so(world):
     k = await world.mount(read_only=True)
     with fails_with(errno.EROFS):
         await k.open("/a.md", OVERWRITE)
-    assert "the mount is read-only" in await errors(k)
+    assert "the scope is read-only" in await errors(k)
 
 
 async def test_stored_files_under_that_name_are_ordinary_and_win(world):

@@ -11,7 +11,6 @@ import trio
 
 from agent_memory_fuse.fs.amf.overlay import FilesystemWithAmf
 from agent_memory_fuse.history.amf_files import MOST_CHANGES, PATHS_KEPT_FOR, HistoryFiles
-from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.history.snapshot import open_snapshot
 from agent_memory_fuse.memory.memory import open_memory
 from agent_memory_fuse.memory.settings import Settings
@@ -45,7 +44,7 @@ def mounted(service, tmp_path):
         await let_history_show(service)
         recovery = ScopeRecovery(RecoveryFolder(tmp_path), ORIGIN, "me")
         async with service.connect(session="me") as connection:
-            store = SeenIdsStore(connection.store)
+            store = connection.store
             shown = await open_snapshot(store, at) if at else store
             async with open_memory(shown, Settings(**settings), recovery) as memory:
                 await memory.load()

@@ -98,7 +98,8 @@ async def test_zero_turns_the_guard_off(world):
 
 async def test_a_commands_edit_counts_as_someone_elses(k):
     await k.cat("/a.md")
-    await k.memory.exact.update((await k.memory.fresh.current("/a.md")).item, b"restored")
+    await k.memory.fresh.current("/a.md")
+    await k.put_by_command("/a.md", b"restored")
     assert (await k.stat("/a.md")).size == len(b"restored")
     with fails_with(errno.ESTALE):
         await overwrite(k)

@@ -91,7 +91,7 @@ async def test_one_whose_name_was_taken_gives_way(world):
     k = await world.mount()
     await k.save("/.gitignore", b"ours")
     await (other := await world.mount()).save("/x.md", b"theirs")
-    await other.memory.exact.create("/.gitignore", b"theirs")
+    await other.put_by_command("/.gitignore", b"theirs")
     await trio.sleep(3)
     assert await k.cat("/.gitignore") == b"theirs"
     assert world.recovered() == [("/.gitignore", b"ours")]

@@ -88,7 +88,7 @@ async def test_they_agree_after_a_change_here_while_a_reader_holds_the_old_versi
     k = await world.mount()
     await k.open("/a.md", os.O_RDONLY)
     if change == "a command":
-        await k.memory.exact.update(k.memory.index.find("/a.md").item, b"restored text\n")
+        await k.put_by_command("/a.md", b"restored text\n")
     else:
         world.files.put("/a.md", "old\ntheirs\n")
         await k.append("/a.md", b"mine\n")

@@ -7,8 +7,7 @@ import pytest
 from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.revert.apply import perform
 from agent_memory_fuse.history.revert.planner import plan_undo
-from agent_memory_fuse.history.seen_ids import SeenIdsStore
-from agent_memory_fuse.memory.errors import NameRefused
+from agent_memory_fuse.model.errors import Refusal
 
 
 @pytest.mark.parametrize(
@@ -34,26 +33,26 @@ async def test_a_command_cannot_create_what_a_program_could_not(world, path, cau
     world.files.put_all(theirs)  # which the index doesn't know
     await k.mkdir("/empty")
     await k.open("/.side", os.O_CREAT | os.O_WRONLY)
-    with pytest.raises(NameRefused, match=cause):
-        await k.memory.exact.create(path, b"mine")
+    with pytest.raises(Refusal, match=cause):
+        await k.put_by_command(path, b"mine")
     assert world.files.all() == theirs
 
 
 async def test_a_folder_that_exists_takes_new_files_whatever_its_name(world):
     k = await world.mount()
     world.files.put("/.git/a.md", b"theirs")
-    await k.memory.exact.create("/.git/new/b.md", b"mine")
+    await k.put_by_command("/.git/new/b.md", b"mine")
     assert await k.cat("/.git/new/b.md") == b"mine"
 
 
 async def undo_deletions(world, k, doomed, meanwhile=lambda: None):
-    store = SeenIdsStore(k.memory.remote.store)
+    store = k.memory.remote.store
     await store.list_page("/")
     for path in doomed:
         world.files.delete(path, "agent")
     meanwhile()
     for action in (await plan_undo(Archive(store), "agent")).actions:
-        await perform(action, store, k.memory.exact)
+        await perform(action, store, k.memory)
 
 
 async def test_undo_brings_back_whatever_the_scope_held(world):
@@ -66,6 +65,5 @@ async def test_undo_brings_back_whatever_the_scope_held(world):
 async def test_undo_does_not_hide_a_file_behind_a_later_folder(world):
     world.files.put("/a.md", b"old")
     k = await world.mount()
-    with pytest.raises(NameRefused, match="is a folder"):
-        await undo_deletions(world, k, ["/a.md"], lambda: world.files.put("/a.md/b.md", b"new"))
+    await undo_deletions(world, k, ["/a.md"], lambda: world.files.put("/a.md/b.md", b"new"))
     assert world.files.all() == {"/a.md/b.md": b"new"}

@@ -16,6 +16,7 @@ from agent_memory_fuse.history.revert import apply
 from agent_memory_fuse.history.revert.plans import Plan, RevertAction
 from agent_memory_fuse.history.secret import Secret
 from agent_memory_fuse.history.watch.bookmarks import Bookmark, News
+from agent_memory_fuse.model import changes
 from agent_memory_fuse.model.ages import When, service_time
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Item, Version
@@ -98,12 +99,13 @@ class PlanRestore(Request[tuple[Plan, bool]], frozen=True):
     path: str
     point: Point
     dry_run: bool
+    writes = True
 
     async def answer(self, scope: OpenScope, caller: Caller) -> tuple[Plan, bool]:
         from agent_memory_fuse.history.revert import planner
 
         if not self.dry_run:
-            scope.require_writable_files()
+            scope.memory.rules.check_writable()
         archive = _archive(scope, caller)
         which = await self.point.which(scope.store)
         return await planner.plan_restore(archive, self.path, which)
@@ -112,35 +114,38 @@ class PlanRestore(Request[tuple[Plan, bool]], frozen=True):
 class PlanUndo(Request[Plan], frozen=True):
     session: str
     dry_run: bool
+    writes = True
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Plan:
         from agent_memory_fuse.history.revert import planner
 
         if not self.dry_run:
-            scope.require_writable_files()
+            scope.memory.rules.check_writable()
         return await planner.plan_undo(_archive(scope, caller), self.session)
 
 
 class Perform(Request[Item | None], frozen=True):
     action: RevertAction
+    writes = True
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Item | None:
         from agent_memory_fuse.memory.clock import deadline
 
         with deadline(scope.memory.settings.mutation_timeout):
-            return await apply.perform(self.action, scope.store, scope.memory.exact)
+            return await apply.perform(self.action, scope.store, scope.memory)
 
 
 class PlanRedaction(Request[Exposure], frozen=True):
     path: str
     version: str
+    writes = True
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Exposure:
         import trio
 
         from agent_memory_fuse.history import queries
 
-        scope.require_writable_files()
+        scope.memory.rules.check_writable()
         archive = _archive(scope, caller)
         exposure = await queries.exposure(archive, self.path, self.version)
         exposure.warnings.extend(
@@ -157,22 +162,23 @@ class FindSecret(Request[tuple[Findings, bytes]], frozen=True):
 
     secret: Secret
     dry_run: bool
+    writes = True
 
     async def answer(self, scope: OpenScope, caller: Caller) -> tuple[Findings, bytes]:
         from agent_memory_fuse.history.secret_search import search
 
         if not self.dry_run:
-            scope.require_writable_files()
+            scope.memory.rules.check_writable()
         findings = await search(_archive(scope, caller), self.secret, caller.progress)
         return findings, bytes(scope.recovery.path.parent)
 
 
 class Redact(Request[None], frozen=True):
     version: Version
+    writes = True
 
     async def answer(self, scope: OpenScope, caller: Caller) -> None:
-        scope.require_writable_files()
-        await scope.store.redact(self.version)
+        await scope.memory.apply(changes.Redact(self.version))
 
 
 def _archive(scope: OpenScope, caller: Caller) -> "Archive":

@@ -1,4 +1,4 @@
-"""The operations behind `recover apply`. `app/reapplying.py` is the command's side of them.
+"""The operations behind `recover apply`. `recovery_apply` is the command's side of them.
 
 Planning and sending are separate calls, so that the command can record a write before it is sent.
 """
@@ -11,10 +11,11 @@ import msgspec
 from agent_memory_fuse.app.ops.context import OpenScope
 from agent_memory_fuse.control.protocol import Caller, Request
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.changes import Attempt
+from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Attempt, Base, Exact, Write
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.items import Item, Operation
-from agent_memory_fuse.recovery.record import Copy, Origin, Sent
+from agent_memory_fuse.model.origin import Origin
+from agent_memory_fuse.recovery.record import Copy, Sent
 
 if TYPE_CHECKING:
     from agent_memory_fuse.memory.read.freshness import Fetched
@@ -23,8 +24,10 @@ _WAYS_OUT = "--force to overwrite it, or --to with a free name"
 
 
 class GetOrigin(Request[Origin], frozen=True):
+    writes = True
+
     async def answer(self, scope: OpenScope, caller: Caller) -> Origin:
-        scope.require_writable_files()
+        scope.memory.rules.check_writable()
         return scope.origin
 
 
@@ -42,6 +45,7 @@ class PlanCopy(Request[CopyPlan], frozen=True):
     to: str | None
     force: bool
     merge: bool
+    writes = True
 
     @property
     def path(self) -> str:
@@ -49,6 +53,7 @@ class PlanCopy(Request[CopyPlan], frozen=True):
 
     async def answer(self, scope: OpenScope, caller: Caller) -> CopyPlan:
         copy = self.copy
+        scope.memory.rules.check_writable()
         self._check_applies_here(scope)
         # Read first: an earlier attempt that lands after it was judged then fails the next's guard.
         current = await scope.memory.fresh.current(self.path)
@@ -117,39 +122,22 @@ class PlanCopy(Request[CopyPlan], frozen=True):
             return self.content
         elif not self.merge:
             objection = f"has changed since; pass --merge to keep both edits, {_WAYS_OUT}"
-        elif isinstance(merged := await self._merged(scope, current), bytes):
-            return merged
         else:
-            objection = f"has changed since, and {merged}; pass {_WAYS_OUT}"
+            from agent_memory_fuse.memory.write.rebase import MergeConflict  # it imports trio
+
+            try:
+                return await self._merged(scope, current)
+            except MergeConflict as conflict:
+                objection = f"has changed since, and {conflict.why}; pass {_WAYS_OUT}"
         if not self.force:
             raise self._refusal(objection)
         return self.content
 
-    async def _merged(self, scope: OpenScope, current: "Fetched") -> bytes | str:
-        """The text with both edits, or why there is none."""
-        import trio
-
-        from agent_memory_fuse.merge.three_way import can_merge, merge
-
-        if not can_merge(self.path):
-            return "only .md and .txt files merge"
-        base = await self._base_text(scope, current.item)
-        if base is None:
-            return "the text that the copy was based on isn't known"
-        merged = await trio.to_thread.run_sync(merge, base, self.content, current.content)
-        return "the two edits conflict" if merged is None else merged
-
-    async def _base_text(self, scope: OpenScope, live: Item) -> bytes | None:
-        from agent_memory_fuse.history.archive import Archive
-
-        if self.copy.base_sha256 is None:  # a new file, of which only its namesake is a version
-            return b"" if self.path == self.copy.path else None
-        if self.base is not None:
-            return self.base
-        for step in (await Archive(scope.store).timeline(live, self.path)).steps:
-            if step.listed and step.sha256 == self.copy.base_sha256:
-                return await scope.store.version_content(step.version)
-        return None
+    async def _merged(self, scope: OpenScope, current: "Fetched") -> bytes:
+        # Of a new file, only its namesake is a version.
+        is_unrelated = self.copy.base_sha256 is None and self.path != self.copy.path
+        base = UNKNOWN_TEXT if is_unrelated else Base(self.copy.base_sha256, self.base)
+        return (await scope.memory.merge(Write(self.path, self.content), base, current)).content
 
     def _refusal(self, objection: str) -> StoreError:
         return StoreError(Reason.STALE_VERSION, f"{self.path} {objection}")
@@ -159,12 +147,10 @@ class SendCopy(Request[None], frozen=True):
     path: str
     base: Item | None
     content: bytes
+    writes = True
 
     async def answer(self, scope: OpenScope, caller: Caller) -> None:
-        if self.base:
-            await scope.memory.exact.update(self.base, self.content)
-        else:
-            await scope.memory.exact.create(self.path, self.content)
+        await scope.memory.apply(Write(self.path, self.content, base=Exact.at(self.base)))
 
 
 async def _has_landed(scope: OpenScope, sent: Sent) -> bool | None:

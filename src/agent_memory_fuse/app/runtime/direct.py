@@ -16,24 +16,22 @@ from agent_memory_fuse.app.runtime.connection import connect_with, keyring_for
 from agent_memory_fuse.app.runtime.options import ConnectionOptions
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.control.protocol import Progress, Request
-from agent_memory_fuse.history.seen_ids import SeenIdsStore
 from agent_memory_fuse.memory.memory import open_memory
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.errors import first_error
 from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
 
-# With no flag to say what a deployment allows, the size of a file is for the service to judge.
-_SETTINGS = Settings(max_file_size=sys.maxsize)
-
 
 @asynccontextmanager
 async def open_scope(
-    target: ConnectionOptions, keyring: Keyring, state_dir: Path, settings: Settings = _SETTINGS
+    target: ConnectionOptions, keyring: Keyring, state_dir: Path
 ) -> AsyncIterator[OpenScope]:
     """Nothing is listed, or sent at all, until something is asked."""
+    # With no flag to say what a deployment allows, the size of a file is for the service to judge.
+    settings = Settings(read_only=target.read_only, max_file_size=sys.maxsize)
     recovery = ScopeRecovery(RecoveryFolder(state_dir), origin_of(target), target.session)
     async with connect_with(target, keyring) as connection:
-        store = SeenIdsStore(connection.store)
+        store = connection.store
         async with open_memory(store, settings, recovery) as memory:
             yield OpenScope(
                 target=target, connection=connection, store=store, memory=memory, copies=recovery

@@ -23,10 +23,10 @@ from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.memory.memory import Memory, open_memory
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.origin import Origin
 from agent_memory_fuse.model.scope import Scope
-from agent_memory_fuse.model.store import Store
+from agent_memory_fuse.model.store import WritableStore
 from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
-from agent_memory_fuse.recovery.record import Origin
 from agent_memory_fuse.sync.apply.outcomes import OnProgress
 from agent_memory_fuse.sync.apply.push import Link
 from agent_memory_fuse.sync.passes import Wishes
@@ -77,7 +77,7 @@ async def open_syncer(options: SyncOptions) -> AsyncIterator[Syncer]:
 
 @asynccontextmanager
 async def open_link(
-    store: Store, names: tuple[str, Scope, str], settings: Settings, state_dir: Path
+    store: WritableStore, names: tuple[str, Scope, str], settings: Settings, state_dir: Path
 ) -> AsyncIterator[Link]:
     """`names` are those of the store, the scope and the session that `store` is connected to."""
     name, scope, session = names

@@ -7,16 +7,17 @@ from typing import TypeVar
 
 import click
 
-from agent_memory_fuse.app.ops.context import Sender
+from agent_memory_fuse.app.ops.context import OnProgress, Sender, unwatched
 from agent_memory_fuse.app.ops.history import Point
 from agent_memory_fuse.app.runtime.options import ConnectionOptions, RemoteService
 from agent_memory_fuse.cli.options import values
 from agent_memory_fuse.cli.options.common import option_group, state_dir_path
+from agent_memory_fuse.cli.options.profiles import forbids_changes
 from agent_memory_fuse.cli.output import complain, showing_progress
 from agent_memory_fuse.control import client as control_client
 from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.control.protocol import Request
-from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.errors import READ_ONLY, ConfigError, Reason, StoreError
 
 ReplyT = TypeVar("ReplyT")
 
@@ -52,9 +53,21 @@ def reads_credential_from_stdin(target: MountEntry | ConnectionOptions) -> bool:
 
 def sender_to(target: MountEntry | ConnectionOptions, state_dir: Path | None = None) -> Sender:
     """A way to the service until the command ends: through a mount, or from this process."""
+    send: Sender
     if isinstance(target, MountEntry):
-        return partial(control_client.call, target)
-    from agent_memory_fuse.app.runtime.direct import direct_sender
+        send = partial(control_client.call, target)
+    else:
+        from agent_memory_fuse.app.runtime.direct import direct_sender
 
-    direct = direct_sender(target, state_dir_path(state_dir))
-    return click.get_current_context().with_resource(direct)
+        direct = direct_sender(target, state_dir_path(state_dir))
+        send = click.get_current_context().with_resource(direct)
+    return partial(_send_only_reads, send) if forbids_changes() else send
+
+
+def _send_only_reads(
+    send: Sender, request: Request[ReplyT], on_progress: OnProgress = unwatched
+) -> ReplyT:
+    """A mount's gate knows only its own flags, and not this command's settings."""
+    if request.writes and not getattr(request, "dry_run", False):
+        raise StoreError(Reason.READ_ONLY_STORE, READ_ONLY)
+    return send(request, on_progress)

@@ -106,15 +106,14 @@ def sync(
         raise ConfigError("--watch can't be combined with --dry-run or --json")
     if not watch and (needless := typed("interval", "shutdown_timeout")):
         raise ConfigError(f"give --watch, or leave out {as_flags(needless)}")
-    if connection.read_only and not typed("direction"):
-        direction = Direction.PULL
+    read_only = connection.read_only and not typed("direction")
     options = SyncOptions(
         connection=connection,
-        settings=Settings(max_files=max_files, max_file_size=max_file_size),
+        settings=Settings(read_only=read_only, max_files=max_files, max_file_size=max_file_size),
         state_dir=state_dir,
         shutdown_timeout=shutdown_timeout,
         folder=_folder_path(folder),
-        direction=Direction(direction),
+        direction=Direction.PULL if read_only else Direction(direction),
         allow_deletes=allow_deletes,
         interval=interval,
         dry_run=dry_run,

@@ -1,5 +1,6 @@
 """The profile of the command that is running, and which source of a setting outranks which."""
 
+import os
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, cast
@@ -119,9 +120,14 @@ def profile_mountpoint() -> str | None:
 
 
 def forbids_changes() -> bool:
-    """For a command with no --read-only: whether a mount of its profile would be read-only."""
+    """For a command with no --read-only: whether a mount with its settings would be read-only."""
     ctx = current()
     if "read_only" in ctx.params:
         return False
     given = ctx.profile.get("read-only")
-    return "at" in ctx.profile or bool(given and click.BOOL.convert(given.value, None, ctx))
+    variable = VARIABLE_PREFIX + "READ_ONLY"
+    value = given.value if given else os.environ.get(variable, "")
+    try:
+        return "at" in ctx.profile or click.BOOL.convert(value.strip() or False, None, ctx)
+    except click.BadParameter as error:
+        raise ConfigError(f"{variable}: {error}") from None

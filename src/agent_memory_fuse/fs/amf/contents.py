@@ -15,10 +15,10 @@ from agent_memory_fuse.fs.tree.handles import HandleId
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.settings import STAT_THEN_OPEN
-from agent_memory_fuse.model import paths
+from agent_memory_fuse.model import names, paths
 from agent_memory_fuse.model.errors import PosixError
 
-TOP, ERRORS, CHANGES, HISTORY = "/.amf", "/.amf/errors.md", "/.amf/changes.md", "/.amf/history"
+TOP, ERRORS, CHANGES, HISTORY = names.GENERATED
 
 _STATS_HOLD_CHANGES_FOR = 1.0  # at most, or one who polls with stat would never see a change
 

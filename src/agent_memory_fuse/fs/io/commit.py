@@ -23,7 +23,7 @@ class Committer:
         own_text, write.landed = write.content, None
         try:
             with draft.saving():
-                await self._memory.save(write)
+                await self._memory.apply(write)
         except BaseException:
             if write.landed:  # an earlier try had
                 self._note_landed(file, draft, write.landed, write.landed.own_text)

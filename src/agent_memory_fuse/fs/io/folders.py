@@ -14,7 +14,8 @@ from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.clock import READ_BOUND, deadline
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model import names, paths
-from agent_memory_fuse.model.errors import PosixError, StoreError
+from agent_memory_fuse.model.changes import Move, NewName
+from agent_memory_fuse.model.errors import NameTaken, PosixError, StoreError
 
 log = logging.getLogger(__name__)
 
@@ -91,8 +92,7 @@ class Folders:
                 await self._move_files(source, target, moved)
             except (StoreError, PosixError) as error:
                 if moved or (isinstance(error, StoreError) and error.outcome_open):
-                    number = error.errno if isinstance(error, PosixError) else error.reason.errno
-                    self._unfinished[source] = target, number
+                    self._unfinished[source] = target, error.errno
                 self._stop_part_way(source, target, moved)
                 raise
             self._unfinished.pop(source, None)
@@ -117,16 +117,17 @@ class Folders:
                 await self._memory.fresh.list(source, self._memory.clock.now(), shallow=False)
             # In reverse, NAME.amf.md goes before NAME.
             while files := sorted(set(self._tree.files_within(source)) - tried, reverse=True):
-                moves = [(path, target + path.removeprefix(source)) for path in files]
-                for _, destination in moves:
-                    self._memory.limits.check_path(destination, to_store=True)
-                for path, destination in moves:
-                    await self._move_file(path, destination)
-                    tried.add(path)
-                    moved.append(destination)
+                moves = [Move(p, target + p.removeprefix(source), name=NewName.HELD) for p in files]
+                for move in moves:
+                    self._memory.check(move)
+                for move in moves:
+                    await self._move_file(move)
+                    tried.add(move.path)
+                    moved.append(move.to)
                 await self._temporaries.carry_out_within(source)
 
-    async def _move_file(self, source: str, target: str) -> None:
+    async def _move_file(self, move: Move) -> None:
+        source, target = move.path, move.to
         async with self._memory.locks.paths(source, target):
             file = self._tree.file_at(source)
             if file is None:
@@ -140,12 +141,12 @@ class Folders:
                 raise PosixError(errno.EEXIST)
             try:
                 # A new file may cover one that someone else has stored under its name meanwhile.
-                if self._memory.index.find(source) and not await self._memory.move(source, target):
-                    raise PosixError(errno.EEXIST)
-            except PosixError as refusal:
-                if refusal.errno == errno.ENOENT:  # someone else deleted it
-                    return
-                raise
+                if self._memory.index.find(source):
+                    await self._memory.apply(move)
+            except NameTaken:
+                raise PosixError(errno.EEXIST) from None
+            except PosixError:  # someone else deleted it
+                return
             self._tree.move(file, target)
             self._tree.show_newest(target)
 

@@ -20,7 +20,7 @@ def check_growth(memory: Memory, tree: Tree, file: File, draft: Draft, size: int
         if draft.appends and (known := memory.index.find(file.path)):
             in_flight = draft.save.landed.own_text if file.is_saving and draft.save.landed else b""
             size += known.item.size - len(in_flight)  # it will go on the newest version
-        memory.limits.check_size(size + len(draft.tail))
+        memory.rules.check_size(size + len(draft.tail))
     elif size > len(draft.data):
         if size > SIDE_FILE_LIMIT:
             raise StoreError(

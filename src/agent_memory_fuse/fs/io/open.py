@@ -18,7 +18,7 @@ from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.read.versions import past_content
 from agent_memory_fuse.memory.settings import STAT_THEN_OPEN
 from agent_memory_fuse.model import names
-from agent_memory_fuse.model.changes import Base, Process, WriteKind
+from agent_memory_fuse.model.changes import Base, Process, Write, WriteKind
 from agent_memory_fuse.model.errors import PosixError
 from agent_memory_fuse.model.items import sha256
 
@@ -64,8 +64,8 @@ class Opener:
         )
         at_hand = self._resolver.text_at_hand(file) if is_last_chance else None
         if mode.writes:
-            self._memory.limits.check_writable()
-            await self._memory.remote.check_writing_works()
+            self._memory.rules.check_writable()
+            await self._memory.check_writing_works()
         process, began_at = self._processes.of_thread(caller), self._memory.clock.now()
         since = self._freshness_needed(file, mode, caller, began_at)
         newest = None
@@ -90,9 +90,7 @@ class Opener:
 
     async def create(self, path: str, mode: Mode, caller: int) -> tuple[Handle, bool]:
         """The handle, and whether the file is new."""
-        names.check_new_file(path)
-        self._memory.limits.check_path(path, to_store=True)
-        await self._memory.remote.check_writing_works()
+        await self._memory.check_writing_works()
         process, since = self._processes.of_thread(caller), self._memory.clock.now()
         while True:
             async with self._memory.locks.paths(path):
@@ -100,6 +98,7 @@ class Opener:
                     await self._memory.fresh.current(path)  # a shell won't see an error from close
                 if self._tree.is_folder(path):
                     raise PosixError(errno.EEXIST if mode.exclusive else errno.EISDIR)
+                self._memory.check(Write(path, b""))
                 if self._tree.file_at(path) is None and (
                     new := await self._add(path, mode, process)
                 ):
@@ -127,7 +126,7 @@ class Opener:
         if names.is_temporary(path, exclusive=mode.exclusive):
             state = FileState.of_side_file(path)
         else:
-            await self._memory.limits.check_quota(self._tree.count_unstored)
+            await self._memory.rules.check_quota(self._tree.count_unstored)
             if self._tree.file_at(path):
                 return None
         file = self._tree.add_file(path, state)

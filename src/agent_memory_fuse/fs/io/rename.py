@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from agent_memory_fuse.fs.io.commit import Committer
-from agent_memory_fuse.fs.io.temporary import Temporaries
+from agent_memory_fuse.fs.io.temporary import Temporaries, delete_if_unchanged
 from agent_memory_fuse.fs.tree.files import File, FileState
 from agent_memory_fuse.fs.tree.handles import Dirty
 from agent_memory_fuse.fs.tree.tree import HeldRename, Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.read.freshness import Fetched
 from agent_memory_fuse.model import names
-from agent_memory_fuse.model.changes import Process, Write, WriteKind
-from agent_memory_fuse.model.errors import PosixError, StoreError
+from agent_memory_fuse.model.changes import Delete, Move, NewName, Process, Write, WriteKind
+from agent_memory_fuse.model.errors import NameTaken, PosixError, StoreError
 
 
 class Renamer:
@@ -65,11 +65,11 @@ class Renamer:
             file = self._existing(path)
             held = self._tree.held_rename_of(file)
             if not file.is_local:
-                await self._memory.delete(path)
+                await self._memory.apply(Delete(path))
             for draft in file.drafts if file.is_local else ():
                 if attempt := draft.save.unsettled:
                     await self._memory.fresh.current(path)
-                    await self._memory.delete(path, only=attempt.content)
+                    await delete_if_unchanged(self._memory, path, attempt.content)
             self._tree.unlink(path)
         if held is not None:
             await self._temporaries.carry_out(held)
@@ -93,7 +93,7 @@ class Renamer:
             await self._memory.failures.withdraw_copies(save)
 
     async def _rename_stored(self, file: File, write: Write, *, replace: bool) -> None:
-        target, write.kept_elsewhere = write.path, True
+        target, write.is_only_copy = write.path, False
         source = file.path
         has_writer = any(
             version.drafts or any(handle.mode.writes for handle in version.handles)
@@ -104,7 +104,8 @@ class Renamer:
             if aside:
                 await self._move_aside(source, target)
                 return
-            if await self._memory.move(source, target, write.process):
+            with suppress(NameTaken):
+                await self._memory.apply(Move(source, target, None, write.process, NewName.LISTED))
                 self._tree.move(file, target)
                 return
             if not replace:
@@ -113,9 +114,9 @@ class Renamer:
         while True:
             original = (await self._current(source)).content
             write.content = original
-            await self._memory.save(write)
+            await self._memory.apply(write)
             # If someone changed the source meanwhile, their version is the one to move.
-            if aside or await self._memory.delete(source, only=original):
+            if aside or await delete_if_unchanged(self._memory, source, original):
                 break
         self._move_as_saved(file, target)
         if aside:
@@ -135,7 +136,7 @@ class Renamer:
         self._tree.move(file, target, as_a_save=self._memory.rebaser.merges(target))
 
     async def _move_aside(self, source: str, target: str) -> None:
-        await self._memory.remote.check_writing_works()  # nobody will hear from the real rename
+        await self._memory.check_writing_works()  # nobody will hear from the real rename
         content = (await self._current(source)).content
         file = self._existing(source)
         file.set_aside(content)
@@ -148,8 +149,8 @@ class Renamer:
         is_exclusive = not replace and write.path not in self._tree.held_renames
         write.kind = WriteKind.CREATE if is_exclusive else WriteKind.REPLACE
         if self._memory.index.find(write.path) is None:
-            await self._memory.limits.check_quota(lambda: self._tree.count_unstored(file))
-        await self._memory.save(write)
+            await self._memory.rules.check_quota(lambda: self._tree.count_unstored(file))
+        await self._memory.apply(write)
 
     @asynccontextmanager
     async def _saving_as(
@@ -161,7 +162,7 @@ class Renamer:
         kernel does after ESTALE, and that is still the same save.
         """
         write = file.renaming if file.renaming and file.renaming.path == target else None
-        write = write or Write(target, b"")
+        write = write or Write(target, b"", name=NewName.LISTED, is_only_copy=True)
         write.process, write.expected = process, self._memory.rebaser.base_for(target, process)
         file.renaming = write if file.is_local else None
         try:
@@ -180,8 +181,7 @@ class Renamer:
         if self._tree.is_folder(target):
             raise PosixError(errno.EISDIR if replace else errno.EEXIST)
         if self._tree.file_at(target) is None:
-            names.check_new_file(target)
-            self._memory.limits.check_path(target, to_store=True)
+            self._memory.check(Write(target, b""))
         elif not replace:
             raise PosixError(errno.EEXIST)
 

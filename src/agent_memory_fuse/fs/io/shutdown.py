@@ -33,7 +33,7 @@ class Shutdown:
         After an unmount no file is open any more, though the kernel may have dropped its release.
         A writer that never flushed was cut off by a forced one, and is left to `rescue`.
         """
-        self._memory.limits.closing = True
+        self._memory.rules.closing = True
         # Failures that callers have already been told of aren't the shutdown's.
         self._failed_before = self._memory.failures.given_up()
         handles = [handle for file in self._tree.active for handle in file.handles]

@@ -5,6 +5,7 @@ out of the way. Holding both back for a moment turns such a dance into one versi
 """
 
 import logging
+from contextlib import suppress
 from functools import partial
 
 from agent_memory_fuse.fs.io.commit import Committer
@@ -13,12 +14,21 @@ from agent_memory_fuse.fs.tree.files import File, FileState
 from agent_memory_fuse.fs.tree.tree import HeldRename, Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.errors import PosixError, StoreError
+from agent_memory_fuse.model.changes import Base, Delete, Move, NewName
+from agent_memory_fuse.model.errors import FinalConflict, NameTaken, PosixError, StoreError
 
 log = logging.getLogger(__name__)
 
 WAIT = 2.0
 _WAIT_AFTER_FAILURE = 10.0
+
+
+async def delete_if_unchanged(memory: Memory, path: str, content: bytes) -> bool:
+    """Returns whether the file is gone."""
+    with suppress(FinalConflict):
+        await memory.apply(Delete(path, Base.of(content)))
+        return True
+    return False
 
 
 class Temporaries:
@@ -52,16 +62,16 @@ class Temporaries:
                 return
             [draft], file.is_unstorable = file.drafts, True  # until it is stored
             try:
-                self._memory.limits.check_content(bytes(file.content))
+                self._memory.rules.check_content(bytes(file.content))
             except StoreError as error:
                 log.info("%r stays in this mount alone: %s", file.path, error.message)
                 return
-            await self._memory.limits.check_quota(self._tree.count_unstored)
+            await self._memory.rules.check_quota(self._tree.count_unstored)
             try:
                 await self._committer.commit(file, draft)
             except StoreError as error:
                 if error.is_conflict:  # the name is someone else's now
-                    self._tree.revert(file, draft, error.reason.errno)
+                    self._tree.revert(file, draft, error.errno)
                 raise
 
     async def carry_out(self, held: HeldRename) -> None:
@@ -83,7 +93,7 @@ class Temporaries:
                 try:
                     await self._committer.commit(renamed, draft)
                 except StoreError as error:
-                    self._tree.revert(renamed, draft, error.reason.errno)
+                    self._tree.revert(renamed, draft, error.errno)
                     raise
 
     async def carry_out_within(self, folder: str) -> None:
@@ -95,15 +105,15 @@ class Temporaries:
     async def _catch_up(self, held: HeldRename) -> None:
         renamed = held.renamed
         if renamed is None:
-            await self._memory.delete(held.path, only=held.content)
+            await delete_if_unchanged(self._memory, held.path, held.content)
             return
         try:
-            moved = await self._memory.move(held.path, renamed.path)
+            await self._memory.apply(Move(held.path, renamed.path, name=NewName.LISTED))
         except PosixError:  # someone else deleted it, and what is left is just a temporary file
             return
-        if moved:
-            self._tree.rebase(renamed, held.content)
-            renamed.follow(None, held.content, b"", None)
-            renamed.become_regular()
-        else:
+        except NameTaken:
             log.warning("%r keeps its name: someone else has taken %r", held.path, renamed.path)
+            return
+        self._tree.rebase(renamed, held.content)
+        renamed.follow(None, held.content, b"", None)
+        renamed.become_regular()

@@ -223,11 +223,11 @@ class Writer:
         except StoreError as error:
             file, draft = handle.file, handle.draft
             if file.state is FileState.REGULAR:
-                handle.dead_save = error.reason.errno
+                handle.dead_save = error.errno
                 await self._memory.locks.wait_for(file)
                 if draft and handle.dirty is not Dirty.NONE:
                     write = file.as_write(draft, cut_off=True)
-                    self._tree.revert(file, draft, error.reason.errno)
+                    self._tree.revert(file, draft, error.errno)
                     await self._memory.failures.keep(write, error.message)
             raise
 

@@ -22,7 +22,7 @@ import msgspec
 from agent_memory_fuse.fs.tree.handles import Dirty, HandleId, Mode, Snapshot
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.model import names
-from agent_memory_fuse.model.changes import Base, Process, Write, WriteKind
+from agent_memory_fuse.model.changes import Base, NewName, Process, Write, WriteKind
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import sha256
 
@@ -84,7 +84,9 @@ class Draft:
     tail: bytes = b""  # appends that were stored since it began, and so belong after it
     is_bare: bool = True  # nothing was written into it
     state: DraftState = DraftState.UNCHANGED
-    save: Write = field(default_factory=lambda: Write("", b""))  # as it was last tried
+    save: Write = field(
+        default_factory=lambda: Write("", b"", name=NewName.LISTED, is_only_copy=True)
+    )  # as it was last tried
 
     @property
     def appends(self) -> bool:

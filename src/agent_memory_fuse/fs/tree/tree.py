@@ -117,6 +117,11 @@ class Tree:
     def note_changed(self, path: str) -> None:
         """A command has changed `path`, behind the kernel's back."""
         self.show_newest(path)
+        if self.is_folder(path) and self._index.find(path) and not any(self.files_within(path)):
+            # A file has come back, in place of folders that are empty.
+            for kept in self._local.kept_within(path):
+                self._local.release_folder(kept)
+            self._index.note_folder_removed(path)
         self.keep_if_emptied(paths.parent(path))
         while path != paths.ROOT:
             if folder := self.folders.find(path := paths.parent(path)):
@@ -135,9 +140,7 @@ class Tree:
 
     def files_within(self, top: str) -> Iterator[str]:
         """The path of every file at any depth, those hidden by a folder included."""
-        for folder in self._index.walk(top):
-            for record in self._index.records_in(folder):
-                yield self._index.shown_path(record.item.path)
+        yield from self._index.files_within(top)
         for file in self.active:
             if file.is_local and self.is_named(file) and paths.is_within(file.path, top):
                 yield file.path

@@ -7,18 +7,22 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from agent_memory_fuse.history.revert.plans import RevertAction, RevertKind
-from agent_memory_fuse.memory.errors import NameRefused
-from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
+from agent_memory_fuse.history.revert.plans import RevertAction
+from agent_memory_fuse.model.changes import Delete, Exact, Move, NewName, Write
+from agent_memory_fuse.model.errors import ConfigError, Reason, Refusal, StoreError
 from agent_memory_fuse.model.items import Item
 from agent_memory_fuse.model.store import Store
 
 if TYPE_CHECKING:
-    from agent_memory_fuse.memory.write.exact import ExactWriter
+    from agent_memory_fuse.memory.memory import Memory
 
 # These say nothing about the next file.
-_ABOUT_ONE_FILE = (Reason.STALE_VERSION, Reason.ALREADY_EXISTS, Reason.CONTENT_TOO_LARGE)
+_ABOUT_ONE_FILE = (
+    Reason.STALE_VERSION,
+    Reason.ALREADY_EXISTS,
+    Reason.CONTENT_TOO_LARGE,
+    Reason.VALIDATION_FAILED,
+)
 
 
 class Status(StrEnum):
@@ -35,46 +39,30 @@ class Outcome:
     error: StoreError | ConfigError | None = None
 
 
-async def perform(action: RevertAction, store: Store, writer: "ExactWriter") -> Item | None:
-    """One guarded write. Returns the version that it made, or None for a deletion."""
-    if action.source:
-        content = await store.version_content(action.source)
-        if content is None:
-            raise ConfigError(f"version {action.source.id} has been redacted or purged")
-        if action.base:
-            return await writer.update(action.base, content)
-        try:
-            return await writer.create(action.path, content)
-        except NameRefused as refusal:
-            if refusal.hides_files and not await _held_together(store, action.path):
-                raise
-            return await writer.create(action.path, content, held_before=True)
-    assert action.base
-    if action.kind is RevertKind.RENAME and action.to:
-        return await writer.rename(action.base, action.to)
-    await writer.delete(action.base)
-    return None
+async def perform(action: RevertAction, store: Store, memory: "Memory") -> Item | None:
+    """One guarded change. Returns the version that it made, or None for a deletion."""
+    base = Exact.at(action.base)
+    if not (action.source or action.to):
+        return await memory.apply(Delete(action.path, base))
+    content = await store.version_content(action.source) if action.source else b""
+    if content is None:
+        assert action.source
+        raise ConfigError(f"version {action.source.id} has been redacted or purged")
 
+    async def apply(name: NewName) -> Item:
+        if action.to:
+            return await memory.apply(Move(action.path, action.to, base, name=name))
+        return await memory.apply(Write(action.path, content, base=base, name=name))
 
-async def _held_together(store: Store, path: str) -> bool:
-    """Whether the scope once had a file at `path` beside one that is in its way."""
-    from agent_memory_fuse.history.archive import Archive  # here, as it imports trio
+    try:
+        return await apply(NewName.UNKNOWN)
+    except Refusal as refusal:
+        from agent_memory_fuse.history.archive import Archive  # here, as it imports trio
 
-    ledger = await Archive(store).ledger()
-
-    def clashes(other: str | None) -> bool:
-        if other is None or other == path:
-            return False
-        return paths.is_within(other, path) or paths.is_within(path, other)
-
-    return any(
-        ours.at(step.version.created_at).path == path
-        and clashes(theirs.at(step.version.created_at).path)
-        for theirs in ledger.timelines
-        if any(clashes(step.path) for step in theirs.steps)
-        for ours in ledger.once_at(path)
-        for step in (*ours.steps, *theirs.steps)
-    )
+        path = action.to or action.path
+        if refusal.is_conflict and not (await Archive(store).ledger()).held_together(path):
+            raise
+    return await apply(NewName.HELD)
 
 
 def carry_out(outcomes: Sequence[Outcome], write: Callable[[RevertAction], Item | None]) -> None:

@@ -25,7 +25,7 @@ async def plan_restore(archive: Archive, path: str, which: str | datetime) -> tu
         raise ConfigError(f"{path} is a folder, which has no versions; restore it with --at")
     wanted = PastState(await existing_version(archive, path, live, which), path)
     goal = Goal(live, path if live else None, wanted)
-    return make_plan([goal], {path: live} if live else {}, []), False
+    return make_plan([goal], {path: live} if live else {}, [], lambda path: False), False
 
 
 def _plan_folder(archive: Archive, ledger: Ledger, folder: str, time: datetime) -> Plan:
@@ -46,7 +46,7 @@ def _plan_folder(archive: Archive, ledger: Ledger, folder: str, time: datetime) 
     # Most likely the time is mistyped, and the plan would be to delete everything.
     if not any(is_inside(goal.wanted.path) for goal in goals):
         raise archive.nothing_found(f"{folder} held no files at {format_time(time)}")
-    return make_plan(goals, ledger.present, archive.notes)
+    return make_plan(goals, ledger.present, archive.notes, ledger.held_together)
 
 
 async def plan_undo(archive: Archive, session: str) -> Plan:
@@ -55,7 +55,7 @@ async def plan_undo(archive: Archive, session: str) -> Plan:
     goals = list(_undo_goals(ledger, session))
     if not goals:
         raise archive.nothing_found(f"history holds no change by the session {session}")
-    return make_plan(goals, ledger.present, archive.notes)
+    return make_plan(goals, ledger.present, archive.notes, ledger.held_together)
 
 
 def _undo_goals(ledger: Ledger, session: str) -> Iterator[Goal]:

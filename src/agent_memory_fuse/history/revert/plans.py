@@ -7,7 +7,7 @@ from enum import StrEnum
 import msgspec
 
 from agent_memory_fuse.history.timeline import PastState
-from agent_memory_fuse.model import paths
+from agent_memory_fuse.model import names, paths
 from agent_memory_fuse.model.items import Item, Version, sha256
 
 
@@ -67,11 +67,13 @@ def parking_name(item_id: str) -> str:
     return f"swap-{sha256(item_id.encode())[:12]}.md"
 
 
-def make_plan(goals: Iterable[Goal], present: Mapping[str, Item], notes: list[str]) -> Plan:
-    """`present` is every live file, by shown path."""
+def make_plan(
+    goals: Iterable[Goal], present: Mapping[str, Item], notes: list[str], may_clash: names.Test
+) -> Plan:
+    """`present` is every live file, by shown path. A path that `may_clash` has clashed before."""
     goals = [replace(g, objection=g.objection or g.wanted.obstacle) for g in goals]
     unmet = [goal for goal in _merge_replacements(goals) if not goal.is_met]
-    active, refused = _sift(unmet, present)
+    active, refused = _sift(unmet, present, may_clash)
 
     # What is wanted may be there already as another item, such as after an earlier undo.
     outcome = {path: item.sha256 for path, item in present.items()}
@@ -103,13 +105,16 @@ def _merge_replacements(goals: list[Goal]) -> list[Goal]:
     return sorted([*merged, *doomed.values()], key=lambda g: g.path or g.wanted.path or "")
 
 
-def _sift(goals: list[Goal], present: Mapping[str, Item]) -> tuple[list[Goal], list[Goal]]:
+def _sift(
+    goals: list[Goal], present: Mapping[str, Item], may_clash: names.Test
+) -> tuple[list[Goal], list[Goal]]:
     """Those that can be reached and those that can't. Each refusal may cause others."""
     active = [goal for goal in goals if not goal.objection]
     refused = [goal for goal in goals if goal.objection]
     nameless = any(goal.is_nameless for goal in refused)
     while True:
         taken = present.keys() - {g.path for g in active if g.path != g.wanted.path}
+        is_file, is_folder = frozenset(taken).__contains__, paths.folders_of(taken).__contains__
         unrestored = {goal.wanted.path for goal in refused}
         reachable = []
         for goal in active:
@@ -120,6 +125,12 @@ def _sift(goals: list[Goal], present: Mapping[str, Item]) -> tuple[list[Goal], l
                 refused.append(replace(goal, objection="it may have replaced a redacted file"))
             elif target != goal.path and target in taken:
                 refused.append(replace(goal, objection=f"another file is at {target}"))
+            elif (
+                target not in (None, goal.path)
+                and (why := names.clash(target or "", is_file, is_folder))
+                and not may_clash(target or "")
+            ):
+                refused.append(replace(goal, objection=why))
             else:
                 reachable.append(goal)
                 taken |= {target} if target else set()
@@ -145,7 +156,11 @@ def _actions(goals: list[Goal]) -> Iterator[RevertAction]:
         elif target:
             creations.append(RevertAction(RevertKind.CREATE, target, source=source))
     yield from deletions
-    yield from _renames(moves)
+    # First the files that are in the way of a folder, or that keep one in the way of a file.
+    targets = {target for _, target in moves.values()}
+    above = paths.folders_of(targets)
+    first = [p for p in moves if p in above or not targets.isdisjoint(paths.folders_above(p))]
+    yield from _renames({path: moves[path] for path in first} | moves)
     yield from creations
 
 

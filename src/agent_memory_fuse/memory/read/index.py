@@ -100,6 +100,11 @@ class Index:
             yield path
             stack.extend(sorted(self._folders[path].folders, reverse=not backward))
 
+    def files_within(self, top: str) -> Iterator[str]:
+        """The shown path of every file at any depth, those hidden by a folder included."""
+        for path in self.walk(top):
+            yield from map(self.shown_path, self._folders[path].files)
+
     def walk_on(self, path: str, top: str, *, backward: bool) -> Iterator[str]:
         """Where a walk of `top` goes on leaving `path`. Backward, a parent's own files are last."""
         while path != top and (parent := self._folders.get(paths.parent(path))):

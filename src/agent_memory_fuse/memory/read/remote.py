@@ -1,17 +1,16 @@
-"""Every request for files, with what it reveals recorded in the index and the cache."""
+"""Every read of files, with what it reveals recorded in the index and the cache."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
 
-from agent_memory_fuse.memory.clock import NEVER, READ_BOUND, Clock, deadline
+from agent_memory_fuse.memory.clock import NEVER, Clock
 from agent_memory_fuse.memory.read.cache import ContentCache
 from agent_memory_fuse.memory.read.index import Index
 from agent_memory_fuse.memory.read.outage import Outage
 from agent_memory_fuse.memory.tasks import Flight, SingleFlight, Tasks
-from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Page
 from agent_memory_fuse.model.store import Store
@@ -46,10 +45,7 @@ class Remote:
         self.outage_at = NEVER  # when it failed, if the failure was retryable
         self.outage = Outage(clock)
         self.credential_refused = False
-        # Why the latest write failed, if that wasn't about its file. Reads can't disprove it.
-        self.write_failure: StoreError | None = None
-        self._failed_to_create = False
-        self.wants_markdown = False
+        self.wants_markdown = False  # the service has refused another name
         self._gets = SingleFlight[Item | None](tasks, clock)
 
     @property
@@ -102,37 +98,6 @@ class Remote:
         while not listing.complete:
             await self.next_page(listing)
 
-    async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
-        return await self._under_accepted_name(
-            path, lambda name: self._write(self.store.create(name, content, again=again), content)
-        )
-
-    async def update(self, base: Item, content: bytes, *, again: bool = False) -> Item:
-        return await self._write(self.store.update(base, content, again=again), content, base)
-
-    async def rename(self, base: Item, path: str) -> Item:
-        moved = await self._under_accepted_name(
-            path, lambda name: self._write(self.store.rename(base, name), None, base)
-        )
-        self.index.note_deleted(base.path)
-        return moved
-
-    async def delete(self, base: Item) -> None:
-        await self._change(self.store.delete(base), base)
-        self.index.note_deleted(base.path)
-
-    async def check_writing_works(self) -> None:
-        """Sends nothing unless a write has failed. Raises what the next one would meet."""
-        if self.write_failure is None:
-            return
-        try:
-            with deadline(READ_BOUND):
-                await self._request(self.store.probe_write(creating=self._failed_to_create))
-        except StoreError as error:
-            self.write_failure = error
-            raise
-        self.write_failure = None
-
     async def _get(self, stored: str, with_content: bool) -> Item | None:
         asked_at = self.clock.now()
         item = await self._read(self.store.get(stored, with_content=with_content))
@@ -148,53 +113,15 @@ class Remote:
             item = msgspec.structs.replace(item, content=None)
         self.index.note_item(item, asked_at)
 
-    async def _write(
-        self, request: Awaitable[Item], content: bytes | None, base: Item | None = None
-    ) -> Item:
-        asked_at = self.clock.now()
-        item = await self._change(request, base)
-        self.index.note_written(item, asked_at)
-        if content is not None:
-            self.cache.offer(item.sha256, content)
-        return item
-
-    async def _under_accepted_name(
-        self, path: str, write: Callable[[str], Awaitable[Item]]
-    ) -> Item:
-        """Write under the true name or, where the service refuses that, under NAME.amf.md."""
-        if paths.is_markdown(path):
-            return await write(path)
-        if not self.wants_markdown:
-            try:
-                return await write(path)
-            except StoreError as error:
-                if error.reason is not Reason.VALIDATION_FAILED:
-                    raise
-        item = await write(path + paths.SUFFIX)
-        self.wants_markdown = True
-        return item
-
     async def _read(self, request: Awaitable[T]) -> T:
         asked_at = self.clock.now()
         try:
-            return await self._request(request)
+            return await self.request(request)
         except StoreError as error:
             self.outage.note_failed_read(error, asked_at)
             raise
 
-    async def _change(self, request: Awaitable[T], base: Item | None) -> T:
-        try:
-            answer = await self._request(request)
-        except StoreError as error:
-            if base is not None and error.outcome_open:
-                self.index.doubt(base.path)
-            if not error.is_about_the_request:
-                self.write_failure, self._failed_to_create = error, base is None
-            raise
-        self.write_failure = None
-        return answer
-
-    async def _request(self, request: Awaitable[T]) -> T:
+    async def request(self, request: Awaitable[T]) -> T:
         try:
             answer = await request
         except StoreError as error:

@@ -1,26 +1,37 @@
-"""Every change to the scope: names, limits, the guard, settling and recovery are applied here."""
+"""The one way to the service's writes. A mount, `sync` and every command pass through `apply`."""
 
 import errno
 import logging
 import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import partial
+from typing import TypeVar, overload
 
 import trio
 from msgspec.structs import replace
 
-from agent_memory_fuse.memory.errors import FinalConflict
 from agent_memory_fuse.memory.failures import Failures
 from agent_memory_fuse.memory.read.freshness import Freshness
 from agent_memory_fuse.memory.read.remote import Remote
 from agent_memory_fuse.memory.write.guard import ReadGuard
 from agent_memory_fuse.memory.write.locks import Locks
-from agent_memory_fuse.memory.write.new_files import NewFiles
-from agent_memory_fuse.memory.write.rebase import MergeConflict, Rebaser
+from agent_memory_fuse.memory.write.rebase import CHANGED_SINCE_READ, MergeConflict, Rebaser
 from agent_memory_fuse.memory.write.rules import Rules
-from agent_memory_fuse.model.changes import Attempt, Base, Process, Write, WriteKind
-from agent_memory_fuse.model.errors import PosixError, Reason, StoreError
+from agent_memory_fuse.memory.write.sender import WriteSender
+from agent_memory_fuse.model.changes import (
+    Attempt,
+    Base,
+    Change,
+    Delete,
+    Exact,
+    FileChange,
+    Move,
+    Redact,
+    Write,
+    WriteKind,
+)
+from agent_memory_fuse.model.errors import FinalConflict, NameTaken, PosixError, Reason, StoreError
 from agent_memory_fuse.model.items import Item, sha256
 
 log = logging.getLogger(__name__)
@@ -40,69 +51,88 @@ class MergeCounts:
 
 @dataclass(frozen=True, slots=True)
 class Gate:
+    sender: WriteSender
     remote: Remote
     fresh: Freshness
     guard: ReadGuard
     rebaser: Rebaser
-    limits: Rules
+    rules: Rules
     locks: Locks
     failures: Failures
-    new_files: NewFiles
     merge_counts: MergeCounts = field(default_factory=MergeCounts)
 
-    async def save(self, write: Write) -> Item:
-        """Returns the version, with its content. A failure puts the bytes in recovery first."""
-        write.expected = self.rebaser.base_for(write.path, write.process)
+    @overload
+    async def apply(self, change: Write | Move) -> Item: ...
+    @overload
+    async def apply(self, change: Change) -> Item | None: ...
+    async def apply(self, change: Change) -> Item | None:
+        """Make the change at most once, and return the version that it made, if any.
+
+        With an Exact base it gets one try. Any other is redone on the newest version for as long
+        as its base allows, and then raises FinalConflict.
+        """
+        if isinstance(change, Redact):
+            self.rules.check(change)
+            await self.sender.redact(change.version)
+            return None
+        touched = [change.path, change.to] if isinstance(change, Move) else [change.path]
+        if isinstance(change, Write):
+            change.expected = self.rebaser.base_for(change.path, change.process)
         try:
-            async with self.locks.paths(write.path):
-                if write.exact:
-                    base, again = write.base.item if write.base else None, bool(write.unsettled)
-                    if not (base or again or write.held_before):
-                        await self.new_files.check(write.path)
-                    attempt = Attempt(base, write.content, write.content)
-                    return await self._send(write, attempt, again=again)
-                saved = await self._settle_earlier_attempt(write) or await self._against_newest(
-                    write.path, lambda newest: self._try(write, newest)
+            async with self.locks.paths(*touched):
+                await self.rules.look_around(change)
+                self.rules.check(change)
+                if isinstance(change.base, Exact):
+                    made = await self._send_exactly(change, change.base.item)
+                    if mount := self.rules.mount:
+                        for path in touched:
+                            mount.note_changed(path)
+                    return made
+                if not isinstance(change, Write):
+                    return await self._against_newest(change.path, partial(self._take, change))
+                made = await self._settle_earlier_attempt(change) or await self._against_newest(
+                    change.path, partial(self._try, change)
                 )
         except StoreError as error:
-            self.merge_counts.conflicts += isinstance(error, MergeConflict) and not write.copies
-            if not (write.exact or write.kept_elsewhere):
-                await self.failures.keep(write, error.message)
+            if isinstance(change, Write):
+                is_first = isinstance(error, MergeConflict) and not change.copies
+                self.merge_counts.conflicts += is_first
+                if change.is_only_copy:
+                    await self.failures.keep(change, error.message)
             raise
-        await self.failures.note_saved(write, saved.content or b"")
-        return saved
+        await self.failures.note_saved(change, made.content or b"")
+        return made
 
-    async def move(self, source: str, target: str, process: Process | None = None) -> bool:
-        """The service's rename, which keeps a file's history. False if `target` is taken."""
+    async def _send_exactly(self, change: FileChange, base: Item | None) -> Item | None:
+        if isinstance(change, Write):
+            attempt = Attempt(base, change.content, change.content)
+            made = await self._send(change, attempt, again=bool(change.unsettled))
+            return replace(made, content=None)
+        assert base is not None
+        if isinstance(change, Move):
+            return await self.sender.rename(base, change.to)
+        await self.sender.delete(base)
+        return None
 
-        async def send(base: Item | None) -> bool:
-            if base is None:
-                raise PosixError(errno.ENOENT)
-            try:
-                await self.remote.rename(base, target)
-            except StoreError as error:
-                if error.reason is not Reason.ALREADY_EXISTS:
-                    raise
-                return False
-            self.guard.note_moved(source, target, base.sha256, process)
-            return True
-
-        async with self.locks.paths(source, target):
-            return await self._against_newest(source, send)
-
-    async def delete(self, path: str, *, only: bytes | None = None) -> bool:
-        """Delete the file, unless its content is other than `only`. Returns whether it is gone."""
-
-        async def send(base: Item | None) -> bool:
-            if base is not None:
-                if only is not None and base.sha256 != sha256(only):
-                    return False
-                await self.remote.delete(base)
-            self.guard.note_removed(path, base.sha256 if base else None)
-            return True
-
-        async with self.locks.paths(path):
-            return await self._against_newest(path, send)
+    async def _take(self, change: Move | Delete, newest: Item | None) -> Item | None:
+        """Take the file from its path."""
+        if newest and change.base and change.base.sha256 != newest.sha256:
+            raise FinalConflict(Reason.STALE_VERSION, CHANGED_SINCE_READ)
+        if isinstance(change, Delete):
+            if newest:
+                await self.sender.delete(newest)
+            self.guard.note_removed(change.path, newest.sha256 if newest else None)
+            return None
+        if newest is None:
+            raise PosixError(errno.ENOENT)
+        try:
+            moved = await self.sender.rename(newest, change.to)
+        except StoreError as error:
+            if error.reason is Reason.ALREADY_EXISTS:
+                raise NameTaken(error.reason, f"another file is at {change.to}") from None
+            raise
+        self.guard.note_moved(change.path, change.to, newest.sha256, change.process)
+        return moved
 
     async def _try(self, write: Write, newest: Item | None) -> Item:
         attempt = await self.rebaser.onto(newest, write)
@@ -116,21 +146,18 @@ class Gate:
         return self._note_landed(write, attempt, base)
 
     async def _send(self, write: Write, attempt: Attempt, *, again: bool = False) -> Item:
-        self.limits.check_content(attempt.content)
+        self.rules.check_content(attempt.content)
         write.unsettled = attempt  # first, so that it is there if the write is cancelled in flight
         try:
-            if attempt.base is None:
-                item = await self.remote.create(write.path, attempt.content, again=again)
-            else:
-                item = await self.remote.update(attempt.base, attempt.content, again=again)
+            item = await self.sender.put(write.path, attempt.base, attempt.content, again=again)
         except StoreError as error:
-            self.limits.count_suspect |= error.reason is Reason.QUOTA_EXCEEDED
+            self.rules.count_suspect |= error.reason is Reason.QUOTA_EXCEEDED
             if not error.outcome_open:
                 write.unsettled = None
             raise
         write.unsettled = None
         saved = self._note_landed(write, attempt, item)
-        if not write.exact:
+        if not isinstance(write.base, Exact):
             await self.failures.note_landed(write, attempt)
         return saved
 
@@ -144,7 +171,7 @@ class Gate:
             # The writer knows only its own text, so its next save is an edit of that.
             successors[attempt.merged_from.sha256] = own = sha256(attempt.own_text)
             self.remote.cache.offer(own, attempt.own_text)
-        if not write.exact:
+        if not isinstance(write.base, Exact):
             self.guard.note_saved(write.path, write.process, successors)
         # A file that is appended to all day would fill the cache with its own past.
         is_past = replaced and not self.remote.index.has_content(replaced)

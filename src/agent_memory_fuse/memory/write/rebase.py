@@ -6,25 +6,33 @@ from dataclasses import dataclass
 import trio
 
 from agent_memory_fuse.memory.clock import NEVER
-from agent_memory_fuse.memory.errors import FinalConflict
-from agent_memory_fuse.memory.read.freshness import Freshness
+from agent_memory_fuse.memory.read.freshness import Fetched, Freshness
 from agent_memory_fuse.memory.read.remote import Remote
 from agent_memory_fuse.memory.read.versions import past_content
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.memory.write.guard import ReadGuard
 from agent_memory_fuse.merge import three_way
-from agent_memory_fuse.model.changes import Attempt, Base, Merge, Process, Write, WriteKind
-from agent_memory_fuse.model.errors import PosixError, Reason
+from agent_memory_fuse.model.changes import (
+    UNKNOWN_TEXT,
+    Attempt,
+    Base,
+    Merge,
+    Process,
+    Write,
+    WriteKind,
+)
+from agent_memory_fuse.model.errors import FinalConflict, PosixError, Reason
 from agent_memory_fuse.model.items import Item
 
-_CHANGED_SINCE_READ = "someone else changed the file after it was last read here; read it again"
+CHANGED_SINCE_READ = "someone else changed the file after it was last read here; read it again"
 _CHANGED_SINCE_OPEN = "someone else changed the file after it was opened here"
-_NOT_MERGED = "someone else changed the file meanwhile, and the two edits conflict; read it again"
 
 
 class MergeConflict(FinalConflict):
-    def __init__(self) -> None:
-        super().__init__(Reason.STALE_VERSION, _NOT_MERGED)
+    def __init__(self, why: str) -> None:
+        message = f"someone else changed the file meanwhile, and {why}; read it again"
+        super().__init__(Reason.STALE_VERSION, message)
+        self.why = why
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +64,7 @@ class Rebaser:
 
     def refusal(self, path: str, process: Process | None, *, by_path: bool) -> FinalConflict:
         self.guard.note_refused(path, process, by_path=by_path)
-        return FinalConflict(Reason.STALE_VERSION, _CHANGED_SINCE_READ)
+        return FinalConflict(Reason.STALE_VERSION, CHANGED_SINCE_READ)
 
     async def onto(self, newest: Item | None, write: Write) -> Attempt:
         """Raises FinalConflict if `write` would destroy what its writer has not seen."""
@@ -70,9 +78,9 @@ class Rebaser:
         if base.sha256 == (newest.sha256 if newest else None):
             return Attempt(newest, write.content, write.content)
         try:
-            if newest and self.merges(write.path):
-                return await self._merge(newest, write, base)
-            message = _CHANGED_SINCE_OPEN if write.base else _CHANGED_SINCE_READ
+            if self.merges(write.path) and (theirs := await self.fresh.content(write.path, NEVER)):
+                return await self.merge(write, base, theirs)
+            message = _CHANGED_SINCE_OPEN if write.base else CHANGED_SINCE_READ
             raise FinalConflict(Reason.STALE_VERSION, message)
         except FinalConflict:
             self.guard.note_refused(write.path, write.process, by_path=write.base is None)
@@ -86,13 +94,15 @@ class Rebaser:
         item, before = (fetched.item, fetched.content) if fetched else (None, b"")
         return Attempt(item, before + write.content, write.content)
 
-    async def _merge(self, newest: Item, write: Write, base: Base) -> Attempt:
+    async def merge(self, write: Write, base: Base, theirs: Fetched) -> Attempt:
+        """`write` as an edit of `base`, on top of `theirs`. Nothing is sent."""
+        if not three_way.can_merge(write.path):
+            raise MergeConflict("only .md and .txt files merge")
         original = base.content if base.sha256 else b""
-        if base.sha256 and original is None:
-            original = await past_content(self.remote, newest.id, base.sha256)
-        theirs = await self.fresh.content(write.path, NEVER)
-        if original is None or theirs is None:
-            raise MergeConflict
+        if base.sha256 and original is None and base != UNKNOWN_TEXT:
+            original = await past_content(self.remote, theirs.item.id, base.sha256)
+        if original is None:
+            raise MergeConflict("the text that this edit was based on isn't known")
         merge_of = Merge(original, theirs.content)
         if (earlier := write.landed_merge) and earlier.merge and earlier.own_text == original:
             # That save may have been only the start of this text, flushed when a child exited.
@@ -102,7 +112,7 @@ class Rebaser:
                 merge_of = Merge(earlier.merge.original, without)
         merged = await _merged(merge_of.original, write.content, merge_of.theirs)
         if merged is None:
-            raise MergeConflict
+            raise MergeConflict("the two edits conflict")
         return Attempt(theirs.item, merged, write.content, merged_from=base, merge=merge_of)
 
 

@@ -1,39 +1,88 @@
-"""What the service will take, checked here so that a refusal comes as early as possible."""
+"""What may be changed, and what the service will take.
+
+The gate applies these to every change. A mount asks earlier too, since shells ignore an error
+from itertools import chain
+from close, and a sync asks while it plans.
+"""
 
 import errno
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
 from agent_memory_fuse.memory.read.freshness import Freshness
-from agent_memory_fuse.memory.read.remote import Remote
+from agent_memory_fuse.memory.read.remote import Listing, Remote
 from agent_memory_fuse.memory.settings import Settings
-from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.errors import PosixError, Reason, StoreError
+from agent_memory_fuse.model import names, paths
+from agent_memory_fuse.model.changes import Change, Delete, Exact, Move, NewName, Redact, Write
+from agent_memory_fuse.model.errors import READ_ONLY, Reason, Refusal, StoreError
 
 NOT_TEXT = "the content is not valid UTF-8, and the service stores only text"
+
+
+class Mount(Protocol):
+    """What a mount shows beyond what the service holds."""
+
+    def is_local_folder(self, path: str) -> bool: ...
+
+    def is_ours_alone(self, path: str) -> bool: ...
+
+    def files_within(self, top: str) -> Iterator[str]: ...
+
+    def note_changed(self, path: str) -> None:
+        """A command has changed `path`, behind the kernel's back."""
 
 
 class Rules:
     def __init__(self, settings: Settings, remote: Remote, fresh: Freshness) -> None:
         self._settings = settings
         self._remote = remote
+        self._index = remote.index
         self._fresh = fresh
-        self.closing = False
+        self.mount: Mount | None = None
+        self.closing = False  # changes that have begun may finish, but no other begins
         self.count_suspect = False  # the service found the quota reached when we hadn't
 
     @property
     def read_only(self) -> bool:
         return self._settings.read_only or self._remote.generated
 
-    def check_writable(self) -> None:
-        if self.read_only or self.closing:
-            state = "read-only" if self.read_only else "shutting down"
-            raise StoreError(Reason.READ_ONLY_STORE, f"the mount is {state}")
+    def check(self, change: Change) -> None:
+        """Raises StoreError if the change is forbidden, as far as is known with no request."""
+        is_begun = not isinstance(change, Redact) and not isinstance(change.base, Exact)
+        self.check_writable(is_begun=is_begun)
+        if isinstance(change, Write | Move) and (path := self._new_name(change)):
+            self._check_new_name(change, path)
 
-    def check_path(self, path: str, *, to_store: bool = False) -> None:
-        if to_store and self._remote.wants_markdown:
-            path = paths.stored_forms(path)[-1]
-        if len(path.encode()) > self._remote.dialect.max_path_bytes:
-            raise PosixError(errno.ENAMETOOLONG)
+    def check_writable(self, *, is_begun: bool = False) -> None:
+        if self._settings.read_only:
+            raise StoreError(Reason.READ_ONLY_STORE, READ_ONLY)
+        if self._remote.generated:
+            raise StoreError(Reason.READ_ONLY_STORE, "the service generates these files: read-only")
+        if self.closing and not is_begun:
+            raise StoreError(Reason.READ_ONLY_STORE, "the mount is shutting down")
+
+    async def look_around(self, change: Change) -> None:
+        """Learn what is in the way of a new name. The service would take any."""
+        if isinstance(change, Delete | Redact) or change.name is not NewName.UNKNOWN:
+            return
+        if path := self._new_name(change):
+            self._check_length(path)
+            await self._lists_a_file(path, besides=change.path)
+            for folder in paths.folders_above(path):
+                if await self._lists_a_file(folder, besides=change.path):
+                    break
+                await self._fresh.current(folder)
+
+    def check_name(
+        self, path: str, is_file: names.Test, is_folder: names.Test, *, was_held: bool = False
+    ) -> None:
+        self._check_length(path)
+        names.check_new_name(path, is_file, is_folder, was_held=was_held)
+
+    def _check_length(self, path: str) -> None:
+        stored = paths.stored_forms(path)[-1] if self._remote.wants_markdown else path
+        if len(stored.encode()) > (longest := self._remote.dialect.max_path_bytes):
+            raise Refusal(errno.ENAMETOOLONG, f"the path is over the limit of {longest} bytes")
 
     def check_content(self, content: bytes) -> None:
         self.check_size(len(content))
@@ -69,3 +118,43 @@ class Rules:
                 Reason.CONTENT_TOO_LARGE,
                 f"{size} bytes is over the limit of {self._settings.max_file_size} for a file",
             )
+
+    def _new_name(self, change: Write | Move) -> str | None:
+        if isinstance(change, Move):
+            return change.to
+        if change.unsettled:  # it passed then, and may have landed
+            return None
+        is_exact = isinstance(change.base, Exact)
+        exists = change.base.sha256 if change.base and is_exact else self._index.find(change.path)
+        return None if exists else change.path
+
+    def _check_new_name(self, change: Write | Move, path: str) -> None:
+        """A file that moves is not in its own way."""
+        index, mount = self._index, self.mount
+
+        def is_file(name: str) -> bool:
+            return name != change.path and bool(index.find(name) or is_unstored(name))
+
+        def is_unstored(name: str) -> bool:
+            return mount is not None and mount.is_ours_alone(name)
+
+        def is_folder(name: str) -> bool:
+            if name != path and mount and mount.is_local_folder(name):
+                return True
+            files = (mount or index).files_within(name)
+            return any(other not in (name, change.path) for other in files)
+
+        if isinstance(change.base, Exact) and is_unstored(path):
+            raise Refusal(errno.EEXIST, f"{path} is a file that the mount has yet to store")
+        was_held = change.name is NewName.HELD
+        self.check_name(path, is_file, is_folder, was_held=was_held)
+        if mount and mount.is_local_folder(path) and not was_held:  # it holds no file to hide
+            raise Refusal(errno.EISDIR, f"{path} is a folder")
+
+    async def _lists_a_file(self, folder: str, besides: str) -> bool:
+        listing = Listing(folder, shallow=False, limit=2)
+        while not listing.complete:
+            page = await self._remote.next_page(listing)
+            if any(item.path not in paths.stored_forms(besides) for item in page.items):
+                return True
+        return False

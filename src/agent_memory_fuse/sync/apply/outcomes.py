@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
+from agent_memory_fuse.model.errors import FailureClass, Reason, Refusal, StoreError
 from agent_memory_fuse.sync.plan.steps import (
     WRITES_BOTH,
     WRITES_FOLDER,
@@ -77,7 +77,7 @@ class Outcomes:
 
     def note_failure(self, path: str, error: StoreError) -> None:
         kind = error.reason.failure_class
-        if error.is_conflict:
+        if error.is_conflict and not isinstance(error, Refusal):
             self.list_again |= error.reason is Reason.ALREADY_EXISTS
         elif kind is FailureClass.REJECTED or error.reason in _ABOUT_THE_FILE:
             if error.reason is Reason.QUOTA_EXCEEDED:

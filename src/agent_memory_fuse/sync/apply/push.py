@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.read.freshness import Fetched
-from agent_memory_fuse.merge.three_way import merge
-from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.changes import Attempt, Base, Write, WriteKind
+from agent_memory_fuse.memory.write.rebase import MergeConflict
+from agent_memory_fuse.model import changes, paths
+from agent_memory_fuse.model.changes import Attempt, Base, Exact, Move, NewName, Write
 from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
 from agent_memory_fuse.model.items import Item, sha256
 from agent_memory_fuse.sync.plan.conflicts import conflict_paths
@@ -94,10 +94,11 @@ class Pusher:
         assert live is not None and step.to is not None
         if not paths.is_markdown(step.to):
             await self.confirm(step.to)
+        move = Move(step.path, step.to, Exact.at(live.item), name=NewName.LISTED)
         self._begin(intent := Rename(step.path, step.to, live.item.id))
         try:
             async with self._turn:
-                moved = await self._memory.exact.rename(live.item, step.to)
+                moved = await self._memory.apply(move)
         except StoreError as error:
             self._end_unless_open(intent, error)
             raise
@@ -114,7 +115,7 @@ class Pusher:
         self._begin(intent := Delete(step.path, live.item.id))
         try:
             async with self._turn:
-                await self._memory.exact.delete(live.item)
+                await self._memory.apply(changes.Delete(step.path, Exact.at(live.item)))
         except StoreError as error:
             self._end_unless_open(intent, error)
             raise
@@ -160,11 +161,11 @@ class Pusher:
         if not may_send:
             return None
         write = _write(save, content)
-        write.unsettled = Attempt(write.base.item if write.base else None, content, content)
+        write.unsettled = Attempt(None if save.copy else save.base, content, content)
         try:
             # History knows the write by its author, and a create also by its time.
             async with self._link.resume(save.session, age) as memory:
-                return self._landed(save, await memory.save(write))
+                return self._landed(save, await memory.apply(write))
         except StoreError as error:
             if write.unsettled is None:  # it hasn't landed, and now it can't
                 self._state.end(save)
@@ -195,9 +196,11 @@ class Pusher:
             return None
         if (base := self._state.text(self._state.records[step.path].sha256)) is None:
             return None
-        merged = await trio.to_thread.run_sync(merge, base, own, live.content)
-        fits = merged is not None and len(merged) <= self._memory.settings.max_file_size
-        return merged if fits else None
+        try:
+            merged = (await self._memory.merge(Write(step.path, own), Base.of(base), live)).content
+        except MergeConflict:
+            return None
+        return merged if len(merged) <= self._memory.settings.max_file_size else None
 
     async def _place_for_copy(self, path: str, digest: str) -> str:
         for copy in conflict_paths(path, digest):
@@ -222,7 +225,7 @@ class Pusher:
             write = _write(save, content)
             try:
                 async with self._turn:
-                    item = replace(await self._memory.save(write), content=None)
+                    item = await self._memory.apply(write)
             except StoreError:
                 if write.unsettled is None:
                     self._state.end(save)
@@ -252,7 +255,5 @@ class Pusher:
 
 
 def _write(save: Save, content: bytes) -> Write:
-    if save.base and not save.copy:
-        return Write(save.path, content, base=Base(save.base.sha256, item=save.base), exact=True)
-    # The plan has checked the name against the whole listing, which saves asking again.
-    return Write(save.copy or save.path, content, WriteKind.CREATE, exact=True, held_before=True)
+    base = Exact.at(None if save.copy else save.base)
+    return Write(save.copy or save.path, content, base=base, name=NewName.LISTED)

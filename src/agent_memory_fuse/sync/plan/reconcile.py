@@ -4,21 +4,16 @@ A step that has to wait for another, such as a new file for the delete that make
 problem in this plan and a step in the next.
 """
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
-from agent_memory_fuse.memory.write.rules import NOT_TEXT
+from agent_memory_fuse.memory.write.rules import NOT_TEXT, Rules
 from agent_memory_fuse.merge.three_way import can_merge
-from agent_memory_fuse.model import paths
+from agent_memory_fuse.model import names, paths
+from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.model.paths import folders_of
 from agent_memory_fuse.sync.plan.renames import Moved, find_moved
-from agent_memory_fuse.sync.plan.sides import (
-    Direction,
-    Record,
-    Sides,
-    folders_above,
-    folders_of,
-    lies_in,
-)
+from agent_memory_fuse.sync.plan.sides import Direction, Record, Sides, lies_in
 from agent_memory_fuse.sync.plan.steps import (
     DELETES,
     WRITES_BOTH,
@@ -38,9 +33,7 @@ _FEW_DELETES = 10
 class Policy:
     direction: Direction
     allow_deletes: bool
-    read_only: bool  # the service generates the files
-    max_file_size: int
-    max_path_bytes: int
+    rules: Rules  # of which only those that need no request are asked
     room: int | None  # for how many new files. None leaves that to the service
 
 
@@ -53,7 +46,7 @@ class _Reconciler:
     def __init__(self, sides: Sides, policy: Policy, unsettled: Container[str]) -> None:
         self._sides = sides
         self._files, self._items, self._records = sides.local.files, sides.remote, sides.records
-        self._policy = policy
+        self._policy, self._rules = policy, policy.rules
         self._unsettled = unsettled
         self._remote_folders = folders_of(sides.remote)
         self._live_items = {item.id for item in sides.remote.values()}
@@ -109,9 +102,8 @@ class _Reconciler:
         if any(map(self._is_unknown, moved)):
             return []
         if remote == recorded:
-            return (
-                None if self._remote_clash(local) else [Step(Action.RENAME_REMOTE, remote, local)]
-            )
+            clash = names.clash(local, self._items.__contains__, self._remote_folders.__contains__)
+            return None if clash else [Step(Action.RENAME_REMOTE, remote, local)]
         steps = [] if local == recorded else [Step(Action.FOLLOW, recorded, local)]
         if local == remote:
             return steps
@@ -167,9 +159,8 @@ class _Reconciler:
             self._report(step.path, Trouble.BOTH_CHANGED, message)
         elif is_one_way and self._goes_the_other_way(action):
             self._plan.other_way.append(step)
-        elif self._policy.read_only and action in WRITES_SCOPE | WRITES_BOTH:
-            message = "the service generates these files, so changes to them can't be stored"
-            self._report(step.path, Trouble.UNSTORABLE, message)
+        elif action in WRITES_SCOPE | WRITES_BOTH and (why := _refusal(self._rules.check_writable)):
+            self._report(step.path, Trouble.UNSTORABLE, why)
         elif held or (action in DELETES and is_one_way and not self._policy.allow_deletes):
             side = "here" if action is Action.DELETE_LOCAL else "in the scope"
             message = f"deleting it {side} waits for --allow-deletes"
@@ -208,21 +199,18 @@ class _Reconciler:
             return self._why_bad_name(step.to)
         if step.action is not Action.PUSH and step.action not in WRITES_BOTH:
             return None
-        file, limit = self._files[step.path], self._policy.max_file_size
+        file = self._files[step.path]
         if not file.is_text:
             return NOT_TEXT
-        if file.size > limit:
-            return f"{file.size} bytes is over the limit of {limit} for a file"
-        if step.path in self._items:
-            return None
-        return self._why_bad_name(step.path) or self._remote_clash(step.path) or self._take_room()
+        too_large = _refusal(lambda: self._rules.check_size(file.size))
+        if too_large or step.path in self._items:
+            return too_large
+        return self._why_bad_name(step.path) or self._take_room()
 
     def _why_bad_name(self, path: str) -> str | None:
-        if any(name.endswith(paths.SUFFIX) for name in path.split("/")):
-            return f"names that end in {paths.SUFFIX} are reserved"
-        if len(path.encode()) > self._policy.max_path_bytes:
-            return f"its path is over the limit of {self._policy.max_path_bytes} bytes"
-        return None
+        """Against this plan's own picture of the scope, which a dry run makes up."""
+        is_file, is_folder = self._items.__contains__, self._remote_folders.__contains__
+        return _refusal(lambda: self._rules.check_name(path, is_file, is_folder))
 
     def _take_room(self) -> str | None:
         if self._room == 0:
@@ -231,19 +219,16 @@ class _Reconciler:
         return None
 
     def _local_clash(self, path: str) -> str | None:
-        return _clash(path, self._files, self._sides.local.folders, "here")
-
-    def _remote_clash(self, path: str) -> str | None:
-        if paths.parent(path) in self._remote_folders and path not in self._remote_folders:
-            return None  # as in a mount, a folder hides a file of its name
-        return _clash(path, self._items, self._remote_folders, "in the scope")
+        why = names.clash(path, self._files.__contains__, self._sides.local.folders.__contains__)
+        return why and f"here, {why}"
 
     def _report(self, path: str, reason: Trouble, message: str) -> None:
         self._plan.problems.append(Problem(path, reason, message))
 
 
-def _clash(path: str, files: Container[str], folders: Container[str], side: str) -> str | None:
-    if path in folders:
-        return f"it is a folder {side}"
-    in_the_way = next((folder for folder in folders_above(path) if folder in files), None)
-    return in_the_way and f"{in_the_way[1:]} is a file {side}"
+def _refusal(check: Callable[[], None]) -> str | None:
+    try:
+        check()
+    except StoreError as refusal:
+        return refusal.message
+    return None

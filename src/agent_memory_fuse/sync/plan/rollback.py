@@ -9,12 +9,11 @@ from collections.abc import Iterable
 import trio
 
 from agent_memory_fuse.memory.parallel import for_each
+from agent_memory_fuse.memory.read.versions import PROGRAM_WAITS, pauses, read_until
 from agent_memory_fuse.model.errors import StoreError
-from agent_memory_fuse.model.items import Item, Operation
+from agent_memory_fuse.model.items import Item, Operation, Version
 from agent_memory_fuse.model.store import Store
 from agent_memory_fuse.sync.plan.sides import Record
-
-_PAUSES_FOR_HISTORY = (0, 1, 2)
 
 
 async def without_trace(store: Store, records: list[Record], live: Iterable[Item]) -> set[Record]:
@@ -26,7 +25,7 @@ async def without_trace(store: Store, records: list[Record], live: Iterable[Item
         if not await _history_denies(store, *record.trace):
             missing.discard(record)
 
-    for pause in _PAUSES_FOR_HISTORY:
+    for pause in (0, *pauses(PROGRAM_WAITS)):
         if missing:
             await trio.sleep(pause)
             await for_each([record for record in records if record in missing], ask)
@@ -35,16 +34,15 @@ async def without_trace(store: Store, records: list[Record], live: Iterable[Item
 
 async def _history_denies(store: Store, item_id: str, digest: str) -> bool:
     """Not if it is refused, or has lost its start to a purge or a version to a redaction."""
-    operations, token = set[Operation](), None
-    while True:
-        try:
-            page = await store.list_versions(item_id=item_id, token=token)
-        except StoreError as error:
-            if error.retryable:
-                raise
-            return False
-        if any(version.redacted or version.sha256 == digest for version in page.versions):
-            return False
-        operations.update(version.operation for version in page.versions)
-        if not (token := page.next_token):
-            return not operations or Operation.CREATED in operations
+
+    def may_be_it(version: Version) -> bool:
+        return version.redacted or version.sha256 == digest
+
+    try:
+        versions = await read_until(store, item_id, may_be_it)
+    except StoreError as error:
+        if error.retryable:
+            raise
+        return False
+    is_whole = not versions or any(v.operation is Operation.CREATED for v in versions)
+    return is_whole and not any(map(may_be_it, versions))

@@ -3,14 +3,14 @@
 Paths are shown paths, as in a mount. No I/O.
 """
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 import msgspec
 
-from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Item
+from agent_memory_fuse.model.paths import folders_above, folders_of
 
 
 class Direction(StrEnum):
@@ -68,16 +68,6 @@ class Sides:
             if local.files.pop(path, None) is None:  # else the scope may have another file there
                 del self.remote[path]
         local.folders -= emptied - folders_of([*local.files, *local.obstacles])
-
-
-def folders_above(path: str) -> Iterator[str]:
-    """From the nearest upwards, without the root."""
-    while (path := paths.parent(path)) != paths.ROOT:
-        yield path
-
-
-def folders_of(files: Iterable[str]) -> set[str]:
-    return {folder for path in files for folder in folders_above(path)}
 
 
 def lies_in(path: str, places: Container[str]) -> bool:

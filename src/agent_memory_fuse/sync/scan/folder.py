@@ -16,7 +16,8 @@ from typing import NamedTuple
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import sha256
-from agent_memory_fuse.sync.plan.sides import LocalFile, folders_above
+from agent_memory_fuse.model.paths import folders_above
+from agent_memory_fuse.sync.plan.sides import LocalFile
 from agent_memory_fuse.sync.scan import syscalls
 from agent_memory_fuse.sync.scan.syscalls import Place
 

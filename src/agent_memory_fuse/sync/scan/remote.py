@@ -11,8 +11,8 @@ from agent_memory_fuse.memory.read.freshness import Fetched
 from agent_memory_fuse.memory.read.remote import Listing
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import FULL_PAGE_SIZE, Dialect, Item
+from agent_memory_fuse.model.paths import folders_of
 from agent_memory_fuse.sync.apply.outcomes import OnProgress
-from agent_memory_fuse.sync.plan.sides import folders_of
 
 _FOLDERS_AT_ONCE = 8
 # Listing by folder takes more requests than listing the whole scope, but far fewer round trips.

@@ -17,10 +17,12 @@ from agent_memory_fuse.sync.plan.sides import LocalFile, Record
 from agent_memory_fuse.sync.state.intents import Intent
 
 _BUSY_TIMEOUT = 60
-_FORMAT_1 = """
+FORMAT = 2
+_SCHEMA = """
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE records (
-    path TEXT PRIMARY KEY, item_id TEXT NOT NULL, sha256 TEXT NOT NULL, held INTEGER NOT NULL
+    path TEXT PRIMARY KEY, item_id TEXT NOT NULL, sha256 TEXT NOT NULL, held INTEGER NOT NULL,
+    stored_in TEXT NOT NULL DEFAULT '', stored_as TEXT NOT NULL DEFAULT ''
 );
 CREATE TABLE intents (path TEXT PRIMARY KEY, intent TEXT NOT NULL);
 CREATE TABLE texts (sha256 TEXT PRIMARY KEY, content BLOB NOT NULL);
@@ -29,24 +31,14 @@ CREATE TABLE stamps (
     is_text INTEGER NOT NULL, stamp TEXT NOT NULL
 );
 """
-_FORMAT_2 = """
-ALTER TABLE records ADD COLUMN stored_in TEXT NOT NULL DEFAULT '';
-ALTER TABLE records ADD COLUMN stored_as TEXT NOT NULL DEFAULT '';
-"""
-# Each makes the next format of the one before.
-_STEPS = (_FORMAT_1, _FORMAT_2)
-FORMAT = len(_STEPS)
 
 
 def states_folder(state_dir: Path) -> Path:
     return state_dir / "sync"
 
 
-def connect(file: Path | None, *, upgrade: bool = False) -> sqlite3.Connection:
-    """To a state, which is made if need be. With no `file` it is in memory.
-
-    Only a writer of records should `upgrade`, since that locks out a running earlier release.
-    """
+def connect(file: Path | None) -> sqlite3.Connection:
+    """To a state, which is made if need be. With no `file` it is in memory."""
     if file and not file.exists():
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.close(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600))
@@ -55,10 +47,10 @@ def connect(file: Path | None, *, upgrade: bool = False) -> sqlite3.Connection:
         # With these, no text that has been dropped stays in the file or in a log beside it.
         sql.executescript("PRAGMA secure_delete = ON; PRAGMA journal_mode = TRUNCATE;")
         [version] = sql.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT:
-            raise ConfigError(f"{file} is from a later release (format {version}); upgrade")
-        if (upgrade or version == 0) and (steps := "".join(_STEPS[version:])):
-            sql.executescript(f"BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT;")
+        if version == 0:
+            sql.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;")
+        elif version != FORMAT:
+            raise ConfigError(f"{file} is from another release (format {version}); upgrade")
     except BaseException:
         sql.close()
         raise

@@ -14,6 +14,7 @@ from typing import Annotated
 import msgspec
 
 from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.origin import Origin
 from agent_memory_fuse.sync.scan.folder import MARKER, Folder
 from agent_memory_fuse.sync.state.database import State, connect, states_folder
 
@@ -26,6 +27,10 @@ class Target(msgspec.Struct, frozen=True):
     instance: str
     store: str
     scope: str
+
+    @property
+    def origin(self) -> Origin:
+        return Origin.of(self.service, self.instance, self.store, self.scope)
 
     def __str__(self) -> str:
         instance = f"instance {self.instance} at " if self.instance else ""
@@ -58,7 +63,7 @@ def read_marker(folder: Folder, target: Target) -> Marker | None:
         raise ConfigError(
             f"the marker is damaged, or from a later release. Upgrade, or {way_out}"
         ) from None
-    if marker.target != target:
+    if marker.target.origin != target.origin:
         raise ConfigError(
             f"{folder.path} is synced with {marker.target}. Use another folder, or {way_out}"
         )
@@ -69,7 +74,7 @@ def synced_folder_above(path: Path, target: Target) -> Path | None:
     for folder in path.parents:
         marker = folder / MARKER[1:]
         with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
-            if marker.is_file() and _decode(marker.read_bytes()).target == target:
+            if marker.is_file() and _decode(marker.read_bytes()).target.origin == target.origin:
                 return folder
     return None
 
@@ -88,7 +93,7 @@ class Binding:
         self._marker = read_marker(folder, target)
         trusted = None
         if self._marker and not unmarked:
-            trusted = self._trusted_state(self._marker, upgrade=not dry_run)
+            trusted = self._trusted_state(self._marker)
         self.is_first = trusted is None
         self._is_marked = not self.is_first
         self._id = self._marker.state if self._marker and trusted else secrets.token_hex(16)
@@ -129,12 +134,12 @@ class Binding:
     def _file(self, state_id: str) -> Path:
         return self._states / f"{state_id}.db"
 
-    def _trusted_state(self, marker: Marker, *, upgrade: bool) -> State | None:
+    def _trusted_state(self, marker: Marker) -> State | None:
         if not (file := self._file(marker.state)).exists():
             return None
         sql = None
         try:
-            state = State(sql := connect(file, upgrade=upgrade))
+            state = State(sql := connect(file))
             if self._is_for_this_folder(state.meta, marker):
                 return state
         except sqlite3.DatabaseError as error:

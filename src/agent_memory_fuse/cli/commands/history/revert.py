@@ -195,9 +195,10 @@ def _print_result(outcomes: list[Outcome]) -> None:
 
 
 def _cause(outcome: Outcome) -> str | None:
-    if isinstance(outcome.error, StoreError) and outcome.error.is_conflict:
+    error = outcome.error
+    if isinstance(error, StoreError) and error.is_conflict and error.http_status:
         return "someone has changed this file, or taken the name, since the plan was made"
-    return str(outcome.error) if outcome.error else None
+    return str(error) if error else None
 
 
 def _as_json(outcome: Outcome) -> dict[str, object]:
