@@ -84,6 +84,15 @@ def parse_name(text: str) -> str:
     return name
 
 
+def parse_author(text: str) -> str:
+    """Left as it is, since another client's name may hold anything."""
+    if not text.strip():
+        raise ConfigError("it is empty")
+    if text.encode(errors="replace").decode() != text:
+        raise ConfigError("it is not UTF-8")
+    return text
+
+
 def refuse_secret(place: object) -> None:
     """A file or a command that can't be found is named in the log."""
     if re.match(r"\s*(\{|(apikey|aksk|sts):)", str(place), re.IGNORECASE):
@@ -118,4 +127,5 @@ SIZE = _Parsed("size", parse_size)
 MODE = _Parsed("mode", parse_mode)
 TIME = _Parsed("time", parse_time)
 NAME = _Parsed("name", parse_name)
+AUTHOR = _Parsed("name", parse_author)
 SCOPE = _Parsed("scope", Scope.parse)

@@ -11,6 +11,7 @@ from agent_memory_fuse.cli.commands.calls import (
     required,
     sender_to,
 )
+from agent_memory_fuse.cli.commands.history.authors import author_meant
 from agent_memory_fuse.cli.options import values
 from agent_memory_fuse.cli.options.common import json_option
 from agent_memory_fuse.cli.options.connection import (
@@ -32,7 +33,7 @@ from agent_memory_fuse.model.text import printable
     "history --local notes.md",
 )
 @click.option(
-    "--session", "author", type=values.NAME, metavar="ID", help="Only this author's changes."
+    "--session", "author", type=values.AUTHOR, metavar="ID", help="Only this author's changes."
 )
 @click.option("--since", type=values.TIME, help="Only changes from this time on.")
 @click.option("--limit", type=click.IntRange(1, 2**31), metavar="N", help="Only the newest N.")
@@ -42,7 +43,9 @@ def history(
     place: Place, author: str | None, since: When | None, limit: int | None, as_json: bool
 ) -> None:
     """List a file's versions, or the activity in a folder or the whole scope, newest first."""
-    log = call_with_progress(sender_to(place.target), ReadLog(place.path, author, since, limit))
+    send = sender_to(place.target)
+    author = author and author_meant(send, author)
+    log = call_with_progress(send, ReadLog(place.path, author, since, limit))
     if as_json:
         print_json(log.versions)
     elif log.versions:

@@ -17,6 +17,7 @@ from agent_memory_fuse.cli.commands.calls import (
     required,
     sender_to,
 )
+from agent_memory_fuse.cli.commands.history.authors import author_meant
 from agent_memory_fuse.cli.options import values
 from agent_memory_fuse.cli.options.common import json_option, state_dir_option
 from agent_memory_fuse.cli.options.connection import (
@@ -63,7 +64,7 @@ def restore(
 
 @command("undo --mountpoint ~/memory --session run-42 --dry-run", "undo --local --session run-42")
 @click.option(
-    "--session", "author", type=values.NAME, metavar="ID", required=True, help="Whose changes."
+    "--session", "author", type=values.AUTHOR, metavar="ID", required=True, help="Whose changes."
 )
 @_dry_run_option
 @_yes_option
@@ -74,7 +75,7 @@ def undo(
 ) -> None:
     """Revert what one session did, except where others have changed a file since."""
     send = sender_to(target)
-    plan = call_with_progress(send, requests.PlanUndo(author, dry_run))
+    plan = call_with_progress(send, requests.PlanUndo(author_meant(send, author), dry_run))
     _offer(send, plan, dry_run=dry_run, yes=yes, as_json=as_json)
 
 
