@@ -63,3 +63,11 @@ def test_a_command_that_only_reads_creates_no_database(mounts, tmp_path, command
     result = mounts.cli(*command.split(), "--local", "--database", typo, code=code)
     assert f"no database at {typo}" in result.stderr
     assert not typo.parent.exists()
+
+
+def test_a_dry_run_plans_as_for_an_empty_database_and_creates_none(mounts, tmp_path):
+    typo, notes = tmp_path / "new/typo.db", tmp_path / "notes"
+    notes.mkdir()
+    (notes / "a.md").write_text("text")
+    assert "a.md" in mounts.cli("sync", "--dry-run", "--local", "--database", typo, notes).stdout
+    assert not typo.parent.exists()

@@ -56,8 +56,8 @@ def wishes_of(options: SyncOptions, on_progress: OnProgress) -> Wishes:
 @asynccontextmanager
 async def open_syncer(options: SyncOptions) -> AsyncIterator[Syncer]:
     """Holds the folder's lock, and keeps the credential fresh."""
-    wanted, target = options.connection, target_of(options.connection)
-    with _locked_folder(options, target) as folder:
+    target = target_of(options.connection)
+    with _locked_folder(options, target) as folder, _connection_for(options) as wanted:
         read_marker(folder, target)
         keyring = await keyring_for(wanted)
         async with (
@@ -100,6 +100,21 @@ def target_of(options: ConnectionOptions) -> Target:
         return Target(database, "", options.store, scope)
     endpoint = str(parse_endpoint(service.endpoint)).rstrip("/")
     return Target(endpoint, service.instance, options.store, scope)
+
+
+@contextmanager
+def _connection_for(options: SyncOptions) -> Iterator[ConnectionOptions]:
+    """A dry run creates no database: an empty one stands in for one that is missing."""
+    service = options.connection.service
+    if (
+        options.dry_run
+        and isinstance(service, LocalService)
+        and not os.path.exists(service.database)
+    ):
+        with tempfile.TemporaryDirectory() as empty:
+            yield replace(options.connection, service=LocalService(Path(empty, "memory.db")))
+    else:
+        yield options.connection
 
 
 @contextmanager
