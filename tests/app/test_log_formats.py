@@ -1,5 +1,6 @@
 """`--log-format`."""
 
+import ast
 import errno
 import hashlib
 import json
@@ -8,14 +9,16 @@ import os
 import re
 import warnings
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
+import agent_memory_fuse
 from agent_memory_fuse.app.reporting import logs, vendor_log
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.auth.sources import CredentialFile
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
-from agent_memory_fuse.model.log_events import FailureEvent, Nameless
+from agent_memory_fuse.model.log_events import FailureEvent
 from tests.support import faults
 from tests.support.service import in_process_service
 
@@ -107,14 +110,11 @@ def test_a_failure_has_the_vendors_two_lines(start, reason, status, category):
         lambda: log.error("%s", PATH.encode()),
         lambda: log.error("%(path)s", {"path": PATH}),
         lambda: log.error("%d is no number", PATH),
-        lambda: log.error(f"an f-string with {PATH}"),
-        lambda: log.error("joined to " + PATH + " %d", 1),
-        lambda: log.error(ValueError(PATH)),
         lambda: log.error("%s", StoreError(Reason.UNKNOWN, PATH)),
         lambda: log.error("%s", ConfigError(PATH)),
         lambda: log.error("%s", OSError(errno.EIO, PATH, PATH)),
         lambda: log.error("crashed", exc_info=KeyError(PATH)),
-        lambda: logging.getLogger("a.library").warning("%s", PATH),
+        lambda: logging.getLogger("a.library").warning(PATH),
         lambda: warnings.showwarning(PATH, UserWarning, "module.py", 1),
     ],
 )
@@ -126,11 +126,30 @@ def test_no_call_can_name_a_file_in_the_vendors_format(start, call):
     assert "layoffs" not in line
 
 
+def test_the_template_of_every_log_call_is_a_literal():
+    """The vendor's format shows templates as they are."""
+    places = {"debug": 0, "info": 0, "warning": 0, "error": 0, "exception": 0, "critical": 0}
+    places["log"] = 1
+    templates = [
+        (file.name, call.args[places[call.func.attr]])
+        for file in Path(agent_memory_fuse.__file__).parent.rglob("*.py")
+        for call in ast.walk(ast.parse(file.read_text()))
+        if isinstance(call, ast.Call) and getattr(call.func, "attr", None) in places
+        if re.search(r"\blog(ger|ging)?\b", ast.unparse(call.func.value))
+    ]
+    assert len(templates) > 30
+    assert not [
+        f"{name}:{template.lineno}"
+        for name, template in templates
+        if not (isinstance(template, ast.Constant) or getattr(template, "id", "").isupper())
+    ]
+
+
 def test_the_vendors_format_keeps_what_is_no_name(start):
     lines = start("vendor")
-    values = (3, PATH, Nameless("/memory"), OSError(errno.ENOSPC, "", PATH))
+    values = (3, PATH, Reason.TIMEOUT, OSError(errno.ENOSPC, "", PATH))
     log.warning("%d bytes of %r in %s: %s", *values)
-    assert lines()[0].endswith(" 3 bytes of '***' in /memory: No space left on device")
+    assert lines()[0].endswith(" 3 bytes of '***' in timeout: No space left on device")
 
 
 @pytest.mark.parametrize("level", ["info", "error"])
@@ -163,12 +182,11 @@ def test_a_mount_started_as_the_vendors_tool_is(mounts, service):
     assert "layoffs" not in mount.log
 
 
-def test_the_vendors_format_says_what_failed_and_which_copy_has_it(mounts, service):
+def test_the_vendors_format_says_what_failed_and_that_a_copy_has_it(mounts, service):
     mount = mounts.start(service, "-log-format", "vendor", "-log-level=debug")
     service.inject(faults.refuse(400, "OTSParameterInvalid"), "AddItem")
     with pytest.raises(OSError, match=os.strerror(errno.EINVAL)):
         (mount.path / "layoffs.md").write_text("text")
-    [copy] = mount.recovery.copies()
-    assert f"{mount.recovery.data_path(copy)}; see `recover show {copy.id}`" in mount.log
+    assert "4 unsaved bytes of '***' are kept in " in mount.log
     assert not re.search(rf"^{GO_TIME}\*+$", mount.log, re.MULTILINE)
     assert "layoffs" not in mount.log

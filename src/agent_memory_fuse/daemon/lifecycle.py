@@ -26,7 +26,7 @@ from agent_memory_fuse.history.snapshot import open_snapshot
 from agent_memory_fuse.memory.memory import open_memory
 from agent_memory_fuse.model.ages import service_time
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
-from agent_memory_fuse.model.log_events import FailureEvent, Nameless
+from agent_memory_fuse.model.log_events import FailureEvent
 from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
 
 log = logging.getLogger(__name__)
@@ -105,9 +105,7 @@ class Daemon:
         # Again, since someone may have mounted here during the first listing.
         mountpoint.prepare(self._path, self._options, create=False)
         if mountpoint.holds_files(self._path):
-            log.warning(
-                "%s holds files, which the mount hides while it lasts", Nameless(self._path)
-            )
+            log.warning("%s holds files, which the mount hides while it lasts", self._path)
         allow_other = self._options.allow_other
         # fusermount3 refuses a symlink.
         place = self._path if self._is_handed_over else os.path.realpath(self._path)
@@ -141,10 +139,10 @@ class Daemon:
         status = mount.fs.status()
         announcements.info(
             "mounted %s: store=%s files=%d readOnly=%s",
-            Nameless(self._path),
-            Nameless(self._options.connection.store),
+            self._path,
+            self._options.connection.store,
             status.files,
-            Nameless(json.dumps(status.read_only)),
+            json.dumps(status.read_only),
         )
         supervisor.notify("READY=1")
 
@@ -179,21 +177,21 @@ class Daemon:
                 "%d file(s) couldn't be stored; see `agent-memory-fuse recover list`", unsaved
             )
         # Not "unmounted PATH", in which a script that waits for "mounted PATH" would find it.
-        log.info("the mount at %s has ended", Nameless(self._path))
+        log.info("the mount at %s has ended", self._path)
         mount.shutdown.finished.set()
 
     def _report(self, error: BaseException) -> int:
         code = classify(error).exit_code
         if isinstance(error, StoreError) and self._starting:
-            details = {"exit_code": code, "advice": Nameless(advice(error))}
+            details = {"exit_code": code, "advice": advice(error)}
             event = FailureEvent("mount_error", "list", error, details)
             event.log(log, f"initial directory load failed: {error}")
         elif isinstance(error, ConfigError):  # about flags or this machine
-            log.error("%s", Nameless(error))
+            announcements.error("%s", error)
         elif isinstance(error, StoreError) or (self._starting and isinstance(error, OSError)):
             log.error("%s", error)
         elif self._starting:
-            log.error("%s", Nameless(describe(error)))
+            announcements.error("%s", describe(error))
         else:
             log.error("internal error: the mount failed", exc_info=error)
         return code

@@ -18,7 +18,6 @@ from agent_memory_fuse.local.service import Service
 from agent_memory_fuse.local.storage.database import Database
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
-from agent_memory_fuse.model.log_events import Nameless
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,6 +57,6 @@ async def serve_until_signal(settings: Settings, log: logging.Logger) -> None:
         async with trio.open_nursery() as nursery:
             url = await nursery.start(listen, gateway.handle, settings.host, settings.port)
             details = f"instance={INSTANCE} protocol={settings.dialect}"
-            log.info("serving %s", Nameless(f"{url} {details} database={settings.database}"))
+            log.info("serving %s", f"{url} {details} database={settings.database}")
             await anext(signals)
             nursery.cancel_scope.cancel()

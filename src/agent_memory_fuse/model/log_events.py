@@ -8,10 +8,6 @@ from dataclasses import dataclass
 from agent_memory_fuse.model.errors import StoreError
 
 
-class Nameless(str):
-    """Text that can't hold the name of a file in the scope, so that every format may show it."""
-
-
 @dataclass(frozen=True, slots=True)
 class FailureEvent:
     """A failure as programs read it. `details` are its fields beyond those of the error."""

@@ -18,7 +18,6 @@ from msgspec.structs import replace
 
 from agent_memory_fuse.model.changes import Attempt, Write, WriteKind
 from agent_memory_fuse.model.items import sha256
-from agent_memory_fuse.model.log_events import Nameless
 from agent_memory_fuse.recovery.folder import DamagedRecord, ScopeRecovery
 from agent_memory_fuse.recovery.record import Copy, Sent
 from agent_memory_fuse.recovery.superseded import Edit, superseded_by
@@ -127,7 +126,7 @@ class CopyTracker:
         superseded = superseded_by(content, self._edits.get(path, {}))
         for copy_id in superseded:
             self._stop_counting(self._kept[copy_id])
-            log.info("a later save of %r supersedes the recovery copy %s", path, Nameless(copy_id))
+            log.info("a later save of %r supersedes the recovery copy %s", path, copy_id)
         await self._amend_each(superseded, lambda copy: replace(copy, superseded=True))
 
     async def note_landed(self, write: Write, attempt: Attempt) -> None:
@@ -197,16 +196,16 @@ class CopyTracker:
             log.critical(
                 "DATA NOT KEPT: %d unsaved bytes of %r don't fit the recovery folder %s: %s. "
                 "Make room with `recover list` and `recover drop`",
-                *(copy.size, copy.path, Nameless(self._folder.path), Nameless(error.strerror)),
+                *(copy.size, copy.path, self._folder.path, error.strerror),
             )
             return
         for replaced in copy.replaces:
             self._forget(replaced)
         log.warning(
             "%d unsaved bytes of %r are kept in %s%s; see `recover show %s`",
-            *(copy.size, copy.path, Nameless(self._folder.data_path(copy))),
-            Nameless(", though they may have been stored" if copy.may_be_stored else ""),
-            Nameless(copy.id),
+            *(copy.size, copy.path, self._folder.data_path(copy)),
+            ", though they may have been stored" if copy.may_be_stored else "",
+            copy.id,
         )
 
     def _forget(self, copy_id: str) -> None:
@@ -231,7 +230,7 @@ class CopyTracker:
                 try:
                     change(copy_id)
                 except (OSError, DamagedRecord) as error:
-                    log.warning("the recovery copy %s is out of date: %s", Nameless(copy_id), error)
+                    log.warning("the recovery copy %s is out of date: %s", copy_id, error)
 
         if ids:
             await self._on_disk(work)

@@ -11,8 +11,9 @@ from agent_memory_fuse.model.errors import first_error
 from agent_memory_fuse.model.log_events import FailureEvent
 from agent_memory_fuse.model.text import printable
 
-# For the lines that scripts wait for, which show at every level.
-announcements = logging.getLogger("agent_memory_fuse.announcements")
+# For what scripts wait for, and why a start failed. It shows whole at every level and in every
+# format, so it never speaks of a file in the scope.
+announcements = logging.getLogger(vendor_log.ANNOUNCEMENTS_LOGGER)
 announcements.setLevel(logging.INFO)
 
 

@@ -1,19 +1,19 @@
 """The log as collectors of the vendor's tool expect it, with no file's name in any line.
 
-Nothing here looks for names. A line is built only from what can't be one: words that stand in the
-source, numbers, enums, the kind of an error, and text that is marked `Nameless`.
+Nothing here looks for names. A line is built only from what can't be one: a log call's template,
+which a test holds to be a literal, numbers, enums and the kind of an error.
 """
 
-import inspect
 import logging
 import os
 from enum import Enum
 
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import sha256
-from agent_memory_fuse.model.log_events import FailureEvent, Nameless
+from agent_memory_fuse.model.log_events import FailureEvent
 
-# It deals in credentials alone and never learns of a file.
+# These never learn of a file.
+ANNOUNCEMENTS_LOGGER = "agent_memory_fuse.announcements"
 KEYRING_LOGGER = "agent_memory_fuse.client.auth.keyring"
 
 AUTH_FAILED = "file memory auth failed"
@@ -26,10 +26,9 @@ _HIDDEN = "***"
 
 
 def nameless_message(record: logging.LogRecord) -> str:
-    """The record's message. Call it while the record is being logged."""
-    if record.name == KEYRING_LOGGER:
+    if record.name in (ANNOUNCEMENTS_LOGGER, KEYRING_LOGGER):
         return record.getMessage()
-    if not _is_literal(record):
+    if not record.name.startswith("agent_memory_fuse."):
         return f"{_HIDDEN} (from {record.module}:{record.lineno})"
     template = str(record.msg)
     try:
@@ -39,7 +38,7 @@ def nameless_message(record: logging.LogRecord) -> str:
 
 
 def event_line(event: FailureEvent) -> str:
-    changes = {name: _nameless(value) for name, value in event.details.items()}
+    changes: dict[str, object] = {}
     if event.path is None:
         changes["operation"] = "mount"
     else:
@@ -49,16 +48,8 @@ def event_line(event: FailureEvent) -> str:
     return f"{event.name} json: {event.json(**changes)}"
 
 
-def _is_literal(record: logging.LogRecord) -> bool:
-    """Whether the message is a constant of the function that logs it, as no f-string is."""
-    frame = inspect.currentframe()
-    while frame and (frame.f_code.co_filename, frame.f_lineno) != (record.pathname, record.lineno):
-        frame = frame.f_back
-    return frame is not None and any(record.msg is value for value in frame.f_code.co_consts)
-
-
 def _nameless(value: object) -> object:
-    if value is None or isinstance(value, Nameless | int | float | Enum):
+    if value is None or isinstance(value, int | float | Enum):
         return value
     if isinstance(value, StoreError):
         return value.reason.value + (f", HTTP {value.http_status}" if value.http_status else "")

@@ -9,8 +9,6 @@ from typing import Protocol
 
 import trio
 
-from agent_memory_fuse.model.log_events import Nameless
-
 log = logging.getLogger(__name__)
 
 _KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
@@ -44,7 +42,7 @@ class UntilSignal:
         self._stop = trio.Event()
 
     def receive(self, number: int) -> None:
-        log.info("received %s", Nameless(signal.Signals(number).name))
+        log.info("received %s", signal.Signals(number).name)
         self._stop.set()
 
     def unmounted(self) -> None:

@@ -11,7 +11,7 @@ from agent_memory_fuse.app.runtime.lifetime import Lifetime
 from agent_memory_fuse.app.runtime.options import SyncOptions
 from agent_memory_fuse.app.runtime.sync import open_syncer, wishes_of
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
-from agent_memory_fuse.model.log_events import FailureEvent, Nameless
+from agent_memory_fuse.model.log_events import FailureEvent
 from agent_memory_fuse.sync.plan.steps import Action, Problem, Report
 from agent_memory_fuse.sync.syncer import Syncer
 
@@ -50,11 +50,11 @@ class SyncWatch:
             error = first_error(raised)
             code = classify(error).exit_code
             if isinstance(error, StoreError):
-                details = {"exit_code": code, "advice": Nameless(advice(error))}
+                details = {"exit_code": code, "advice": advice(error)}
                 event = FailureEvent("mount_error", "list", error, details)
                 event.log(log, f"the first sync failed: {error}")
             else:
-                log.error("%s", Nameless(describe(error)))
+                log.error("the sync stopped: %s", describe(error))
         return code
 
     async def watch(self, syncer: Syncer) -> bool:
@@ -81,7 +81,7 @@ class SyncWatch:
                 await self._first_pass(syncer)
                 await trio.lowlevel.checkpoint_if_cancelled()
                 self._starting = False
-                announcements.info("watching %s", Nameless(self._options.folder))
+                announcements.info("watching %s", self._options.folder)
                 is_complete = await self.watch(syncer)
             is_clean = is_complete and not (self._for_command and self._conflicts)
             return self._lifetime.exit_code() or int(not is_clean)
@@ -124,7 +124,7 @@ class SyncWatch:
                 report = None
         if report and not (report.failure or report.problems):
             return True
-        folder = Nameless(self._options.folder)
+        folder = self._options.folder
         log.error("%s is not fully synced; `agent-memory-fuse sync` does the rest", folder)
         return False
 
