@@ -193,6 +193,9 @@ CONFLICTS = {
     "like tables about two things": ("", "O//|h|/|-|/|o|/", "T//|h|/|-|/|t|/"),
     "entries of a log that end alike": ("a/", "a/o/ok/", "a/t/ok/"),
     "records that differ in the middle": ("a/", "a//Entry/o/ok/", "a//Entry/t/ok/"),
+    "entries beside a separator": ("a/§/", "a/§/o/§/", "a/§/t/§/"),
+    "entries that begin alike": ("a/", "a/§/Monday/o/", "a/§/Monday/t/"),
+    "a first separator that is an underline too": ("a/", "a/---/o/", "a/---/t/"),
     "two pieces of code": ("```/a/```/", "```/a/o/end/```/", "```/a/t/end/```/"),
     "one field, two values": ("---/a: 1/---/", "---/a: 1/b: 2/---/", "---/a: 1/b: 3/---/"),
 }
@@ -217,6 +220,36 @@ def test_conflicts(name, encode):
     base, ours, theirs = map(encode, CONFLICTS[name])
     assert merge(base, ours, theirs) is None
     assert merge(base, theirs, ours) is None
+
+
+SEPARATORS = ["§", "%%", "***", "* * *", "···", "———", "🔹", "<hr>", "<!-- entry -->", "== next =="]
+
+
+@pytest.mark.parametrize("separator", [*SEPARATORS, "---", "===", "NEXT", "[entry]"])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("z/a/§/b/", "z/a/§/b/§/o/", "z/a/§/b/§/t/", "z/a/§/b/§/t/§/o/"),
+        ("z/a/§/b", "z/a/§/b/§/o", "z/a/§/b/§/t", "z/a/§/b/§/t/§/o"),
+        ("z/a/§/b/", "z/o/p/§/a/§/b/", "z/t/u/§/a/§/b/", "z/t/u/§/o/p/§/a/§/b/"),
+        ("z/a/§/b/", "z/a/§/b/§/s/§/o/", "z/a/§/b/§/s/§/t/", "z/a/§/b/§/s/§/t/§/o/"),
+        ("z/a/§/b/", "z/a/§/b/§/s/", "z/a/§/b/§/t/§/s/", "z/a/§/b/§/t/§/s/"),
+        ("a//§//b/", "a//§//b//§//o/", "a//§//b//§//t/", "a//§//b//§//t//§//o/"),
+    ],
+)
+def test_a_separator_belongs_to_its_entry(texts, separator, encode):
+    base, ours, theirs, result = (encode(text.replace("§", separator)) for text in texts)
+    assert merge(base, ours, theirs) == result
+
+
+@pytest.mark.parametrize("separator", SEPARATORS)
+@pytest.mark.parametrize("mark", ["", "- "])
+def test_the_first_separator_is_known_by_its_spelling(separator, mark, encode):
+    def entries(names):
+        return encode(f"/{separator}/".join(mark + name for name in names) + "/")
+
+    assert merge(entries("a"), entries("ao"), entries("at")) == entries("ato")
+    assert merge(entries("a"), entries("oa"), entries("at")) == entries("oat")
 
 
 @pytest.mark.parametrize("inside", ["\r", "\v", "\f", "\x85", "\u2028"])

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from agent_memory_fuse.merge.edits import Edit
 from agent_memory_fuse.merge.merged import Conflict, Merged, changed_one
-from agent_memory_fuse.merge.outline import Line, LineKind
+from agent_memory_fuse.merge.outline import Line, LineKind, separates
 
 
 def check_counts(result: list[Line], *texts: list[Line]) -> None:
@@ -133,6 +133,7 @@ def _runs_on(line: Line, item: Line | None) -> bool:
 def _check_doubles(merged: list[Merged], result: list[Line]) -> None:
     """Both may add one line in two places, or give one field of the front matter two values."""
     first: dict[Hashable, tuple[bool, int]] = {}
+    known = {line.base.text for line in merged if line.base}
     kept_above = 0
     record = None  # the first line of a new paragraph, whose other lines are its own
     for line, actual in zip(merged, result, strict=True):
@@ -142,6 +143,8 @@ def _check_doubles(merged: list[Merged], result: list[Line]) -> None:
             record = actual.text
         if line.base:
             kept_above += 1
+        elif separates(actual, known):
+            continue
         elif not (line.ours and line.theirs) and (name := _name(actual)):
             is_ours = line.ours is not None
             key = actual.parent, name, None if actual.gap else record

@@ -2,11 +2,11 @@
 
 import heapq
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby
 
 from agent_memory_fuse.merge.line_diff import common_lines, common_start
 from agent_memory_fuse.merge.merged import Conflict, Merged
-from agent_memory_fuse.merge.outline import Line, LineKind
+from agent_memory_fuse.merge.outline import Line, LineKind, separates
 
 # A line with all that stands under it: a section, an item with its sub-items, a code block.
 Branch = list[Line]
@@ -17,6 +17,7 @@ _NEED_CONTEXT = LineKind.TEXT, LineKind.TABLE, LineKind.FENCE, LineKind.RULE
 class Insertions:
     def __init__(self, base: list[Line]) -> None:
         self._known_headings = {line.text for line in base if line.kind is LineKind.HEADING}
+        self._known = {line.text for line in base}
 
     def interleave(
         self, ours: list[Line], theirs: list[Line], gap_after_ours: bytes, gap_after_theirs: bytes
@@ -28,7 +29,7 @@ class Insertions:
     def _siblings(self, ours: list[Line], theirs: list[Line], ours_first: bool) -> Iterator[Merged]:
         our, their = _branches(ours), _branches(theirs)
         i = j = 0
-        for next_i, next_j in _shared(our, their):
+        for next_i, next_j in _shared(our, their, self._known):
             if self._are_one(our[next_i], their[next_j]):
                 yield from _in_order(our[i:next_i], their[j:next_j], ours_first)
                 yield Merged(None, our[next_i][0], their[next_j][0])
@@ -66,11 +67,14 @@ def _branches(lines: list[Line]) -> list[Branch]:
     return branches
 
 
-def _shared(ours: list[Branch], theirs: list[Branch]) -> list[tuple[int, int]]:
+def _shared(ours: list[Branch], theirs: list[Branch], known: set[bytes]) -> list[tuple[int, int]]:
     """The positions of the branches that both sides begin with the same line."""
     if not ours or not theirs:
         return []
     our_keys, their_keys = _keys(ours), _keys(theirs)
+    if not _one_contains_other(our_keys, their_keys):
+        our_keys = list(zip(our_keys, _entries(ours, known), strict=True))
+        their_keys = list(zip(their_keys, _entries(theirs, known), strict=True))
     pairs = common_lines(our_keys, their_keys)
     if pairs and len(pairs) < min(len(ours), len(theirs)):
         for shared, (i, j) in enumerate(pairs):
@@ -88,16 +92,32 @@ def _keys(branches: list[Branch]) -> list[Hashable]:
     """A line that only makes sense with its neighbours is the same only where they are."""
     keys: list[Hashable] = []
     paragraph = None
-    for branch, following in pairwise([*branches, branches[-1]]):
-        line = branch[0]
+    for line, *_ in branches:
         if line.kind is not LineKind.TEXT:
             paragraph = None
         elif line.gap:
             paragraph = line.text
-        divides = following[0].text if line.kind is LineKind.RULE else None
         whole = line.block if line.kind is not LineKind.CODE else 0
-        keys.append((line.text, paragraph, divides, whole))
+        keys.append((line.text, paragraph, whole))
     return keys
+
+
+def _entries(branches: list[Branch], known: set[bytes]) -> list[int | None]:
+    """For each branch, a hash of its entry, if it is in one.
+
+    A separator belongs to the entry that it introduces or, where entries end in one, that it ends.
+    """
+    heads = [branch[0] for branch in branches]
+    step = -1 if separates(heads[-1], known) and not separates(heads[0], known) else 1
+    entries: list[list[bytes]] = [[]]
+    for line in heads[::step]:
+        if separates(line, known):
+            entries.append([])
+        entries[-1].append(line.text)
+    hashes: list[int | None] = [None] * len(entries[0])
+    for entry in entries[1:]:
+        hashes += [hash(tuple(entry))] * len(entry)
+    return hashes[::step]
 
 
 def _in_order(ours: list[Branch], theirs: list[Branch], ours_first: bool) -> Iterator[Merged]:

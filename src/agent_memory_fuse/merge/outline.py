@@ -6,13 +6,15 @@ This is less than Markdown, and errs towards seeing structure, which at worst co
 import io
 import re
 from codecs import BOM_UTF8
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
 
 _HEADING = re.compile(rb"#{1,6}(?=\s|$)")
 _UNDERLINE = re.compile(rb"={2,}|-{2,}")
 _RULE = re.compile(rb"([-*_])(?: *+\1){2,}+")
+# No word at all, a tag, or a word in a frame: "§", "<hr>", "== next ==".
+_SEPARATOR = re.compile(r"[\W_]++|<[^<>]*+>|([-=~%#])\1.*\1\1")
 _ITEM = re.compile(rb"(?:[-*+]|\d{1,9}[.)])(?:\s++|$)")
 _FENCE = re.compile(rb"`{3,}+(?!.*`)|~{3,}+")
 _TABLE_RULE = re.compile(rb"(?=.*?\|)(?=.*?-)[-|:\s]++")
@@ -24,7 +26,7 @@ class LineKind(Enum):
     TEXT = auto()
     ITEM = auto()
     HEADING = auto()
-    RULE = auto()
+    RULE = auto()  # or any other line that is spelt as a separator
     TABLE = auto()  # its header row
     FENCE = auto()  # opens a code block
     CODE = auto()
@@ -74,6 +76,15 @@ def parse(text: bytes) -> list[Line]:
     return lines
 
 
+def separates(line: Line, known: Container[bytes]) -> bool:
+    """Whether it divides entries: by its spelling, or as prose that repeats a `known` line."""
+    if line.kind is LineKind.TEXT:
+        return line.text in known and b"|" not in line.text
+    if line.kind is LineKind.CLOSER and line.parent:
+        return line.parent.kind is LineKind.HEADING  # `---` below a first entry
+    return line.kind is LineKind.RULE
+
+
 def _split(text: bytes) -> list[Line]:
     lines: list[Line] = []
     blanks: list[bytes] = []
@@ -114,6 +125,8 @@ def _classify(line: Line, lines: list[Line], above: list[Line]) -> list[Line]:
             line.kind, line.level = LineKind.HEADING, 1 if b"=" in following.text else 2
             following.kind = LineKind.CLOSER
             return [following]
+        elif b"|" not in text and _SEPARATOR.fullmatch(text.decode(errors="replace")):
+            line.kind = LineKind.RULE
         elif previous and previous.kind is LineKind.ITEM:
             line.continues = previous
     return []
