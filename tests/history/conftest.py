@@ -11,7 +11,7 @@ from agent_memory_fuse.history.revert.apply import Outcome, carry_out, perform
 from agent_memory_fuse.memory.memory import open_memory
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.items import Dialect
-from agent_memory_fuse.recovery.folder import ScopeRecovery
+from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
 from tests.contract.listing import list_all
 from tests.support import faults
 from tests.support.clocks import use_virtual_time
@@ -26,11 +26,12 @@ traits = trait_fixture(each_in_turn=True)
 class World:
     """A service in this process, whose clock moves on at each reading, and our client."""
 
-    def __init__(self, service, store):
+    def __init__(self, service, store, state_dir):
         self._tick = 0.001
         self.service = service
         self.files = service.files
         self.store = store
+        self.copies = ScopeRecovery(RecoveryFolder(state_dir), ORIGIN, "")
         self._start_second(int(time.time()))
 
     @property
@@ -58,13 +59,16 @@ class World:
         await trio.sleep(LAG)
 
     async def play(self, script, session="agent", *, wait=True):
-        """Steps such as `put a 1; mv a b; rm b`. One that starts with `!` is another session's."""
+        """Steps such as `put a 1; mv a b; rm b`. One that starts with `!` is another session's.
+
+        In a text, `/` ends a line.
+        """
         for step in filter(str.strip, script.split(";")):
             verb, name, *rest = step.split()
             author = "other" if verb.startswith("!") else session
             match verb.lstrip("!"):
                 case "put":
-                    self.files.put(f"/{name}.md", rest[0], author)
+                    self.files.put(f"/{name}.md", rest[0].replace("/", "\n"), author)
                 case "mv":
                     self.files.rename(f"/{name}.md", f"/{rest[0]}.md", author)
                 case "rm":
@@ -75,13 +79,17 @@ class World:
             await self.let_history_show()
 
     def state(self):
-        return {path[1:-3]: content.decode() for path, content in self.files.all().items()}
+        return {
+            path[1:-3]: content.decode().replace("\n", "/")
+            for path, content in self.files.all().items()
+        }
 
     async def apply(self, plan):
         outcomes = [Outcome(action) for action in plan.actions]
         patient = Settings(mutation_timeout=600)  # the slow trait takes 30 s for a request
-        async with open_memory(self.store, patient, ScopeRecovery(None, ORIGIN, "")) as memory:
-            write = partial(trio.from_thread.run, partial(perform, store=self.store, memory=memory))
+        async with open_memory(self.store, patient, self.copies) as memory:
+            act = partial(perform, store=self.store, memory=memory, copies=self.copies)
+            write = partial(trio.from_thread.run, act)
             await trio.to_thread.run_sync(carry_out, outcomes, write)
         return [str(outcome.status) for outcome in outcomes]
 
@@ -97,10 +105,10 @@ def virtual_time(request):
 
 
 @pytest.fixture
-async def world(dialect, traits):
+async def world(dialect, traits, tmp_path):
     with in_process_service(dialect, traits=traits) as service:
         async with service.connect() as connection:
-            yield World(service, connection.store)
+            yield World(service, connection.store, tmp_path)
 
 
 @pytest.fixture(scope="module", params=list(Dialect))

@@ -145,7 +145,7 @@ def test_undo_reverts_what_tools_did_in_another_mount(service, mount, mounts, he
         "echo 3 > new.txt; mkdir sub; mv new.txt sub; echo 4 >> e.md"
     )
     service.files.put(f"/{here.name}/e.md", "theirs")
-    result = mount.cli("undo", "--mountpoint", mount.path, "--session", "rogue", "--yes")
+    result = mount.cli("undo", "--mountpoint", mount.path, "--session", "rogue", "--yes", code=1)
     assert "e.md  " in result.stdout
     assert "other-writer has changed it since" in result.stdout
     stored = {path: text for path, text in service.files.all().items() if here.name in path}

@@ -8,7 +8,7 @@ import pytest
 
 from agent_memory_fuse.app.ops.history import Point
 from agent_memory_fuse.cli.options.values import parse_time
-from agent_memory_fuse.history.revert.planner import plan_undo
+from agent_memory_fuse.history.revert.undo import plan_undo
 from agent_memory_fuse.history.snapshot import open_snapshot
 from tests.client.scripted import listing, scripted_store
 from tests.support.mounts import both_dialects

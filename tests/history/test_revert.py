@@ -5,7 +5,8 @@ import random
 import pytest
 
 from agent_memory_fuse.history.archive import LEGACY_LIMIT, Archive
-from agent_memory_fuse.history.revert.planner import plan_restore, plan_undo
+from agent_memory_fuse.history.revert.planner import plan_restore
+from agent_memory_fuse.history.revert.undo import plan_undo
 from agent_memory_fuse.history.snapshot import open_snapshot
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
@@ -14,6 +15,8 @@ from tests.support.mounts import both_dialects
 from tests.support.traits import Trait
 
 START = {"a": "A", "b": "B", "c": "C"}
+REWORDED = "other has changed it since, and %s may be a rewording of one of the session's"
+MISTAKEN = "other has changed it since, and may have taken it for the file that had its name"
 SWAP = "mv a t; mv b a; mv t b"
 
 
@@ -46,7 +49,7 @@ def reasons(plan):
         ("mv a n; put n 1", "revert rename"),
         ("mv a n; put a 1", "delete rename"),
         ("rm b; mv a b", "rename create"),
-        ("put b A; rm a", "revert create"),
+        ("put b A; rm a", "create revert"),
         ("mv c d; mv b c; mv a b", "rename rename rename"),
         (SWAP, "rename rename rename"),
         ("mv a t; mv b a; mv c b; mv t c; put c 1", "revert rename rename rename rename"),
@@ -66,16 +69,16 @@ async def test_undo_takes_the_shortest_way_back_and_only_once(world, script, act
 @pytest.mark.parametrize(
     ("script", "after", "left"),
     [
-        ("put a 1; put b 2; !put a X", START | {"a": "X"}, {"/a.md": "other has changed it since"}),
-        ("put a 1; !put a X; put a 2", START | {"a": "2"}, {"/a.md": "other has changed it since"}),
+        ("put a 1; put b 2; !put a X", START | {"a": "X"}, {"/a.md": REWORDED % "line 1"}),
+        ("put a 1; !put a X; put a 2", START | {"a": "2"}, {"/a.md": REWORDED % "an earlier line"}),
         ("put a 1; !rm a", {"b": "B", "c": "C"}, {"/a.md": "other has deleted it since"}),
-        ("put n 1; !mv n m", START | {"m": "1"}, {"/m.md": "other has changed it since"}),
+        ("put n 1; !mv n m", START, {}),
         ("rm a; !put a X; rm a", START | {"a": "X"}, {"/a.md": "other has changed /a.md since"}),
         ("rm a; !put a X", START | {"a": "X"}, {"/a.md": "other has changed /a.md since"}),
         (
             "mv b n; mv a b; !put b X",
             {"b": "X", "n": "B", "c": "C"},
-            {"/b.md": "other has changed it since", "/n.md": "other has changed /b.md since"},
+            {"/b.md": MISTAKEN, "/n.md": "other has changed /b.md since"},
         ),
     ],
 )
@@ -87,7 +90,7 @@ async def test_undo_leaves_what_others_changed_since(world, script, after, left)
 
 
 async def test_a_file_whose_old_name_stays_taken_is_left_alone(world):
-    await world.play("mv a n; mv b a; mv c b; put b 1; !put n X")
+    await world.play("mv a n; mv b a; mv c b; put b 1; put n 2; !put n X")
     await world.apply(await undo(world))
     assert world.state() == {"n": "X", "b": "B", "c": "C"}
     await world.play("mv b m; mv c b", session="second")

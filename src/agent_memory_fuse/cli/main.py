@@ -26,6 +26,7 @@ _MODULES = {
     "history": "history.log",
     "show": "history.log",
     "diff": "history.log",
+    "blame": "history.log",
     "watch": "history.watch",
     "restore": "history.revert",
     "undo": "history.revert",

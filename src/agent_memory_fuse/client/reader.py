@@ -18,7 +18,15 @@ from agent_memory_fuse.client.wire.dialects import GRAMMARS, Detector
 from agent_memory_fuse.client.wire.paging import Cursor
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
-from agent_memory_fuse.model.items import Dialect, Item, Operation, Page, Version, VersionPage
+from agent_memory_fuse.model.items import (
+    FULL_PAGE_SIZE,
+    Dialect,
+    Item,
+    Operation,
+    Page,
+    Version,
+    VersionPage,
+)
 from agent_memory_fuse.model.scope import Scope
 
 T = TypeVar("T")
@@ -221,11 +229,14 @@ class Reader:
         since: datetime | None = None,
         until: datetime | None = None,
         operation: Operation | None = None,
+        with_content: bool = False,
         token: str | None = None,
     ) -> VersionPage:
         grammar = self.detector.grammar
         filters = grammar.list_versions(session, since, until) if grammar else {}
         filters |= {"itemId": item_id, "operation": operation}
+        if with_content and self.dialect is Dialect.CURRENT:
+            filters |= {"view": "full", "limit": FULL_PAGE_SIZE}
         cursor = Cursor.parse(token) if token else history_cursor(filters)
         records, following = await self.history_page(cursor, Retry())
         versions = [
@@ -234,7 +245,8 @@ class Reader:
             # The filters were not sent if the listing began before the dialect was known.
             if version.seq is not None or _matches(version, session, since, until)
         ]
-        return VersionPage(versions, str(following) if following else None)
+        contents = replies.contents_of(records) if with_content else {}
+        return VersionPage(versions, str(following) if following else None, contents)
 
     async def history_page(
         self, cursor: Cursor, retry: Retry
@@ -276,7 +288,7 @@ class Reader:
 
 
 def history_cursor(query: Fields) -> Cursor:
-    return Cursor(query | {"limit": _COMMON_PAGE_SIZE})
+    return Cursor({"limit": _COMMON_PAGE_SIZE} | query)
 
 
 def _matches(

@@ -47,7 +47,7 @@ class Archive:
     def __init__(self, store: Store, progress: Progress = _unwatched) -> None:
         self.store = store
         self.notes: list[str] = []
-        self._progress = progress
+        self.progress = progress
         self._versions_read = 0
         self.keeps_no_history = False
 
@@ -97,7 +97,7 @@ class Archive:
 
         async def count(versions: int) -> None:
             self._versions_read += versions
-            await self._progress("reading versions", self._versions_read, None)
+            await self.progress("reading versions", self._versions_read, None)
 
         return await read_on(self.store, page, enough, count)
 
@@ -231,7 +231,7 @@ class Archive:
         page = await self.store.list_page(paths.ROOT)
         items = list(page.items)
         while page.next_token:
-            await self._progress("listing files", len(items), None)
+            await self.progress("listing files", len(items), None)
             page = await self.store.list_page(paths.ROOT, token=page.next_token)
             items += page.items
         return items
@@ -259,7 +259,7 @@ class Archive:
 
         async def read(item_id: str) -> None:
             found[item_id] = await self.versions_of(item_id)
-            await self._progress("reading the history of files", len(found), len(item_ids))
+            await self.progress("reading the history of files", len(found), len(item_ids))
 
         await for_each(sorted(item_ids), read)
         return found

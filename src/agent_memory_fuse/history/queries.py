@@ -80,17 +80,31 @@ def was_folder(ledger: Ledger, path: str) -> bool:
 
 async def show(archive: Archive, path: str, which: str | datetime) -> Text:
     """`which` is a version's id or a time."""
-    step = await existing_version(archive, path, await _file_now(archive, path), which)
+    step = await existing_version(archive, path, await file_now(archive, path), which)
     return await _text(archive, step, path)
 
 
-async def compare(archive: Archive, path: str, which: str | datetime | None) -> Comparison:
-    """That version, or with None the previous one, and the present file."""
-    live = await _file_now(archive, path, with_content=True)
-    step = _usable(await _state(archive, path, live, which), path)
-    old = await _text(archive, step, path) if step else None
+async def compare(
+    archive: Archive, path: str, which: str | datetime | None, to: str | datetime | None = None
+) -> Comparison:
+    """That version and `to`, or else the present file. With no `which`, the version before."""
+    live = await file_now(archive, path, with_content=not to)
     new = Text(path, None, live.content) if live and live.content is not None else None
-    return Comparison(old, new, archive.notes)
+    if to:
+        last = _usable(await _state(archive, path, live, to), path)
+        new = await _text(archive, last, path) if last else None
+    if which or not to:
+        state = await _state(archive, path, live, which)
+    elif last:
+        timeline = Timeline(
+            await archive.versions_of(last.version.item_id), last.live, may_count_by_one=False
+        )
+        ids = [step.version.id for step in timeline.steps]
+        state = timeline.before(ids.index(last.version.id))
+    else:
+        raise ConfigError(f"{path} did not exist at that point; give --version or --at too")
+    step = _usable(state, path)
+    return Comparison(await _text(archive, step, path) if step else None, new, archive.notes)
 
 
 async def existing_version(
@@ -152,7 +166,7 @@ def lineage(holders: list[Timeline], path: str) -> list[HistoryStep]:
     return found
 
 
-async def _file_now(archive: Archive, path: str, *, with_content: bool = False) -> Item | None:
+async def file_now(archive: Archive, path: str, *, with_content: bool = False) -> Item | None:
     live = await archive.find(path, with_content=with_content)
     if live is None and await archive.is_folder(path):
         raise _not_a_file(path)

@@ -61,6 +61,27 @@ class Comparison(msgspec.Struct, frozen=True):
     notes: list[str]
 
 
+class BlamedLine(msgspec.Struct, frozen=True):
+    """What history doesn't tell is None."""
+
+    line: int
+    text: str
+    author: str | None = None
+    time: datetime | None = None
+    version: str | None = None
+
+    @classmethod
+    def of(cls, line: int, text: str, source: Version | None) -> Self:
+        if source is None:
+            return cls(line, text)
+        return cls(line, text, source.author, source.created_at, source.id or None)
+
+
+class Blame(msgspec.Struct, frozen=True):
+    lines: list[BlamedLine]
+    notes: list[str]
+
+
 class Exposure(msgspec.Struct, frozen=True):
     """A version that is to be redacted, and where its bytes would remain."""
 

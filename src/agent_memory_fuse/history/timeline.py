@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.items import Item, Operation, Version
+from agent_memory_fuse.model.items import Item, Operation, Version, sha256
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -54,9 +54,12 @@ class PastState:
     step: HistoryStep | None = None
     path: str | None = None  # with a doubt, the likeliest
     doubt: str | None = None
+    merged: bytes | None = None  # in place of a step: a text that it never had
 
     @property
     def sha256(self) -> str | None:
+        if self.merged is not None:
+            return sha256(self.merged)
         return self.step.sha256 if self.step else None
 
     @property

@@ -89,3 +89,4 @@ class Version(msgspec.Struct, frozen=True):
 class VersionPage(msgspec.Struct, frozen=True):
     versions: list[Version]
     next_token: str | None
+    contents: dict[str, bytes] = {}  # by version id, where they were asked for and given

@@ -59,12 +59,14 @@ class Store(Protocol):
         since: datetime | None = None,
         until: datetime | None = None,
         operation: Operation | None = None,
+        with_content: bool = False,
         token: str | None = None,
     ) -> VersionPage:
         """A page of history, newest first in the current dialect, also where times tie.
 
         It may be short or empty and still have a token, and a write may take a while to show.
         The legacy dialect needs `item_id`, ignores `session` and the times, and promises no order.
+        Only `current` grants `with_content`.
         """
 
     async def version_content(self, version: Version) -> bytes | None:

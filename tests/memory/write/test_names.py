@@ -6,7 +6,7 @@ import pytest
 
 from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.revert.apply import perform
-from agent_memory_fuse.history.revert.planner import plan_undo
+from agent_memory_fuse.history.revert.undo import plan_undo
 from agent_memory_fuse.model.errors import Refusal
 
 
@@ -52,7 +52,7 @@ async def undo_deletions(world, k, doomed, meanwhile=lambda: None):
         world.files.delete(path, "agent")
     meanwhile()
     for action in (await plan_undo(Archive(store), "agent")).actions:
-        await perform(action, store, k.memory)
+        await perform(action, store, k.memory, copies=None)
 
 
 async def test_undo_brings_back_whatever_the_scope_held(world):

@@ -11,15 +11,15 @@ import msgspec
 
 from agent_memory_fuse.app.ops.context import OpenScope
 from agent_memory_fuse.control.protocol import Caller, Request
-from agent_memory_fuse.history.results import Comparison, Exposure, Findings, Log, Text
+from agent_memory_fuse.history.results import Blame, Comparison, Exposure, Findings, Log, Text
 from agent_memory_fuse.history.revert import apply
-from agent_memory_fuse.history.revert.plans import Plan, RevertAction
+from agent_memory_fuse.history.revert.plans import Plan, RevertAction, RevertKind
 from agent_memory_fuse.history.secret import Secret
 from agent_memory_fuse.history.watch.bookmarks import Bookmark, News
 from agent_memory_fuse.model import changes
 from agent_memory_fuse.model.ages import When, service_time
 from agent_memory_fuse.model.errors import ConfigError
-from agent_memory_fuse.model.items import Item, Version
+from agent_memory_fuse.model.items import Dialect, Item, Version
 from agent_memory_fuse.model.store import Store
 
 if TYPE_CHECKING:
@@ -85,12 +85,23 @@ class ReadVersion(Request[Text], frozen=True):
 class Compare(Request[Comparison], frozen=True):
     path: str
     point: Point | None
+    to: Point | None = None
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Comparison:
         from agent_memory_fuse.history import queries
 
         which = await self.point.which(scope.store) if self.point else None
-        return await queries.compare(_archive(scope, caller), self.path, which)
+        to = await self.to.which(scope.store) if self.to else None
+        return await queries.compare(_archive(scope, caller), self.path, which, to)
+
+
+class ReadBlame(Request[Blame], frozen=True):
+    path: str
+
+    async def answer(self, scope: OpenScope, caller: Caller) -> Blame:
+        from agent_memory_fuse.history.blame import blame
+
+        return await blame(_archive(scope, caller), self.path)
 
 
 class PlanRestore(Request[tuple[Plan, bool]], frozen=True):
@@ -108,20 +119,24 @@ class PlanRestore(Request[tuple[Plan, bool]], frozen=True):
             scope.memory.rules.check_writable()
         archive = _archive(scope, caller)
         which = await self.point.which(scope.store)
-        return await planner.plan_restore(archive, self.path, which)
+        plan, is_folder = await planner.plan_restore(archive, self.path, which)
+        return _noting_copies(plan, scope), is_folder
 
 
 class PlanUndo(Request[Plan], frozen=True):
     session: str
     dry_run: bool
+    since: When | None = None
     writes = True
 
     async def answer(self, scope: OpenScope, caller: Caller) -> Plan:
-        from agent_memory_fuse.history.revert import planner
+        from agent_memory_fuse.history.revert import undo
 
         if not self.dry_run:
             scope.memory.rules.check_writable()
-        return await planner.plan_undo(_archive(scope, caller), self.session)
+        since = await service_time(self.since, scope.store)
+        plan = await undo.plan_undo(_archive(scope, caller), self.session, since)
+        return _noting_copies(plan, scope)
 
 
 class Perform(Request[Item | None], frozen=True):
@@ -132,7 +147,7 @@ class Perform(Request[Item | None], frozen=True):
         from agent_memory_fuse.memory.clock import deadline
 
         with deadline(scope.memory.settings.mutation_timeout):
-            return await apply.perform(self.action, scope.store, scope.memory)
+            return await apply.perform(self.action, scope.store, scope.memory, scope.copies)
 
 
 class PlanRedaction(Request[Exposure], frozen=True):
@@ -179,6 +194,13 @@ class Redact(Request[None], frozen=True):
 
     async def answer(self, scope: OpenScope, caller: Caller) -> None:
         await scope.memory.apply(changes.Redact(self.version))
+
+
+def _noting_copies(plan: Plan, scope: OpenScope) -> Plan:
+    deletes = any(action.kind is RevertKind.DELETE for action in plan.actions)
+    if deletes and scope.store.dialect is not Dialect.CURRENT:
+        plan.notes.append(apply.KEPT_IN_RECOVERY)
+    return plan
 
 
 def _archive(scope: OpenScope, caller: Caller) -> "Archive":

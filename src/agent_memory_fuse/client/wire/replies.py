@@ -1,6 +1,7 @@
 """Replies about items and versions, in either dialect. Whatever is wrong raises ValueError."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Literal, TypeVar
@@ -160,6 +161,16 @@ class WireVersion(_Stored, kw_only=True, eq=False, dict=True, gc=True):
             seq=self.version_seq,
             redacted=self.redacted,
         )
+
+
+def contents_of(records: list[WireVersion]) -> dict[str, bytes]:
+    """One that is missing or wrong is left out, so that the caller asks for it alone."""
+    contents = {}
+    for record in records:
+        with suppress(ValueError):
+            if not record.redacted and (content := record.checked_content()) is not None:
+                contents[record.version_id] = content
+    return contents
 
 
 class History(msgspec.Struct, rename="camel"):

@@ -1,8 +1,8 @@
-"""`history`, `show` and `diff`: looking at the past."""
+"""`history`, `show`, `diff` and `blame`: looking at the past."""
 
 import click
 
-from agent_memory_fuse.app.ops.history import Compare, Point, ReadLog, ReadVersion
+from agent_memory_fuse.app.ops.history import Compare, Point, ReadBlame, ReadLog, ReadVersion
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.commands.calls import (
     call_with_progress,
@@ -24,6 +24,7 @@ from agent_memory_fuse.history.results import Entry, Text
 from agent_memory_fuse.history.timeline import format_time
 from agent_memory_fuse.merge.unified_diff import hunks
 from agent_memory_fuse.model.ages import When
+from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.text import printable
 
 
@@ -65,17 +66,47 @@ def show(place: Place, point: Point | None) -> None:
     print_content(call_with_progress(sender_to(place.target), request).content)
 
 
-@command("diff ~/memory/notes.md", "diff ~/memory/notes.md --at 2026-01-02")
+@command("diff ~/memory/notes.md", "diff ~/memory/notes.md --at 2026-01-02 --to-time 2h")
 @point_options
+@click.option(
+    "--to-version", type=values.NAME, metavar="ID", help="Compare with this, not with now."
+)
+@click.option("--to-time", type=values.TIME, help="Compare with the file at this time.")
 @path_in_mount_or_scope()
-def diff(place: Place, point: Point | None) -> None:
+def diff(place: Place, point: Point | None, to_version: str | None, to_time: When | None) -> None:
     """Show what has changed since a version, by default the previous one."""
-    comparison = call_with_progress(sender_to(place.target), Compare(place.path, point))
+    if to_version and to_time:
+        raise ConfigError("give --to-version or --to-time, not both")
+    request = Compare(place.path, point, Point.of(to_version, to_time))
+    comparison = call_with_progress(sender_to(place.target), request)
     old, new = comparison.old, comparison.new
     contents = (side.content if side else b"" for side in (old, new))
     if changes := b"".join(hunks(*contents)):
         print_content(b"--- %b\n+++ %b\n%b" % (_label("a", old), _label("b", new), changes))
     print_notes(comparison.notes)
+
+
+@command("blame ~/memory/notes.md", "blame --local notes.md --json")
+@json_option
+@path_in_mount_or_scope()
+def blame(place: Place, as_json: bool) -> None:
+    """Show who wrote each line of a file, and when."""
+    found = call_with_progress(sender_to(place.target), ReadBlame(place.path))
+    if as_json:
+        print_json(found.lines)
+    elif found.lines:
+        rows = (
+            [
+                x.version,
+                x.time and format_time(x.time),
+                x.author or "unknown",
+                x.line,
+                x.text.expandtabs(),
+            ]
+            for x in found.lines
+        )
+        print_table(["VERSION", "TIME", "AUTHOR", "LINE", "TEXT"], rows)
+    print_notes(found.notes)
 
 
 def cells_of(entry: Entry) -> list[object]:

@@ -1,5 +1,6 @@
 """`restore`, `undo` and `redact`: acting on the past."""
 
+from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
@@ -39,8 +40,11 @@ from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.history.revert.apply import Outcome, Status, carry_out
 from agent_memory_fuse.history.revert.plans import Plan, RevertAction
 from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.ages import When
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 from agent_memory_fuse.model.items import Item
+
+_MOST_LINES = 20  # of one file, in a plan that is printed
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Print the plan, and stop.")
 _yes_option = click.option("--yes", "-y", is_flag=True, help="Go ahead without asking.")
@@ -66,17 +70,26 @@ def restore(
 @click.option(
     "--session", "author", type=values.AUTHOR, metavar="ID", required=True, help="Whose changes."
 )
+@click.option("--since", type=values.TIME, help="Only its changes from this time on.")
 @_dry_run_option
 @_yes_option
 @json_option
 @mount_or_connection(needs_store=True, selects_author=True)
 def undo(
-    target: MountEntry | ConnectionOptions, author: str, dry_run: bool, yes: bool, as_json: bool
+    target: MountEntry | ConnectionOptions,
+    author: str,
+    since: When | None,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
 ) -> None:
-    """Revert what one session did, except where others have changed a file since."""
+    """Take back what one session did, and keep what others have done since."""
     send = sender_to(target)
-    plan = call_with_progress(send, requests.PlanUndo(author_meant(send, author), dry_run))
+    plan = call_with_progress(send, requests.PlanUndo(author_meant(send, author), dry_run, since))
     _offer(send, plan, dry_run=dry_run, yes=yes, as_json=as_json)
+    if plan.left_alone:
+        complain(f"the session's changes to {len(plan.left_alone)} file(s) are not taken back")
+        click.get_current_context().exit(1)
 
 
 @command(
@@ -169,15 +182,20 @@ def _apply(send: Sender, outcomes: list[Outcome]) -> None:
 
 
 def _print_plan(plan: Plan) -> None:
-    rows = [_row(action) for action in plan.actions]
+    rows: list[Sequence[str | None]] = [row for action in plan.actions for row in _rows(action)]
     rows += (["leave", skip.path, skip.reason] for skip in plan.left_alone)
     if rows:
         print_table(["ACTION", "PATH", "DETAIL"], rows)
 
 
-def _row(action: RevertAction) -> list[str | None]:
+def _rows(action: RevertAction) -> Iterator[list[str]]:
     detail = f"as in version {action.source.id}" if action.source else ""
-    return [action.kind, action.path, f"to {action.to}" if action.to else detail]
+    if action.merged is not None:
+        detail = "keeping what others wrote"
+    yield [action.kind, action.path, f"to {action.to}" if action.to else detail]
+    yield from (["", "", f"{line[0]} {line[1:]}"] for line in action.lines[:_MOST_LINES])
+    if (more := len(action.lines) - _MOST_LINES) > 0:
+        yield ["", "", f"and {more} more line(s), which --json lists"]
 
 
 def _print_result(outcomes: list[Outcome]) -> None:
@@ -209,6 +227,7 @@ def _as_json(outcome: Outcome) -> dict[str, object]:
         "path": action.path,
         "to": action.to,
         "version": action.source and action.source.id,
+        "lines": action.lines,
         "status": outcome.status,
         "error": _cause(outcome),
     }

@@ -1,0 +1,93 @@
+"""Taking back one writer's changes. `/` ends a line, and `!` marks a version by someone else."""
+
+import random
+from codecs import BOM_UTF8
+
+import pytest
+
+from agent_memory_fuse.merge.take_back import Doubt, TakeBack
+
+# The versions in order, and then the result.
+TAKEN_BACK = {
+    "in turns": "a/b/ a/P/ !a/P/jazz/ a/P/jazz/M/ !a/P/jazz/M/chess/ a/b/jazz/chess/",
+    "a file that it made": " #/P/ !#/P/jazz/ jazz/",
+    "among its lines": "a/ a/P/Q/ !a/P/jazz/Q/ a/jazz/",
+    "before its line": "a/b/ a/P/ !a/jazz/P/ a/jazz/b/",
+    "a wiped log": "#/a//b/ P/ !P//c/ #/a//b//c/",
+    "entries with separators": "a/§/b/ P/ !P/§/c/ a/§/b/§/c/",
+    "another's line that it removed": "a/ a/P/ !a/P/jazz/ a/P/ a/jazz/",
+    "no last line end": "a a/P !a/P/jazz a/jazz",
+    "its line, moved by another": "a/b/ a/b/P/ !P/a/b/c/ a/b/c/",
+    "its line, removed by another": "a/b/ a/P/ !a/ !c/a/ c/a/b/",
+    "a line that another put back": "a/b/c/d/ a/P/ !a/P/c/ a/b/c/d/",
+    "a line that it moved": "a/b/c/ b/c/a/ !b/c/a/d/ a/b/c/d/",
+    "a line that it moved, removed by another": "a/b/c/ b/c/a/ !b/c/ b/c/",
+    "the same line from another": "a/ a/ok/ !a/ok/b/ok/ a/b/ok/",
+    "a reworded heading": "#_A/a/ #_P/a/ !#_P/a/b/ #_A/a/b/",
+    "a heading under the title": "#_A/a/ #_A/a/##_P/ !#_A/a/##_P/b/ #_A/a/b/",
+    "a heading above an earlier line": "#_A/ #_A/P/ !#_A/P/b/ #_A/#_P/b/ #_A/b/",
+}
+IN_DOUBT = {
+    "its line, reworded": "a/ a/P/ !a/Q/",
+    "and reworded again": "a/ a/P/ !a/Q/ !a/R/",
+    "its line, moved and reworded": "a/b/ a/b/send_keys/ !DONE_send_keys/a/b/",
+    "an append that ran on": "a/ a/P !a/Pjazz/",
+    "under its heading": "#_Do/a/ #_Do/a/#_Never/ !#_Do/a/#_Never/b/",
+    "after a section that it removed": "#_Do/a/#_Never/b/ #_Do/a/ !#_Do/a/c/",
+}
+
+
+@pytest.fixture(params=["LF", "CRLF", "BOM"])
+def encode(request):
+    newline = b"\r\n" if request.param == "CRLF" else b"\n"
+    start = BOM_UTF8 if request.param == "BOM" else b""
+    return lambda text: start + text.replace("_", " ").encode().replace(b"/", newline)
+
+
+def follow(versions, encode):
+    text = TakeBack(encode(versions[0]))
+    for version in versions[1:]:
+        text.follow(encode(version.lstrip("!")), not version.startswith("!"))
+    return text
+
+
+@pytest.mark.parametrize("name", TAKEN_BACK)
+def test_only_the_writers_changes_go_and_only_once(name, encode):
+    *versions, result = TAKEN_BACK[name].split(" ")
+    text = follow(versions, encode)
+    assert text.result() == encode(result)
+    text.follow(encode(result), by_writer=False)
+    text.follow(encode("new/" + result), by_writer=False)
+    assert text.result() == encode("new/" + result)
+
+
+@pytest.mark.parametrize("name", IN_DOUBT)
+def test_doubt(name, encode):
+    with pytest.raises(Doubt, match=r"^line \d "):
+        follow(IN_DOUBT[name].split(" "), encode).result()
+
+
+def test_a_doubt_ends_when_its_line_is_removed(encode):
+    assert follow(["a/b/", "a/P/", "!a/Q/", "!a/"], encode).result() == encode("a/b/")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_distinct_lines_stay_exactly_if_others_wrote_and_kept_them(seed):
+    rng = random.Random(seed)
+    for _ in range(200):
+        lines = [b"s%d\n" % number for number in range(rng.randint(0, 5))]
+        text, wanted, versions = TakeBack(b"".join(lines)), set(lines), [list(lines)]
+        for number in range(8):
+            by_writer, at = rng.random() < 0.5, rng.randint(0, len(lines))
+            if rng.random() < 0.6:
+                lines.insert(at, line := b"n%d\n" % number)
+                wanted |= set() if by_writer else {line}
+            else:
+                wanted -= set() if by_writer else set(lines[at : at + 2])
+                del lines[at : at + 2]
+            text.follow(b"".join(lines), by_writer)
+            versions.append(list(lines))
+        result = text.result().splitlines(keepends=True)
+        assert sorted(result) == sorted(wanted), versions
+        for version in versions:
+            assert [x for x in result if x in version] == [x for x in version if x in result]
