@@ -34,14 +34,13 @@ def test_the_text_is_the_same_however_it_was_saved(saved):
     secret = Secret.from_file(saved)
     assert secret.is_in(b"- one\ntwo.")
     assert secret.is_in(b"one\r\ntwo")
-    assert not (secret.is_in(b"one two") or secret.is_in(b"one\nTwo") or secret.has_blank_edge)
+    assert not (secret.is_in(b"one two") or secret.is_in(b"one\nTwo"))
     assert "one" not in repr(secret)
 
 
-def test_only_one_line_end_is_dropped():
-    secret = Secret.from_file(b"key\n\n")
-    assert (secret.is_in(b"key\r\n"), secret.is_in(b"keys")) == (True, False)
-    assert secret.has_blank_edge
+@pytest.mark.parametrize("saved", ["a key\n\n", " a key", "\r\n\ta key \n", "a key\u00a0"])
+def test_blanks_at_either_end_are_no_part_of_it(saved):
+    assert Secret.from_file(saved.encode()).text == "a key"
 
 
 @pytest.mark.parametrize(
@@ -132,7 +131,7 @@ def holders(folder):
 
 
 @both_dialects
-def test_through_a_mount(service, mounts, tmp_path, leaked):
+def test_through_a_mount(service, mounts, tmp_path, leaked, dialect):
     mount = mounts.start(service, "--log-level=debug", "--state-dir", tmp_path / "its own")
     mount.sh(f"echo {KEY} > gone.md; rm gone.md; echo {KEY} > a.md; echo 1 > {KEY}.md")
     recovery, log_start = RecoveryFolder(tmp_path / "its own"), len(mount.log)
@@ -154,7 +153,7 @@ def test_through_a_mount(service, mounts, tmp_path, leaked):
     assert recovery.copies() == []
 
     mount.sh(f"rm {KEY}.md; echo clean > a.md")
-    mount.cli(*redact, "--yes")
+    mount.cli(*redact, "--yes", code=int(dialect is Dialect.LEGACY))  # which hides deleted files
     assert [text for text in service.files.contents(None) if text] == [b"clean\n"]
 
 
@@ -173,8 +172,8 @@ def test_nothing_of_it_stays_in_a_local_store_or_the_state_folder(mounts, tmp_pa
     (state / "sync" / "0.db").write_text("no database" * 100)
     assert len(holders(tmp_path / "state")) == 5
 
-    result = mounts.cli("redact", "--local", "--containing-file=-", "--yes", "--json", input=KEY)
-    report = json.loads(result.stdout)
+    words = ["redact", "--local", "--containing-file=-", "--yes", "--json"]
+    report = json.loads(mounts.cli(*words, input=KEY, code=1).stdout)
     assert sorted((e["kind"], e["path"] or "", e["status"]) for e in report["erasures"]) == [
         ("recovery_base", "/b.md", "done"),
         ("recovery_copy", "", "done"),
@@ -223,12 +222,12 @@ def test_a_mistake_is_named_without_the_text(mounts, arguments, cause):
 
 
 def test_it_says_when_the_mount_holds_files_that_it_may_store_later(mount):
-    def not_searched():
+    def not_searched(code):
         words = ["redact", "--mountpoint", mount.path, "--containing-file=-", "--json"]
-        return json.loads(mount.cli(*words, input=KEY).stdout)["not_searched"]
+        return json.loads(mount.cli(*words, input=KEY, code=code).stdout)["not_searched"]
 
     (mount.path / ".a.md.swp").write_text(KEY)
-    [note] = not_searched()
+    [note] = not_searched(1)
     assert "may store later" in note
     (mount.path / ".a.md.swp").unlink()
-    assert not_searched() == []
+    assert not_searched(0) == []

@@ -14,10 +14,10 @@ from agent_memory_fuse.sync.syncer import Syncer
 
 
 def files_in(top):
-    """Every regular file's content by its relative path, less the marker."""
+    """Every regular file's content by its relative path, less sync's own."""
     found = (path for path in top.rglob("*") if path.is_file() and not path.is_symlink())
     files = {str(path.relative_to(top)): path.read_bytes() for path in found}
-    return {name: content for name, content in files.items() if name != MARKER[1:]}
+    return {name: content for name, content in files.items() if MARKER[1:] not in name}
 
 
 def write_files(top, contents):

@@ -23,7 +23,7 @@ NOTES = {
     "nul.txt": b"a\0b\n",
     "Makefile": b"all:\n",
     "UPPER.MD": b"upper\n",
-    ".hidden/.config.json": b"{}",
+    ".hidden/errors.md": b"{}",
     "-rf *?[x] 'q' \"q\" \\ %20 #.md": b"odd\n",
     " leading and trailing .md ": b"blanks\n",
     "new\nline \x1b[31m.md": b"control\n",
@@ -74,6 +74,7 @@ def test_a_folder_of_notes_goes_up_and_comes_down(service, mounts, folder, tmp_p
         "first_sync": True,
         "problems": [],
         "other_way": [],
+        "left_out": [],
         "error": None,
     }
 
@@ -91,9 +92,33 @@ def test_a_real_mount_shows_the_same_and_is_no_place_to_sync(service, mounts, mo
     mounts.cli("sync", *service.flags, folder)
     wait_until(lambda: files_in(mount.path) == files_in(folder))
     assert "sync that one" in mounts.cli("sync", *service.flags, folder / "from", code=4).stderr
-    mistaken = mounts.cli("history", *service.flags, folder / "from/folder.json", code=4)
-    assert "give from/folder.json" in mistaken.stderr
     assert "is in the mount" in mounts.cli("sync", *service.flags, mount.path / "x", code=4).stderr
+
+
+def test_history_commands_take_a_path_as_the_shell_sees_it(service, folder, tmp_path):
+    def cli(*words):
+        command = [PROGRAM, words[0], *service.flags, *words[1:]]
+        return subprocess.check_output(command, cwd=folder / "jobs", env=environment(tmp_path))
+
+    for age in ("old", "new"):
+        write_files(folder, {"plan.md": f"{age} root", "jobs/plan.md": f"{age} job"})
+        cli("sync", folder)
+    cli("restore", "./plan.md", "--version", service.files.history("/jobs/plan.md")[0].id)
+    assert service.files.all() == {"/plan.md": b"new root", "/jobs/plan.md": b"old job"}
+    of_root = cli("history", "--json", "/plan.md")
+    assert cli("history", "--json", "../plan.md") == of_root
+    assert cli("history", "--json", folder / "plan.md") == of_root
+
+
+def test_a_first_pull_says_that_the_scope_is_empty(service, mounts, folder):
+    assert "the scope is empty" in mounts.cli("sync", *service.flags, folder).stdout
+
+
+def test_what_is_left_out_is_named_and_no_failure(service, mounts, folder):
+    write_files(folder, {"a.md": "a", ".env": "KEY=1", "amf.toml": "", "node_modules/a.md": "x"})
+    pushed = mounts.cli("sync", *service.flags, "--config", folder / "amf.toml", folder)
+    assert "left out: .env, amf.toml, node_modules (" in pushed.stdout
+    assert list(service.files.all()) == ["/a.md"]
 
 
 def test_a_dry_run_creates_no_folder_and_a_terminal_shows_progress(service, folder, tmp_path):

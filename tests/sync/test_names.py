@@ -3,6 +3,7 @@
 import errno
 import os
 import subprocess
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,7 @@ from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.sync.scan import syscalls
 from agent_memory_fuse.sync.scan.folder import Folder
 from agent_memory_fuse.sync.scan.ignore import Ignored
+from agent_memory_fuse.sync.scan.local import scan
 from tests.support import faults
 from tests.sync.places import changes, files_in, problems, write_files
 
@@ -74,9 +76,10 @@ def test_patterns_mean_what_they_do_to_git(patterns, home):
     git = ["git", "-C", home]
     subprocess.run([*git, "init", "-q"], check=True)
     kept = subprocess.check_output([*git, "ls-files", "-o", "-X", ".git/patterns"], text=True)
-    assert [
-        name for name in sorted(names) if not Ignored(patterns).file("/" + name)
-    ] == kept.split()
+    write_files(home, {".amfignore": patterns})
+    with closing(Folder(home, 100)) as folder:
+        found = scan(folder, Ignored(folder), {}, {})
+    assert [name for name in sorted(names) if "/" + name in found.files] == kept.split()
 
 
 async def test_an_ignore_file_that_cannot_be_read_stops_the_pass(here, scope):
@@ -135,6 +138,24 @@ async def test_what_cannot_be_written_here_is_reported_and_the_rest_goes_on(here
     )
     assert here.files() == {"folder.md/.DS_Store": b"", "file": b"\xff", "fine.md": b"fine"}
     assert changes(await here.sync(code=1, allow_deletes=True)) == []
+
+
+async def test_empty_folders_give_way_to_a_file(here, scope):
+    await here.start_with({"old.md": "moved"})
+    for name in ("a.md/inner/most", "b.md"):
+        (here / name).mkdir(parents=True)
+    scope.put("/a.md", "pulled")
+    scope.rename("/old.md", "/b.md")
+    await here.sync()
+    assert here.files() == {"a.md": b"pulled", "b.md": b"moved"}
+
+
+async def test_a_path_as_deep_as_can_be(here, scope, dialect):
+    scope.put(deep := "/d" * (dialect.max_path_bytes // 2 - 3) + "/a.md", "deep")
+    await here.sync()
+    assert (here / deep[1:]).read_bytes() == b"deep"
+    scope.delete(deep)
+    assert changes(await here.sync()) == [f"delete_local {deep}"]
 
 
 async def test_names_that_differ_only_in_case_on_a_disk_that_folds_it(here, scope, monkeypatch):

@@ -214,3 +214,13 @@ async def test_a_pulled_file_has_the_services_mtime_and_keeps_its_mode(here, rem
     await here.sync()
     status = (here / "a.md").stat()
     assert (int(status.st_mtime), status.st_mode & 0o777) == (2_000_000_000, 0o640)
+
+
+@pytest.mark.parametrize("name", ["a.md", "README", "n" * 250 + ".md"], ids=len)
+async def test_a_conflict_copy_has_the_mode_of_its_file(here, scope, name):
+    await here.start_with({name: "port 80\n"})
+    os.chmod(here / name, 0o600)
+    here.write({name: "port 81\n"})
+    scope.put(scope.history()[0].path, "port 82\n")
+    await here.sync(code=1)
+    assert (here / only_copy(here.files())).stat().st_mode & 0o777 == 0o600

@@ -79,9 +79,12 @@ async def test_a_synced_folder_inside_is_reported_and_left_alone(here, scope):
     assert sorted(scope.all()) == ["/.amfignore.amf.md", "/a.md", "/inner/b.md"]
 
 
-async def test_a_folder_that_was_moved_keeps_its_state(here):
+@pytest.mark.parametrize("leaves_a_link", [False, True])
+async def test_a_folder_that_was_moved_keeps_its_state(here, leaves_a_link):
     await here.start_with({"a.md": "a", "b.md": "b"})
-    here.path = here.path.rename(here.path.with_name("moved"))
+    old, here.path = here.path, here.path.rename(here.path.with_name("moved"))
+    if leaves_a_link:
+        old.symlink_to(here.path)
     (here / "a.md").unlink()
     assert changes(await here.sync()) == ["delete_remote /a.md"]
 
@@ -131,6 +134,22 @@ async def test_with_its_base_erased_a_merge_is_a_conflict(here, scope):
     here.write({"a.md": "ours\na secret\n"})
     scope.put("/a.md", "a secret\ntheirs\n")
     assert (await here.sync(code=1)).conflicts
+
+
+@pytest.mark.parametrize("by", ["search", "erasure"])
+async def test_nothing_stays_between_the_rows_of_the_state(here, by):
+    await here.start_with({"a.md": "a base\n"})
+    with closing(sqlite3.connect(states(here)[0])) as sql:
+        sql.executescript("""
+            PRAGMA secure_delete = OFF;
+            INSERT INTO texts VALUES ('0', 'a secret' || zeroblob(500));
+            DELETE FROM texts WHERE sha256 = '0';
+        """)
+    assert b"a secret" in states(here)[0].read_bytes()
+    [base] = find_bases(here.state_dir, lambda content: True, rewrite=by == "search")
+    if by == "erasure":
+        erase_base(base)
+    assert not any(b"a secret" in content for content in files_in(here.state_dir).values())
 
 
 def plant_state(here, scope, name, paths_of_items):

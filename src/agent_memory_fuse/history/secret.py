@@ -19,7 +19,7 @@ class Secret(msgspec.Struct, frozen=True):
 
     @classmethod
     def from_file(cls, saved: bytes) -> Self:
-        """A byte-order mark and a final line end are the editor's, and no part of the text."""
+        """A byte-order mark and blanks at either end are no part of the text."""
         if len(saved) > MAX_SECRET_BYTES:
             raise ConfigError(f"the text to look for is over {MAX_SECRET_BYTES >> 20} MiB")
         try:
@@ -30,11 +30,7 @@ class Secret(msgspec.Struct, frozen=True):
             raise ConfigError("the text to look for is not UTF-8; save it as UTF-8")
         if not text.strip():
             raise ConfigError("the text to look for is empty, or only blanks")
-        return cls(text.replace("\r\n", "\n").removesuffix("\n").removesuffix("\r"))
-
-    @property
-    def has_blank_edge(self) -> bool:
-        return self.text != self.text.strip()
+        return cls(text.strip().replace("\r\n", "\n"))
 
     def is_in(self, content: bytes) -> bool:
         """With either kind of line end."""

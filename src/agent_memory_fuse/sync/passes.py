@@ -18,7 +18,7 @@ from agent_memory_fuse.sync.apply.outcomes import OnProgress, Outcomes
 from agent_memory_fuse.sync.apply.push import Link, Pusher
 from agent_memory_fuse.sync.plan.reconcile import Policy, reconcile
 from agent_memory_fuse.sync.plan.rollback import without_trace
-from agent_memory_fuse.sync.plan.sides import Direction, LocalFile, Scan, Sides
+from agent_memory_fuse.sync.plan.sides import Direction, LocalFile, Scan, Sides, lies_in
 from agent_memory_fuse.sync.plan.steps import (
     DELETES,
     WRITES_BOTH,
@@ -33,7 +33,7 @@ from agent_memory_fuse.sync.plan.steps import (
     Trouble,
 )
 from agent_memory_fuse.sync.scan.folder import CLOCK_TICK, MARKER, Folder
-from agent_memory_fuse.sync.scan.ignore import IGNORE_FILE, read_ignored
+from agent_memory_fuse.sync.scan.ignore import Ignored, is_ignore_file
 from agent_memory_fuse.sync.scan.local import scan
 from agent_memory_fuse.sync.scan.remote import list_scope
 from agent_memory_fuse.sync.state.intents import Intent, Rename, Save, Swap
@@ -87,6 +87,8 @@ class Pass:
             self._renew_marker()
         self._report.problems = self._problems()
         self._report.other_way = self._plan.other_way
+        self._report.left_out = dict(sorted(self._sides.local.left_out.items()))
+        self._report.scope_is_empty = not (self._sides.remote or self._ignored_remote)
         return self._report
 
     async def _synchronise(self) -> None:
@@ -124,8 +126,8 @@ class Pass:
     async def _next_round(self) -> bool:
         """False if there was nothing to do."""
         steps = self._due_steps()
-        # It decides what else there is to do.
-        steps = [step for step in steps if IGNORE_FILE in step.paths] or steps
+        # They decide what else there is to do.
+        steps = [step for step in steps if any(map(is_ignore_file, step.paths))] or steps
         for actions, apply in self._applier.rounds.items():
             if chosen := [step for step in steps if step.action in actions]:
                 if await self._find_last_copies(chosen):
@@ -203,12 +205,18 @@ class Pass:
         self._ignored_remote = {}
 
     async def _scan(self) -> None:
-        ignored = read_ignored(self._folder)
-        local = await trio.to_thread.run_sync(scan, self._folder, ignored, self._state.stamps)
+        ignored, listed = Ignored(self._folder), self._sides.remote | self._ignored_remote
+        shared = {path: item.sha256 for path, item in listed.items()}
+        known = self._state.stamps, shared | dict.fromkeys(self._sides.records)
+        local = await trio.to_thread.run_sync(scan, self._folder, ignored, *known)
         self._require_marker()
         self._sides.local = local
-        listed = self._sides.remote | self._ignored_remote
-        self._ignored_remote = {path: item for path, item in listed.items() if ignored.file(path)}
+        self._ignored_remote = {}
+        for path, item in listed.items():
+            if ignored.is_named(path) or lies_in(path, local.left_out):
+                self._ignored_remote[path] = item
+            elif reason := ignored.why_withheld(path, is_folder=False, is_new=False):
+                self._ignored_remote[path], local.left_out[path] = item, reason
         self._sides.remote = {
             p: item for p, item in listed.items() if p not in self._ignored_remote
         }

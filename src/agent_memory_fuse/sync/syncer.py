@@ -15,7 +15,7 @@ from agent_memory_fuse.sync.passes import Pass, Wishes
 from agent_memory_fuse.sync.plan.sides import Direction, LocalFile
 from agent_memory_fuse.sync.plan.steps import Report
 from agent_memory_fuse.sync.scan.folder import Folder
-from agent_memory_fuse.sync.scan.ignore import read_ignored
+from agent_memory_fuse.sync.scan.ignore import Ignored
 from agent_memory_fuse.sync.scan.local import scan
 from agent_memory_fuse.sync.state.marker import Binding, Target
 
@@ -63,8 +63,9 @@ class Syncer:
         """One pass, which sends only what hasn't changed during the next `stillness` seconds."""
         before, waiting = self._last_seen, dict[str, float]()
         with suppress(OSError):  # which the pass meets again, and reports
-            ignored = read_ignored(self._folder)
-            before = (await trio.to_thread.run_sync(scan, self._folder, ignored, before)).files
+            folder, shared = self._folder, dict.fromkeys(before)
+            found = await trio.to_thread.run_sync(scan, folder, Ignored(folder), before, shared)
+            before = found.files
         await trio.sleep(stillness)
         now = trio.current_time()
 

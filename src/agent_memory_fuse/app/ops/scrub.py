@@ -57,7 +57,7 @@ def plan_scrub(
     scrub = Scrub([], findings.live_files, findings.not_searched)
     for folder in sorted({os.path.realpath(d) for d in (state_dir, os.fsdecode(other_dir))}):
         _search_recovery(scrub, RecoveryFolder(Path(folder)), secret)
-        _search_sync(scrub, Path(folder), secret)
+        _search_sync(scrub, Path(folder), secret, dry_run=dry_run)
     scrub.erasures += (
         Erasure(ErasureKind.VERSION, v.version.id, v.path, None, partial(send, Redact(v.version)))
         for v in findings.versions
@@ -99,10 +99,12 @@ def _search_recovery(scrub: Scrub, folder: RecoveryFolder, secret: Secret) -> No
         scrub.erasures.append(Erasure(kind, name, paths.get(name), str(folder.path), perform))
 
 
-def _search_sync(scrub: Scrub, state_dir: Path, secret: Secret) -> None:
+def _search_sync(scrub: Scrub, state_dir: Path, secret: Secret, *, dry_run: bool) -> None:
     if not _files_in(scrub, states_folder(state_dir)):
         return
-    for base in find_bases(state_dir, secret.is_in, partial(_searching, scrub)):
+    for base in find_bases(
+        state_dir, secret.is_in, partial(_searching, scrub), rewrite=not dry_run
+    ):
         where = (next(iter(base.paths), None), base.folder)
         perform = partial(erase_base, base)
         scrub.erasures.append(Erasure(ErasureKind.SYNC_BASE, base.sha256[:12], *where, perform))

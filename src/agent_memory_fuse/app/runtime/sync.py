@@ -39,8 +39,10 @@ from agent_memory_fuse.sync.syncer import Syncer
 _CACHE_SIZE = 1024 * 1024
 
 
-async def sync_once(options: SyncOptions, on_progress: OnProgress) -> Report:
-    async with open_syncer(options) as syncer:
+async def sync_once(
+    options: SyncOptions, settings_file: Path | None, on_progress: OnProgress
+) -> Report:
+    async with open_syncer(options, settings_file) as syncer:
         return await syncer.sync(wishes_of(options, on_progress))
 
 
@@ -54,10 +56,13 @@ def wishes_of(options: SyncOptions, on_progress: OnProgress) -> Wishes:
 
 
 @asynccontextmanager
-async def open_syncer(options: SyncOptions) -> AsyncIterator[Syncer]:
+async def open_syncer(options: SyncOptions, settings_file: Path | None) -> AsyncIterator[Syncer]:
     """Holds the folder's lock, and keeps the credential fresh."""
     target = target_of(options.connection)
-    with _locked_folder(options, target) as folder, _connection_for(options) as wanted:
+    with (
+        _locked_folder(options, target, settings_file) as folder,
+        _connection_for(options) as wanted,
+    ):
         read_marker(folder, target)
         keyring = await keyring_for(wanted)
         async with (
@@ -118,7 +123,9 @@ def _connection_for(options: SyncOptions) -> Iterator[ConnectionOptions]:
 
 
 @contextmanager
-def _locked_folder(options: SyncOptions, target: Target) -> Iterator[Folder]:
+def _locked_folder(
+    options: SyncOptions, target: Target, settings_file: Path | None
+) -> Iterator[Folder]:
     _refuse_mount(options.folder)
     path, limit = Path(os.path.realpath(options.folder)), options.settings.max_file_size
     _refuse_own_files(path, options)
@@ -131,7 +138,7 @@ def _locked_folder(options: SyncOptions, target: Target) -> Iterator[Folder]:
     try:
         if not os.path.lexists(path):
             path.mkdir(parents=True, exist_ok=True)
-        folder = Folder(path, limit)
+        folder = Folder(path, limit, settings_file)
     except OSError as error:
         raise ConfigError(f"can't use {path} as a folder: {error.strerror}") from None
     with closing(folder):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 import trio
 
@@ -23,9 +24,17 @@ _PAUSE_BETWEEN_LAST_TRIES = 0.5
 
 
 class SyncWatch:
-    def __init__(self, options: SyncOptions, lifetime: Lifetime, *, for_command: bool) -> None:
+    def __init__(
+        self,
+        options: SyncOptions,
+        lifetime: Lifetime,
+        *,
+        for_command: bool,
+        settings_file: Path | None = None,
+    ) -> None:
         """`for_command`: the lifetime needs the scope's files, so it can't begin in an outage."""
         self._options = options
+        self._settings_file = settings_file
         self._lifetime = lifetime
         self._for_command = for_command
         self._wishes = wishes_of(options, self._note_progress)
@@ -35,6 +44,7 @@ class SyncWatch:
         self._interrupted_by: int | None = None
         self._last_passes: trio.CancelScope | None = None
         self._known_problems: set[Problem] = set()
+        self._known_left_out: set[str] = set()
         self._complaint: str | None = None
         self._conflicts = 0
 
@@ -75,7 +85,7 @@ class SyncWatch:
 
     async def _start_and_watch(self) -> int:
         with self._startup:
-            async with open_syncer(self._options) as syncer:
+            async with open_syncer(self._options, self._settings_file) as syncer:
                 # With no command to hold back, a signal from now on still sends what is left.
                 self._starting = self._for_command
                 await self._first_pass(syncer)
@@ -144,6 +154,11 @@ class SyncWatch:
             else:
                 level = logging.DEBUG if report.first_sync else logging.INFO
                 log.log(level, "%s %r", step.action, step.path)
+        if report.first_sync and report.scope_is_empty and not report.failure:
+            log.info("the scope is empty")
+        for line in report.left_out_in_brief(besides=self._known_left_out):
+            log.info("left out: %r (%s)", *line)
+        self._known_left_out.update(report.left_out)
         for problem in report.problems:
             if problem not in self._known_problems:
                 log.warning(

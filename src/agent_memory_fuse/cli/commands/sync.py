@@ -1,16 +1,19 @@
 """`sync`, and what `run --sync` shares with it."""
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from platformdirs import user_config_path
 
+from agent_memory_fuse import PROGRAM
 from agent_memory_fuse.app.reporting import logs
 from agent_memory_fuse.app.reporting.failures import advice
 from agent_memory_fuse.app.runtime.options import ConnectionOptions, MountOptions, SyncOptions
 from agent_memory_fuse.cli.command import command
-from agent_memory_fuse.cli.options import values
+from agent_memory_fuse.cli.options import profiles, values
 from agent_memory_fuse.cli.options.common import (
     as_flags,
     flag,
@@ -99,8 +102,8 @@ def sync(
 ) -> None:
     """Keep an ordinary folder in step with a scope, with no FUSE.
 
-    Exits with 0 if nothing remains to do, and with 1 if a file was left out, a conflict arose
-    or a delete was held back.
+    Exits with 0 if nothing remains to do, and with 1 if a file could not be synced, a conflict
+    arose or a delete was held back.
     """
     if watch and (dry_run or as_json):
         raise ConfigError("--watch can't be combined with --dry-run or --json")
@@ -154,7 +157,14 @@ def keep_syncing(options: SyncOptions, command: "Lifetime | None" = None) -> int
     from agent_memory_fuse.app.runtime.lifetime import UntilSignal
     from agent_memory_fuse.app.runtime.sync_watch import SyncWatch
 
-    return trio.run(SyncWatch(options, command or UntilSignal(), for_command=bool(command)).run)
+    lifetime, file = command or UntilSignal(), _settings_file()
+    return trio.run(SyncWatch(options, lifetime, for_command=bool(command), settings_file=file).run)
+
+
+def _settings_file() -> Path:
+    """The one in use, or else the usual one. It may hold a credential."""
+    given = profiles.current().config or user_config_path(PROGRAM) / "config.toml"
+    return Path(os.path.realpath(os.path.expanduser(given)))
 
 
 def _sync_once(options: SyncOptions, *, as_json: bool) -> int:
@@ -163,7 +173,7 @@ def _sync_once(options: SyncOptions, *, as_json: bool) -> int:
     from agent_memory_fuse.app.runtime.sync import sync_once
 
     with showing_progress() as show:
-        report = trio.run(sync_once, options, lambda *progress: show(Progress(*progress)))
+        report = trio.run(sync_once, options, _settings_file(), lambda *now: show(Progress(*now)))
     (_print_json if as_json else _print_text)(report, options)
     if report.failure:
         complain(f"{report.failure}; {advice(report.failure)}")
@@ -180,6 +190,7 @@ def _print_json(report: Report, options: SyncOptions) -> None:
             "changes": report.changes,
             "problems": report.problems,
             "other_way": report.other_way,
+            "left_out": list(report.left_out),
             "error": failure and {**failure.event_fields(), "message": failure.message},
         }
     )
@@ -188,6 +199,8 @@ def _print_json(report: Report, options: SyncOptions) -> None:
 def _print_text(report: Report, options: SyncOptions) -> None:
     for step in report.changes:
         say(_describe(step))
+    for names, reason in report.left_out_in_brief():
+        say(f"left out: {names} ({reason})")
     for problem in report.problems:
         complain(f"{problem.path[1:]} is not synced: {problem.message}")
     if any(problem.reason is Trouble.DELETE_HELD for problem in report.problems):
@@ -198,7 +211,8 @@ def _print_text(report: Report, options: SyncOptions) -> None:
     summary = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     if summary or not report.failure:
         prefix = "Dry run, so nothing was changed: " if options.dry_run else ""
-        say(prefix + (summary or "nothing to do"))
+        nothing = "nothing to do" + (": the scope is empty" if report.scope_is_empty else "")
+        say(prefix + (summary or nothing))
 
 
 def _describe(step: Step) -> str:

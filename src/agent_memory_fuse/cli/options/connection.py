@@ -4,6 +4,7 @@ import os
 import secrets
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -34,7 +35,6 @@ from agent_memory_fuse.cli.options.common import (
 )
 from agent_memory_fuse.cli.options.profiles import VARIABLE_PREFIX, source_of, strongest
 from agent_memory_fuse.cli.options.settings import Source
-from agent_memory_fuse.cli.output import complain
 from agent_memory_fuse.control.mount_table import (
     MountEntry,
     locate,
@@ -296,22 +296,23 @@ def _place(path: str, flags: _ConnectionFlags) -> Place:
         except (ConfigError, OSError) as error:
             if not (flags.local or flags.endpoint or home):
                 raise ConfigError(f"{error}; with no mount, give --endpoint or --local") from None
-    if home and paths.is_within(resolve(path), resolve(home)):
-        path = os.path.relpath(resolve(path), resolve(home))
     target = _as_configured(flags, needs_store=True)
-    if isinstance(target, ConnectionOptions) and os.path.isabs(path):
-        _note_synced_folder(Path(path), target)
+    with suppress(FileNotFoundError):  # the working folder is gone
+        top = home if home and paths.is_within(resolve(path), resolve(home)) else None
+        if top := top or _synced_folder_of(path, target):
+            path = os.path.relpath(resolve(path), resolve(top))
     return Place(target, from_root(path))
 
 
-def _note_synced_folder(path: Path, connection: ConnectionOptions) -> None:
-    """The scope may have a file of that very path too, so this is no more than a hint."""
+def _synced_folder_of(path: str, target: MountEntry | ConnectionOptions) -> str | None:
+    """The one that holds `path`, as the shell sees it, and is synced with that scope."""
     from agent_memory_fuse.app.runtime.sync import target_of
     from agent_memory_fuse.sync.state.marker import synced_folder_above
 
-    if folder := synced_folder_above(path / "-", target_of(connection)):
-        inner = path.relative_to(folder)
-        complain(f"note: a path is from the scope's root; for this one in {folder}, give {inner}")
+    if not (path and isinstance(target, ConnectionOptions)):
+        return None
+    folder = synced_folder_above(Path(resolve(path), "-"), target_of(target))
+    return str(folder) if folder else None
 
 
 def _as_configured(flags: _ConnectionFlags, *, needs_store: bool) -> MountEntry | ConnectionOptions:

@@ -14,10 +14,11 @@ import trio
 
 from agent_memory_fuse.memory.read.freshness import Fetched
 from agent_memory_fuse.merge.three_way import can_merge
-from agent_memory_fuse.sync.plan.conflicts import conflict_paths
+from agent_memory_fuse.sync.plan.conflicts import conflict_paths, original_of
 from agent_memory_fuse.sync.plan.sides import Record, Sides
 from agent_memory_fuse.sync.plan.steps import Action, Outdated, Step
 from agent_memory_fuse.sync.scan.folder import STAGING, Folder
+from agent_memory_fuse.sync.scan.ignore import is_ignore_file, keep_list
 from agent_memory_fuse.sync.state.database import State
 from agent_memory_fuse.sync.state.intents import Rename, Swap
 
@@ -52,6 +53,8 @@ class Puller:
             try:
                 if swap.path in failures:
                     raise failures[swap.path]
+                version = versions[swap.path]
+                self._keep_list(swap.path, version.content if version else b"")
                 self._swap(swap)
             except (OSError, Outdated) as error:
                 self._outcome(step, error)
@@ -65,6 +68,9 @@ class Puller:
         self._state.commit()
         for step, intent in zip(steps, intents, strict=True):
             try:
+                self._keep_list(intent.path, b"")
+                if is_ignore_file(intent.to):
+                    self._keep_list(intent.to, self._folder.read(intent.path).content)
                 self._folder.move(intent.path, intent.to)
             except OSError as error:
                 self._state.end(intent)
@@ -93,13 +99,20 @@ class Puller:
         for path in emptied:
             self._folder.remove_empty_folders_above(path)
 
+    def _keep_list(self, path: str, new: bytes) -> None:
+        """A folder that holds nothing yet has ignored nothing."""
+        local = self._sides.local
+        if is_ignore_file(path) and (local.files or local.left_out or local.folders):
+            keep_list(self._folder, path, new)
+
     def _stage(
         self, swaps: list[Swap], versions: Mapping[str, Fetched | None]
     ) -> dict[str, OSError]:
-        failures = {}
+        failures, files = {}, self._sides.local.files
         for swap in swaps:
             if version := versions[swap.path]:
-                like, mtime_ns = swap.path if swap.old_sha256 else None, version.item.updated_ns
+                like = swap.path if swap.old_sha256 else original_of(swap.path, files)
+                mtime_ns = version.item.updated_ns
                 try:
                     self._folder.create(
                         _staged(swap), version.content, like=like, mtime_ns=mtime_ns

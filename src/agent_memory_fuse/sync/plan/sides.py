@@ -48,7 +48,8 @@ UNKNOWN_BASE = ""
 @dataclass(slots=True)
 class Scan:
     files: dict[str, LocalFile] = field(default_factory=dict)
-    folders: set[str] = field(default_factory=set)
+    folders: set[str] = field(default_factory=set)  # but for those that hold only empty ones
+    left_out: dict[str, str] = field(default_factory=dict)  # with the reason
     # What is there but can't be read as a file, and why. Nothing is known of what lies below.
     obstacles: dict[str, str] = field(default_factory=dict)
 

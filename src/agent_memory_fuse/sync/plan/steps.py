@@ -1,11 +1,14 @@
 """What a plan is made of, and what a pass reports. The values appear in JSON output."""
 
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 import msgspec
 
 from agent_memory_fuse.model.errors import StoreError
+
+_FEW_NAMES = 20
 
 
 class Action(StrEnum):
@@ -67,11 +70,23 @@ class Report:
     changes: list[Step] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     other_way: list[Step] = field(default_factory=list)  # what `push` or `pull` has left
+    left_out: dict[str, str] = field(default_factory=dict)  # with the reason. It is no failure
+    scope_is_empty: bool = False
     failure: StoreError | None = None  # of the service, so more may remain than `problems` names
 
     @property
     def conflicts(self) -> list[Step]:
         return [step for step in self.changes if step.action is Action.CONFLICT]
+
+    def left_out_in_brief(self, besides: Container[str] = ()) -> Iterator[tuple[str, str]]:
+        """The first few names for each reason, with it."""
+        for reason in sorted(set(self.left_out.values())):
+            names = [
+                p[1:] for p, why in self.left_out.items() if why == reason and p not in besides
+            ]
+            more = f" and {len(names) - _FEW_NAMES} more" if len(names) > _FEW_NAMES else ""
+            if names:
+                yield ", ".join(names[:_FEW_NAMES]) + more, reason
 
     @property
     def exit_code(self) -> int:

@@ -6,9 +6,10 @@ A failure is an OSError.
 import errno
 import fcntl
 import os
+import secrets
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -35,9 +36,12 @@ class Read(NamedTuple):
 
 
 class Folder:
-    def __init__(self, path: Path, max_file_size: int) -> None:
+    def __init__(self, path: Path, max_file_size: int, settings_file: Path | None = None) -> None:
         """Takes the lock, until `close`."""
         self.path = path
+        self.settings_file = None  # its path here, if it lies here
+        if settings_file and settings_file.is_relative_to(path):
+            self.settings_file = paths.normalise(f"/{settings_file.relative_to(path)}")
         # Beyond the limit too, since a file that was pulled may be.
         self._largest = max(max_file_size, _LARGEST_READ)
         self.spellings: dict[str, bytes] = {}  # by path, the names that aren't NFC on the disk
@@ -136,8 +140,16 @@ class Folder:
                 os.utime(descriptor, ns=(time.time_ns(), mtime_ns))
             os.fsync(descriptor)
 
+    def put(self, path: str, content: bytes) -> None:
+        """A new file of our own, which is never there in part. Raises FileExistsError."""
+        self.create(staged := f"{STAGING}/{secrets.token_hex(8)}", content)
+        self.move(staged, path)
+
     def move(self, source: str, target: str) -> None:
-        """Raises FileExistsError if `target` is taken."""
+        """Raises FileExistsError if `target` is taken, by more than empty folders."""
+        if target in self.known_folders:
+            inside = {folder for folder in self.known_folders if paths.is_within(folder, target)}
+            self._remove_folders(sorted(inside, reverse=True))
         with self._changing(source) as old, self._changing(target) as new:
             mine, other = old.stat(), new.stat()
             if mine and other and os.path.samestat(mine, other) and not self.has(target):
@@ -172,17 +184,21 @@ class Folder:
         self.known_folders.discard(STAGING)
 
     def remove_empty_folders_above(self, path: str) -> None:
-        with suppress(OSError):
-            for folder in folders_above(path):
-                with self.place(folder) as place:
-                    os.rmdir(place.name, dir_fd=place.folder)
-                self.known_folders.discard(folder)
+        self._remove_folders(folders_above(path))
 
     def flush(self) -> None:
         """Make the changes of names durable, as they must be before a record speaks of them."""
         while self._unflushed:
             with suppress(OSError), self.opened(self._unflushed.pop()) as descriptor:
                 os.fsync(descriptor)  # which some disks refuse for a folder
+
+    def _remove_folders(self, folders: Iterable[str]) -> None:
+        """As far as they are empty."""
+        with suppress(OSError):
+            for folder in folders:
+                with self.place(folder) as place:
+                    os.rmdir(place.name, dir_fd=place.folder)
+                self.known_folders.discard(folder)
 
     def _remove_new_marker(self) -> None:
         with suppress(FileNotFoundError):

@@ -153,8 +153,8 @@ class Binding:
         if marker.token not in (meta.get("token"), meta.get("old_token")):
             return False
         # A snapshot keeps the inode number as a move does, but leaves the original in place.
-        is_original = meta["folder"] == _as_text(self._folder.path) or not os.path.exists(
-            meta["folder"] + MARKER
+        is_original = not os.path.exists(meta["folder"] + MARKER) or os.path.samestat(
+            os.stat(meta["folder"]), self._folder.stat()
         )
         return is_original and meta["inode"] == str(self._folder.stat().st_ino)
 

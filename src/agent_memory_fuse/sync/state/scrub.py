@@ -14,6 +14,8 @@ _PATHS = """
 SELECT path FROM records WHERE sha256 = :digest
 UNION SELECT path FROM intents WHERE instr(intent, :digest) ORDER BY path
 """
+# Even with secure_delete, a row that SQLite has moved leaves a copy in its old page.
+_REWRITE = "PRAGMA temp_store = MEMORY; VACUUM;"
 
 
 class KeptBase(NamedTuple):
@@ -29,11 +31,18 @@ def find_bases(
     state_dir: Path,
     matches: Callable[[bytes], bool],
     around: Callable[[Path], AbstractContextManager[object]] = nullcontext,
+    *,
+    rewrite: bool = False,
 ) -> Iterator[KeptBase]:
-    """In every synced folder's state. `around` one, a caller may catch the error of its damage."""
+    """In every synced folder's state. `around` one, a caller may catch the error of its damage.
+
+    With `rewrite`, what earlier texts and names have left between the rows is cleared away too.
+    """
     for file in sorted(states_folder(state_dir).glob("*.db")):
         found = []
         with around(file), closing(connect(file)) as sql:
+            if rewrite:
+                sql.executescript(_REWRITE)
             meta = dict(sql.execute("SELECT name, value FROM meta"))
             owner = (meta.get("folder", ""), meta.get("store", ""), meta.get("scope", ""))
             texts = sql.execute("SELECT sha256, content FROM texts")
@@ -49,3 +58,4 @@ def erase_base(base: KeptBase) -> None:
     """Overwrites it in the state's file."""
     with closing(connect(base.state_file)) as sql, sql:
         sql.execute("DELETE FROM texts WHERE sha256 = ?", (base.sha256,))
+        sql.executescript(_REWRITE)

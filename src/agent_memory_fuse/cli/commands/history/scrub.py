@@ -36,8 +36,6 @@ def scrub_scope(
     if file == "-" and reads_credential_from_stdin(target):
         raise ConfigError("stdin can't hold both the credential and the text to look for")
     secret = _read(file)
-    if secret.has_blank_edge:
-        complain("warning: the text begins or ends with a blank or an empty line, which must match")
     try:
         unstored = _unstored_in(target)  # first, as they may be stored behind the search
         with showing_progress() as on_progress:
@@ -92,7 +90,8 @@ def _offer(scrub: Scrub, report: "_Report", *, dry_run: bool, yes: bool, as_json
             say("nothing was erased" if scrub.erasures else "found nothing to erase")
         report.print_what_remains()
     errors = [erasure.error for erasure in scrub.erasures if erasure.error]
-    code = classify(errors[-1]).exit_code if errors else int(bool(scrub.live_files))
+    may_remain = bool(scrub.live_files or scrub.not_searched)
+    code = classify(errors[-1]).exit_code if errors else int(may_remain)
     click.get_current_context().exit(code)
 
 

@@ -1,0 +1,99 @@
+"""What isn't memory stays here, and nothing from the scope draws it out."""
+
+import pytest
+
+from agent_memory_fuse.model.items import Dialect
+from tests.sync.places import changes
+
+PRIVATE = [".env", ".ssh/id_rsa", "server.PEM", ".aws/credentials", "a.md~", "a.md.bak", "#a.md#"]
+PRIVATE += ["x/prod.env", "x/.draft.md", "x/id_ed25519", ".obsidian/app.json"]
+MEMORY = ["a.md", ".learnings/errors.md", "credentials.md", "data.json", "vendor/acme.md"]
+
+
+@pytest.fixture
+def dialect():
+    return Dialect.LEGACY  # which stores every name as it is
+
+
+def stored(scope):
+    return {path[1:] for path in scope.all() if ".amfignore" not in path}
+
+
+async def test_by_default_only_memory_goes_up(here, scope):
+    installed = [".venv/lib/LICENSE.md", "x/node_modules/left-pad/README.md"]
+    here.write(dict.fromkeys([*PRIVATE, *MEMORY, *installed], "text"))
+    for dry_run in (True, False):
+        report = await here.sync(dry_run=dry_run)
+        assert {path[1:] for path in report.left_out} == {*PRIVATE, ".venv", "x/node_modules"}
+    assert stored(scope) == set(MEMORY)
+
+
+async def test_a_pattern_brings_back_what_it_names_and_no_more(here, scope):
+    here.write(dict.fromkeys([*PRIVATE, ".obsidian/.token", "venv/a.md"], "text"))
+    here.write({".amfignore": "!.env\n!.obsidian/\n!x/\n!.aws/credentials\n!venv"})
+    await here.sync()
+    assert stored(scope) == {".env", ".obsidian/app.json", ".aws/credentials", "venv/a.md"}
+
+
+async def test_what_the_scope_has_goes_on_syncing(here, scope):
+    scope.put_all({"/.state.json": "1", "/venv/a.md": "1", "/.equal": "1"})
+    here.write({".equal": "1"})
+    await here.sync()
+    here.write(dict.fromkeys([".state.json", "venv/a.md", ".equal", "venv/new.md"], "2"))
+    assert list((await here.sync()).left_out) == ["/venv/new.md"]
+    assert list(scope.all().values()) == [b"2"] * 3
+
+
+async def test_a_file_of_the_same_name_in_the_scope_does_not_draw_ours_out(here, scope):
+    await here.start_with({".env": "ours"})
+    scope.put("/.env", "theirs")
+    assert list((await here.sync()).left_out) == ["/.env"]
+    assert (here.files(), scope.all()) == ({".env": b"ours"}, {"/.env": b"theirs"})
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+async def test_a_list_in_a_subfolder_counts_from_there(here, scope, end):
+    here.write({".amfignore": "*.txt", "x/.amfignore": end.join(["/a.md", "!b.txt", ""])})
+    await here.start_with(dict.fromkeys(["a.md", "b.txt", "x/a.md", "x/b.txt", "x/y/a.md"], "t"))
+    assert stored(scope) == {"a.md", "x/b.txt", "x/y/a.md"}
+
+
+ARRIVALS = {
+    "replaced": lambda scope: scope.put("/.amfignore", "*.log\n"),
+    "deleted": lambda scope: scope.delete("/.amfignore"),
+    "renamed": lambda scope: scope.rename("/.amfignore", "/list.md"),
+    "negated": lambda scope: scope.put("/.amfignore", "private/\n*.txt\n!private/\n!*.txt\n!.env"),
+    "overruled": lambda scope: scope.put_all({"/.amfignore": "", "/x/.amfignore": "!*.txt\n!.*"}),
+    "moved in": lambda scope: scope.rename("/all.md", "/x/.amfignore"),
+}
+
+
+@pytest.mark.parametrize("arrival", ARRIVALS)
+async def test_nothing_from_the_scope_starts_an_upload(here, scope, arrival):
+    here.write(dict.fromkeys(["private/a.md", "x/a.txt", "x/.env"], "secret"))
+    await here.start_with({".amfignore": "private/\n*.txt\n", "a.md": "a", "all.md": "!*\n!all"})
+    ARRIVALS[arrival](scope)
+    await here.sync()
+    here.write({"private/later.md": "secret", "x/later.txt": "secret", "new.md": "new"})
+    (here / ".amf-sync").unlink()
+    assert changes(await here.sync()) == ["push /new.md"]
+    assert b"secret" not in scope.all().values()
+    for kept in here.path.rglob(".amf-sync.ignore-*"):
+        kept.unlink()
+    assert "push /x/a.txt" in changes(await here.sync())
+
+
+async def test_nor_does_the_scopes_list_in_a_first_sync(here, scope):
+    scope.put("/.amfignore", "*.log\n")
+    here.write({".amfignore": "private/\n", "private/a.md": "secret"})
+    report = await here.sync(code=1)
+    assert (stored(scope), list(report.left_out)) == (set(), ["/private"])
+
+
+async def test_a_stricter_list_or_one_for_an_empty_folder_is_simply_followed(here, scope):
+    for patterns in ("!.state\n", "*.log\n!.state\n"):
+        scope.put("/.amfignore", patterns)
+        await here.sync()
+    here.write({".state": "s"})
+    assert changes(await here.sync()) == ["push /.state"]
+    assert list(here.path.glob(".amf-sync.*")) == []
