@@ -12,14 +12,15 @@ from agent_memory_fuse.client.http.channel import Channel, Fields, Request
 from agent_memory_fuse.client.http.refusals import restate
 from agent_memory_fuse.client.http.retry import Retry
 from agent_memory_fuse.client.lost_reply.verdict import Author, Effect
-from agent_memory_fuse.client.reader import Reader
+from agent_memory_fuse.client.ranges import Ranges
+from agent_memory_fuse.client.reader import Reader, scope_fields
 from agent_memory_fuse.client.wire import replies
 from agent_memory_fuse.client.wire.dialects import GRAMMARS, dialect_of
 from agent_memory_fuse.client.writer import GuardedWrite, WriteLimiter
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, sha256
-from agent_memory_fuse.model.scope import Scope
+from agent_memory_fuse.model.scope import Scope, ScopeRange
 
 _MOST_OPEN_WRITES = 4096
 
@@ -39,6 +40,7 @@ class HttpStore(Reader):
         self, channel: Channel, store: str, scope: Scope, session: str, dialect: Dialect | None
     ) -> None:
         super().__init__(channel, store, scope, dialect)
+        self.ranges = Ranges(channel, store)
         self._author = Author(session)
         self._limiter = WriteLimiter()
         self._open_writes = LRUCache[Effect, _FirstTry](_MOST_OPEN_WRITES)
@@ -84,6 +86,16 @@ class HttpStore(Reader):
         fields["sessionId"] = self._author.session
         # Redaction is idempotent, so it is repeated like a read.
         await self.channel.read(self.request("RedactItemVersion", fields, _read_redaction))
+
+    async def erase_range(self, scopes: ScopeRange) -> None:
+        await self.ranges.delete(scopes)
+
+    def of_scope(self, scope: Scope) -> "HttpStore":
+        """The same store, or its like for another scope."""
+        if scope_fields(scope) == self._address["scope"]:
+            return self
+        name = str(self._address["memoryStoreName"])
+        return HttpStore(self.channel, name, scope, self._author.session, self.dialect)
 
     async def _write(
         self, action: str, change: Effect, fields: Fields, *, again: bool = False

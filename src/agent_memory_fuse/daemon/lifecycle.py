@@ -8,7 +8,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import trio
 
-from agent_memory_fuse.app.ops import history, recovery, stores  # noqa: F401 - their requests
+from agent_memory_fuse.app.ops import erase, history, recovery, stores  # noqa: F401 - their requests
 from agent_memory_fuse.app.ops.context import origin_of
 from agent_memory_fuse.app.reporting.failures import advice, classify, describe
 from agent_memory_fuse.app.reporting.logs import announcements

@@ -114,6 +114,7 @@ class Filesystem:
         return FilesystemStatus(
             read_only=self.read_only,
             files=self._memory.index.file_count,
+            max_files=self._memory.settings.max_files,
             open_files=sum(bool(file.handles) for file in self._tree.active),
             pending_files=sum(file.is_unsaved for file in self._tree.active),
             temporary_files=sum(file.state.is_side_file for file in self._tree.active),

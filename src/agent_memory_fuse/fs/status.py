@@ -8,6 +8,7 @@ from agent_memory_fuse.model.errors import LastError
 class FilesystemStatus(msgspec.Struct, frozen=True):
     read_only: bool
     files: int
+    max_files: int
     open_files: int
     pending_files: int
     temporary_files: int
@@ -22,3 +23,9 @@ class FilesystemStatus(msgspec.Struct, frozen=True):
     unrecovered_saves: int  # failed saves that the recovery folder couldn't take
     merges: int  # saves that were merged with someone else's change
     merge_conflicts: int  # and those that couldn't be
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.files < 0.9 * self.max_files:
+            return []
+        return [f"the scope holds {self.files} files, and its quota is {self.max_files}"]

@@ -70,6 +70,10 @@ class Archive:
             page = await self.store.list_page(path, token=page.next_token)
         return bool(page.items)
 
+    async def has_versions(self) -> bool:
+        page = await self.first_page_of_scope()
+        return bool(page and (await self.read_on(page, bool))[0])
+
     async def timeline(self, item: Item, path: str, newest: int | None = None) -> Timeline:
         """Of the live item that shows at `path`. It may lack all but the `newest` steps."""
 

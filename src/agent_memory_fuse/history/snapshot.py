@@ -123,4 +123,4 @@ class SnapshotStore:
         raise StoreError(Reason.READ_ONLY_STORE, "a snapshot only has its files to read")
 
     create = update = rename = delete = probe_write = _refuse
-    redact = list_versions = version_content = _refuse
+    redact = erase_range = list_versions = version_content = _refuse

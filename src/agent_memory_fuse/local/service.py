@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agent_memory_fuse.local.actions import conversations, items, scopes, stores, versions
+from agent_memory_fuse.local.actions import conversations, items, ranges, scopes, stores, versions
 from agent_memory_fuse.local.actions import item_requests as wire
 from agent_memory_fuse.local.call import Body, Call, Limits, Reply
-from agent_memory_fuse.local.refusals import ApiError, Code
+from agent_memory_fuse.local.refusals import ApiError, Code, require
 from agent_memory_fuse.local.storage.database import Database
 from agent_memory_fuse.model.items import Dialect
 
@@ -42,8 +42,20 @@ WRITES = {
     ),
     "CreateMemoryStore": _Action(stores.create_store, stores.CreateStore),
     "AddMemories": _Action(conversations.add_memories, conversations.AddMemories),
+    "DeleteItemVersions": _Action(ranges.delete_range, ranges.DeleteVersions),
 }
 _ACTIONS = _READS | WRITES
+_ON_RANGES = {
+    "ListItems": _Action(ranges.list_range, ranges.ListItems),
+    "ListItemVersions": _Action(ranges.list_range, ranges.ListVersions),
+    "DeleteItem": _Action(ranges.delete_range, ranges.DeleteItems),
+    "DeleteItemVersions": WRITES["DeleteItemVersions"],
+}
+
+
+class _Address(msgspec.Struct, rename="camel"):
+    scope: dict[str, str]
+    delete_versions: bool = False
 
 
 class Service:
@@ -55,7 +67,11 @@ class Service:
         dialect: Dialect = Dialect.CURRENT,
         limits: Limits | None = None,
         clock: Callable[[], float] = time.time,
+        *,
+        is_embedded: bool = False,
     ) -> None:
+        """One that `is_embedded` also erases a single scope as a range, in either dialect."""
+        self._is_embedded = is_embedded
         self.database = database
         self.dialect = dialect
         self.limits = limits or Limits()
@@ -63,16 +79,27 @@ class Service:
 
     def perform(self, name: str, body: bytes) -> bytes:
         """The body of the reply, or raise ApiError."""
-        action = _ACTIONS.get(name)
+        is_range = name in _ON_RANGES and self._names_a_range(body)
+        action = _ON_RANGES[name] if is_range else _ACTIONS.get(name)
         if action is None:
             raise ApiError(Code.BAD_REQUEST, f"the local service has only {', '.join(_ACTIONS)}")
+        require(is_range or action.run is not ranges.delete_range, "this takes only a range")
         shape = action.legacy_shape if self.dialect is Dialect.LEGACY else None
         request = _decode(body, shape or action.shape)
-        erases = action.run is versions.redact_version
+        erases = action.run in (versions.redact_version, ranges.delete_range)
         with self.database.transaction(write=name in WRITES, scrub=erases) as sql:
             now = int(self.clock() * 1e6)
             reply = action.run(Call(sql, self.dialect, self.limits, now), request)
+        if erases and is_range and not self.database.is_log_emptied:
+            raise ApiError(Code.BUSY, "another program is reading the database, so its log stays")
         return msgspec.json.encode(reply)
+
+    def _names_a_range(self, body: bytes) -> bool:
+        with suppress(ValueError, RecursionError):
+            address = msgspec.json.decode(body, type=_Address)
+            is_wild = address.scope.get("runId") == "*" and self.dialect is Dialect.CURRENT
+            return is_wild or (self._is_embedded and address.delete_versions)
+        return False
 
     def ensure_store(self, name: str) -> None:
         """Create a store of writable files, unless any store has the name. Raises ApiError."""

@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import msgspec
 
 from agent_memory_fuse.model.items import Item, Version, sha256
+from agent_memory_fuse.model.scope import ScopeRange
 
 
 class Process(Protocol):
@@ -111,5 +112,11 @@ class Redact(msgspec.Struct, frozen=True):
     version: Version
 
 
+class EraseRange(msgspec.Struct, frozen=True):
+    """Every file and all history of these scopes. The service may go on in the background."""
+
+    scopes: ScopeRange
+
+
 FileChange = Write | Move | Delete
-Change = FileChange | Redact
+Change = FileChange | Redact | EraseRange

@@ -9,6 +9,7 @@ from agent_memory_fuse.model.errors import ConfigError
 
 DEFAULT_FIELD = "__default__"
 MAX_FIELD_BYTES = 128
+WILDCARD = "*"
 _FIELD_NAMES = ("app", "tenant", "agent", "run")
 
 
@@ -26,10 +27,14 @@ class Scope(msgspec.Struct, frozen=True):
             raise ConfigError(
                 f"a scope has four fields, app#tenant#agent#run, but {text!r} has {len(fields)}"
             )
-        for name, field in zip(_FIELD_NAMES, fields, strict=True):
+        scope = cls(*fields)
+        for name, field in zip(_FIELD_NAMES, scope.named_fields(), strict=False):
             if problem := _field_problem(field):
                 raise ConfigError(f"the scope's {name} field {problem}")
-        return cls(*fields)
+        return scope
+
+    def named_fields(self) -> tuple[str, ...]:
+        return msgspec.structs.astuple(self)
 
     def composed(self) -> Self:
         """With each letter and its accents as one character, as a keyboard gives them."""
@@ -40,11 +45,27 @@ class Scope(msgspec.Struct, frozen=True):
         return "#".join(msgspec.structs.astuple(self))
 
 
+class ScopeRange(Scope, frozen=True):
+    """One scope or, with `*` for the run or for both agent and run, several of one tenant."""
+
+    def named_fields(self) -> tuple[str, ...]:
+        wild = 0 if self.run != WILDCARD else 2 if self.agent == WILDCARD else 1
+        return msgspec.structs.astuple(self)[: len(_FIELD_NAMES) - wild]
+
+    @property
+    def only(self) -> Scope | None:
+        return None if self.run == WILDCARD else Scope(*self.named_fields())
+
+    def holds(self, scope: Scope) -> bool:
+        named = self.named_fields()
+        return scope.named_fields()[: len(named)] == named
+
+
 def _field_problem(field: str) -> str | None:
     if not field:
         return f"is empty; write {DEFAULT_FIELD} for the default"
-    if "*" in field:
-        return "holds the wildcard *, but a mount shows exactly one scope"
+    if WILDCARD in field:
+        return "holds the wildcard *, which only `scope delete` takes, as a#b#c#* or a#b#*#*"
     if "/" in field or "\0" in field:
         return "holds a slash or NUL"
     try:

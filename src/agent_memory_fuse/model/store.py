@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Protocol
 
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Page, Version, VersionPage
+from agent_memory_fuse.model.scope import ScopeRange
 
 # No read takes longer, in seconds. It allows for three of the service's slowest replies.
 LONGEST_READ = 100.0
@@ -96,3 +97,5 @@ class WritableStore(Store, Protocol):
     async def delete(self, base: Item) -> None: ...
 
     async def redact(self, version: Version) -> None: ...
+
+    async def erase_range(self, scopes: ScopeRange) -> None: ...

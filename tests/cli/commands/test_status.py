@@ -85,3 +85,16 @@ def test_prometheus(service, mounts, tmp_path):
     assert {line.partition("{")[0] for line in lines if line[0] != "#"} <= described
     shape = r"# HELP \w+ \w.+\.|# TYPE \w+ (gauge|counter)|\w+\{.+\} \d+"
     assert [line for line in lines if not re.fullmatch(shape, line)] == []
+
+
+def test_a_scope_that_is_nearly_full_gets_a_warning(service, mounts):
+    service.files.put_all({f"/{number}.md": "" for number in range(8)})
+    mount = mounts.start(service, "--max-files", "10")
+    assert (mount.status()["max_files"], mount.status()["warnings"]) == (10, [])
+    mount.sh("echo > ninth.md")
+    status = ["status", "--mountpoint", mount.path]
+    assert "warning: the scope holds 9 files, and its quota is 10" in mount.cli(*status).stdout
+    assert len(mount.status()["warnings"]) == 1
+    assert re.search(
+        r"agent_memory_max_files\{.*\} 10\n", mount.cli(*status, "--prometheus").stdout
+    )

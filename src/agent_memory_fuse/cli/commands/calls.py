@@ -21,6 +21,9 @@ from agent_memory_fuse.model.errors import READ_ONLY, ConfigError, Reason, Store
 
 ReplyT = TypeVar("ReplyT")
 
+dry_run_option = click.option("--dry-run", is_flag=True, help="Print the plan, and stop.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Go ahead without asking.")
+
 # Passes `point: Point | None`.
 point_options = option_group(
     "point",

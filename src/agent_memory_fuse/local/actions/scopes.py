@@ -23,6 +23,10 @@ class ScopePattern(WireScope):
     def named_fields(self) -> list[str]:
         return list(takewhile(lambda field: field != _WILDCARD, msgspec.structs.astuple(self)))
 
+    def filters(self) -> str:
+        """SQL that takes the named fields as its parameters."""
+        return "".join(f" AND {column} = ?" for column in _COLUMNS[: len(self.named_fields())])
+
 
 class ListScopes(ToStore):
     scope: ScopePattern = msgspec.field(default_factory=lambda: ScopePattern(*[DEFAULT_FIELD] * 4))
@@ -31,13 +35,13 @@ class ListScopes(ToStore):
 
 
 def list_scopes(call: Call, request: ListScopes) -> Reply:
-    """Those that were ever written to, in order of their fields."""
+    """Those that were written to and not erased, in order of their fields."""
     store, named = find_store(call, request.memory_store_name), request.scope.named_fields()
     size, tokens = page_size(request.limit), Tokens("scopes", store.name, named)
     start = tokens.read(request.next_token, str).split("/") if request.next_token else [""] * 4
     require(len(start) == len(_COLUMNS), "nextToken did not come from this query")
     columns = ", ".join(_COLUMNS)
-    filters = "".join(f" AND {column} = ?" for column in _COLUMNS[: len(named)])
+    filters = request.scope.filters()
     rows = call.sql.execute(
         f"SELECT {columns} FROM scopes WHERE store = ? {filters} AND ({columns}) >= (?, ?, ?, ?)"
         f" ORDER BY {columns} LIMIT ?",

@@ -52,7 +52,10 @@ def get_version(call: Call, request: wire.GetVersion) -> Reply:
 def redact_version(call: Call, request: wire.RedactVersion) -> Reply:
     files = ScopeFiles(call, request, write=True)
     files.redact(_find(files, request), request.session_id or None)
-    return _describe(call, files, _find(files, request), full=False)
+    reply = _describe(call, files, _find(files, request), full=False)
+    if files.holds_nothing():
+        files.erase()
+    return reply
 
 
 def _find(files: Files, request: wire.GetVersion | wire.RedactVersion) -> VersionRow:

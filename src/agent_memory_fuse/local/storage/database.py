@@ -41,6 +41,7 @@ class Database:
         self._reading = threading.Lock()
         self._writing = threading.Lock()
         self._has_erased = False
+        self.is_log_emptied = True  # by the latest scrub
         try:
             _create_private(path)
             _prepare_patiently(path)
@@ -115,7 +116,8 @@ class Database:
         `secure_delete` misses the stale copies that a row leaves when it moves between pages.
         """
         self._writer.execute("VACUUM")
-        self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        [(is_busy, *_)] = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        self.is_log_emptied = not is_busy
         self._has_erased = False
 
     def _exclude_other_writers(self) -> None:

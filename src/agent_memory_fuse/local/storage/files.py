@@ -150,6 +150,26 @@ class Files:
         if version.sha256:
             self._contents.release(version.sha256)
 
+    def holds_nothing(self) -> bool:
+        """Whether it has no file, and no version but redacted ones."""
+        kept = self._one("SELECT 1 FROM versions WHERE scope = ? AND redacted_at IS NULL LIMIT 1")
+        return not (kept or self.count())
+
+    def erase(self) -> None:
+        """The files, their history, and the scope's name."""
+        # The oldest first, since contents are differences from later ones.
+        digests = dict.fromkeys(
+            digest
+            for table in ("versions", "items")
+            for [digest] in self._sql.execute(
+                f"SELECT sha256 FROM {table} WHERE scope = ? ORDER BY created_at", (self._scope,)
+            )
+        )
+        for table, column in ("versions", "scope"), ("items", "scope"), ("scopes", "id"):
+            self._sql.execute(f"DELETE FROM {table} WHERE {column} = ?", (self._scope,))
+        for digest in filter(None, digests):
+            self._contents.release(digest)
+
     def _publish(self, item: ItemRow, operation: Operation, session: str | None) -> ItemRow:
         self._insert("items", item)
         version = VersionRow(

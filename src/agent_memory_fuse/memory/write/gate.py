@@ -24,6 +24,7 @@ from agent_memory_fuse.model.changes import (
     Base,
     Change,
     Delete,
+    EraseRange,
     Exact,
     FileChange,
     Move,
@@ -74,6 +75,10 @@ class Gate:
         if isinstance(change, Redact):
             self.rules.check(change)
             await self.sender.redact(change.version)
+            return None
+        if isinstance(change, EraseRange):
+            self.rules.check(change)
+            await self.sender.erase_range(change.scopes)
             return None
         touched = [change.path, change.to] if isinstance(change, Move) else [change.path]
         if isinstance(change, Write):

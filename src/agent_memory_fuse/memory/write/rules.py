@@ -13,7 +13,14 @@ from agent_memory_fuse.memory.read.freshness import Freshness
 from agent_memory_fuse.memory.read.remote import Listing, Remote
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model import names, paths
-from agent_memory_fuse.model.changes import Change, Delete, Exact, Move, NewName, Redact, Write
+from agent_memory_fuse.model.changes import (
+    Change,
+    Exact,
+    FileChange,
+    Move,
+    NewName,
+    Write,
+)
 from agent_memory_fuse.model.errors import READ_ONLY, Reason, Refusal, StoreError
 
 NOT_TEXT = "the content is not valid UTF-8, and the service stores only text"
@@ -48,7 +55,7 @@ class Rules:
 
     def check(self, change: Change) -> None:
         """Raises StoreError if the change is forbidden, as far as is known with no request."""
-        is_begun = not isinstance(change, Redact) and not isinstance(change.base, Exact)
+        is_begun = isinstance(change, FileChange) and not isinstance(change.base, Exact)
         self.check_writable(is_begun=is_begun)
         if isinstance(change, Write | Move) and (path := self._new_name(change)):
             self._check_new_name(change, path)
@@ -63,7 +70,7 @@ class Rules:
 
     async def look_around(self, change: Change) -> None:
         """Learn what is in the way of a new name. The service would take any."""
-        if isinstance(change, Delete | Redact) or change.name is not NewName.UNKNOWN:
+        if not isinstance(change, Write | Move) or change.name is not NewName.UNKNOWN:
             return
         if path := self._new_name(change):
             self._check_length(path)

@@ -8,6 +8,7 @@ from agent_memory_fuse.memory.read.remote import Remote
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Item, Version
+from agent_memory_fuse.model.scope import ScopeRange
 from agent_memory_fuse.model.store import WritableStore
 
 T = TypeVar("T")
@@ -42,6 +43,9 @@ class WriteSender:
 
     async def redact(self, version: Version) -> None:
         await self._store.redact(version)
+
+    async def erase_range(self, scopes: ScopeRange) -> None:
+        await self._store.erase_range(scopes)
 
     async def check_writing_works(self) -> None:
         """Sends nothing unless a write has failed. Raises what the next one would meet."""

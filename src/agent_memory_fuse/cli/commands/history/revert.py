@@ -13,10 +13,12 @@ from agent_memory_fuse.app.runtime.options import ConnectionOptions
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.commands.calls import (
     call_with_progress,
+    dry_run_option,
     point_options,
     print_notes,
     required,
     sender_to,
+    yes_option,
 )
 from agent_memory_fuse.cli.commands.history.authors import author_meant
 from agent_memory_fuse.cli.options import values
@@ -46,14 +48,11 @@ from agent_memory_fuse.model.items import Item
 
 _MOST_LINES = 20  # of one file, in a plan that is printed
 
-_dry_run_option = click.option("--dry-run", is_flag=True, help="Print the plan, and stop.")
-_yes_option = click.option("--yes", "-y", is_flag=True, help="Go ahead without asking.")
-
 
 @command("restore ~/memory/notes.md --at 2h", "restore ~/memory/people --at 2026-01-02 --dry-run")
 @point_options
-@_dry_run_option
-@_yes_option
+@dry_run_option
+@yes_option
 @json_option
 @path_in_mount_or_scope()
 def restore(
@@ -71,8 +70,8 @@ def restore(
     "--session", "author", type=values.AUTHOR, metavar="ID", required=True, help="Whose changes."
 )
 @click.option("--since", type=values.TIME, help="Only its changes from this time on.")
-@_dry_run_option
-@_yes_option
+@dry_run_option
+@yes_option
 @json_option
 @mount_or_connection(needs_store=True, selects_author=True)
 def undo(
@@ -102,8 +101,8 @@ def undo(
     metavar="FILE",
     help="Erase every version, recovery copy and sync base with FILE's text; - reads stdin.",
 )
-@_dry_run_option
-@_yes_option
+@dry_run_option
+@yes_option
 @json_option
 @state_dir_option
 @path_or_whole_scope()

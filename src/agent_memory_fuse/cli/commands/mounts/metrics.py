@@ -9,6 +9,7 @@ from agent_memory_fuse.model.text import printable
 _NUMBERS: dict[str, tuple[str, Callable[[MountStatus], float | None]]] = {
     "read_only": ("1 if the mount refuses changes.", lambda m: m.filesystem.read_only),
     "files": ("Files in the scope.", lambda m: m.filesystem.files),
+    "max_files": ("The scope's quota of files.", lambda m: m.filesystem.max_files),
     "open_files": ("Files that are open.", lambda m: m.filesystem.open_files),
     "pending_files": ("Files with changes not yet stored.", lambda m: m.filesystem.pending_files),
     "temporary_files": (

@@ -81,19 +81,25 @@ def _problem(answer: Answer) -> Problem | None:
 def _fields(mountpoint: str, answer: Answer) -> dict[str, object]:
     fields = msgspec.to_builtins(answer if isinstance(answer, MountStatus) else {"problem": answer})
     filesystem = fields.pop("filesystem", {})
+    fields["warnings"] = answer.filesystem.warnings if isinstance(answer, MountStatus) else []
     return {"mountpoint": mountpoint, "healthy": not _problem(answer), **fields, **filesystem}
 
 
 def _summary(mountpoint: str, answer: Answer) -> list[object]:
     if isinstance(answer, Problem):
         return [mountpoint, None, None, None, None, answer.message]
-    fs, health = answer.filesystem, answer.problem.message if answer.problem else "ok"
-    return [mountpoint, answer.store, answer.scope, fs.files, fs.pending_files, health]
+    fs = answer.filesystem
+    return [mountpoint, answer.store, answer.scope, fs.files, fs.pending_files, _health(answer)]
+
+
+def _health(report: MountStatus) -> str:
+    warnings = (f"warning: {warning}" for warning in report.filesystem.warnings)
+    return "; ".join([report.problem.message if report.problem else "ok", *warnings])
 
 
 def _rows(report: MountStatus) -> Iterator[tuple[str, object]]:
     fs, error = report.filesystem, report.filesystem.last_error
-    yield "health", report.problem.message if report.problem else "ok"
+    yield "health", _health(report)
     yield "process", f"{report.pid}, version {report.version}"
     yield "service", report.endpoint
     yield "store", report.store
@@ -106,6 +112,7 @@ def _rows(report: MountStatus) -> Iterator[tuple[str, object]]:
     yield "credential", report.credential_kind
     yield "expires", report.credential_expires_at
     yield "files", fs.files
+    yield "max files", fs.max_files
     yield "open files", fs.open_files
     yield "pending files", fs.pending_files
     yield "temporary files", fs.temporary_files

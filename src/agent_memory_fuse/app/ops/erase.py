@@ -1,0 +1,131 @@
+"""The service's side of `scope delete`. What needs trio is imported in the answers."""
+
+from contextlib import suppress
+
+import msgspec
+
+from agent_memory_fuse.app.ops.context import OpenScope
+from agent_memory_fuse.app.runtime.options import LocalService
+from agent_memory_fuse.control.protocol import Caller, Request
+from agent_memory_fuse.memory.parallel import for_each
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.changes import EraseRange
+from agent_memory_fuse.model.errors import ConfigError, Reason, Refusal, StoreError
+from agent_memory_fuse.model.origin import Origin
+from agent_memory_fuse.model.scope import Scope, ScopeRange
+
+_PATIENCE = 120  # seconds for a ranged delete to end, after which files go one by one
+
+
+class Survey(msgspec.Struct, frozen=True):
+    files: list[tuple[Scope, int]]  # each scope in the range, and how many it has
+    takes_ranges: bool  # the service can list them, and so may be able to delete them
+    is_local: bool
+    origin: Origin  # this and `state_dir` are of whoever answers
+    state_dir: bytes
+
+
+class SurveyScopes(Request[Survey], frozen=True):
+    scopes: ScopeRange
+    dry_run: bool
+    writes = True
+
+    async def answer(self, via: OpenScope, caller: Caller) -> Survey:
+        from agent_memory_fuse.history.archive import Archive
+
+        if not self.dry_run:
+            via.memory.rules.check_writable()
+        await via.store.list_page(paths.ROOT, limit=1)  # It proves the store and the credential.
+        found, takes_ranges = await self._find(via)
+        files = []
+
+        async def count(scope: Scope) -> None:
+            archive = Archive(via.connection.store.of_scope(scope), caller.progress)
+            if (await archive.store.list_page(paths.ROOT, limit=1)).read_only:
+                raise ConfigError("the service generates this store's files, and can't erase them")
+            items = await archive.live_items()
+            if items or scope in found or await archive.has_versions():
+                files.append((scope, len(items)))
+
+        await for_each(list(found or filter(None, [self.scopes.only])), count)
+        files.sort(key=lambda entry: str(entry[0]))
+        is_local = isinstance(via.target.service, LocalService)
+        return Survey(files, takes_ranges, is_local, via.origin, bytes(via.recovery.path.parent))
+
+    async def _find(self, via: OpenScope) -> tuple[set[Scope], bool]:
+        """Either listing may be missing from a deployment, or from what the credential allows."""
+        if self.scopes.only:
+            return await _listed(via, self.scopes), False
+        try:
+            found = await via.connection.store.ranges.in_use(self.scopes)
+        except StoreError as error:
+            if error.retryable:
+                raise
+            listed = await via.connection.stores.scopes(via.target.store)
+            return set(filter(self.scopes.holds, listed)), False
+        return set(filter(self.scopes.holds, found)) | await _listed(via, self.scopes), True
+
+
+class EraseScopes(Request[list[str]], frozen=True):
+    """The reply names what is left."""
+
+    scopes: ScopeRange
+    survey: Survey
+    writes = True
+
+    async def answer(self, via: OpenScope, caller: Caller) -> list[str]:
+        left: list[str] = []
+        if self.survey.is_local:  # Within our own process it takes any range, and ends at once.
+            await via.memory.apply(EraseRange(self.scopes))
+        elif not (self.survey.takes_ranges and await self._erase_range(via, caller)):
+            for scope, _ in self.survey.files:
+                left += (f"{scope}: {what}" for what in await _one_by_one(via, scope, caller))
+            if not (self.survey.takes_ranges or self.scopes.only):
+                left.append("any scope that the service's list of scopes doesn't show yet")
+        names = sorted(map(str, await _listed(via, self.scopes)))
+        return left + [f"{name}: its name, which the service still lists" for name in names]
+
+    async def _erase_range(self, via: OpenScope, caller: Caller) -> bool:
+        import trio
+
+        try:
+            await via.memory.apply(EraseRange(self.scopes))
+        except StoreError as error:
+            # What a deployment without ranged deletes answers is unknown.
+            if isinstance(error, Refusal) or error.reason in (
+                Reason.THROTTLED,
+                Reason.READ_ONLY_STORE,
+            ):
+                raise
+            return False
+        for _ in range(_PATIENCE):
+            if not await via.connection.store.ranges.in_use(self.scopes, first=True):
+                return True
+            await caller.progress("waiting for the service")
+            await trio.sleep(1)
+        return False
+
+
+async def _one_by_one(via: OpenScope, scope: Scope, caller: Caller) -> list[str]:
+    from agent_memory_fuse.history.archive import LEGACY_LIMIT, Archive
+    from agent_memory_fuse.history.erase import erase_scope
+    from agent_memory_fuse.memory.memory import open_memory
+
+    store = via.connection.store.of_scope(scope)
+    archive = Archive(store, caller.progress)
+    try:
+        async with open_memory(store, via.memory.settings, via.copies) as memory:
+            left = await erase_scope(archive, memory)
+    except StoreError as error:
+        if error.retryable:
+            raise
+        return [f"files or history: {error.message}"]
+    if LEGACY_LIMIT in archive.notes:
+        left.append("the history of any file deleted earlier, which the legacy dialect can't list")
+    return left
+
+
+async def _listed(via: OpenScope, scopes: ScopeRange) -> set[Scope]:
+    with suppress(StoreError):
+        return set(filter(scopes.holds, await via.connection.stores.scopes(via.target.store)))
+    return set()

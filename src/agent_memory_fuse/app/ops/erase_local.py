@@ -1,0 +1,88 @@
+"""This machine's side of `scope delete`: recovery copies, and the state of synced folders."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.origin import Origin
+from agent_memory_fuse.model.scope import Scope, ScopeRange
+from agent_memory_fuse.recovery.folder import RecoveryFolder
+from agent_memory_fuse.sync.scan.folder import MARKER
+from agent_memory_fuse.sync.state.database import connect, states_folder
+from agent_memory_fuse.sync.state.marker import Marker
+
+
+class Trace(NamedTuple):
+    scope: str
+    what: str
+    erase: Callable[[], None]
+
+
+@dataclass(slots=True)
+class Traces:
+    scopes: ScopeRange
+    origin: Origin  # for its service and store
+    found: list[Trace] = field(default_factory=list)
+    left: list[str] = field(default_factory=list)
+
+    def search(self, state_dirs: Iterable[Path]) -> None:
+        for state_dir in sorted({Path(os.path.realpath(folder)) for folder in state_dirs}):
+            recovery = RecoveryFolder(state_dir)
+            self._files_in(recovery.path)  # `copies` finds none in a folder that it may not read
+            for copy in recovery.copies(lambda damage: self.left.append(str(damage))):
+                if self._covers(copy.service, copy.store, copy.scope):
+                    what = f"recovery copy {copy.id} of {copy.path}"
+                    self.found.append(Trace(copy.scope, what, partial(recovery.drop, copy.id)))
+            for file in self._files_in(states_folder(state_dir)):
+                if file.suffix == ".db":
+                    with self._noting(str(file)):
+                        self._search_state(file)
+
+    def erase(self) -> None:
+        for trace in self.found:
+            with self._noting(f"{trace.scope}: {trace.what}"):
+                trace.erase()
+
+    def _search_state(self, file: Path) -> None:
+        with closing(connect(file)) as sql:
+            meta = dict(sql.execute("SELECT name, value FROM meta"))
+        folder, store, scope = (meta.get(name, "") for name in ("folder", "store", "scope"))
+        service = None  # Only the folder's marker names it.
+        with suppress(OSError, ValueError):
+            marker = msgspec.json.decode(Path(folder + MARKER).read_bytes(), type=Marker)
+            service = marker.target.origin.service if marker.state == file.stem else None
+        if self._covers(service, store, scope):
+            self.found.append(Trace(scope, f"the sync state of {folder}", partial(_remove, file)))
+            if any(path.name != MARKER[1:] for path in self._files_in(Path(folder))):
+                self.left.append(f"{scope}: the files in the synced folder {folder}")
+
+    def _covers(self, service: str | None, store: str, scope: str) -> bool:
+        is_here = service in (None, self.origin.service) and store == self.origin.store
+        return is_here and scope.count("#") == 3 and self.scopes.holds(Scope(*scope.split("#")))
+
+    def _files_in(self, folder: Path) -> list[Path]:
+        with self._noting(str(folder)):
+            return sorted(folder.iterdir())
+        return []
+
+    @contextmanager
+    def _noting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            pass
+        except (OSError, sqlite3.Error, ConfigError) as error:
+            self.left.append(f"{what}: {getattr(error, 'strerror', None) or error}")
+
+
+def _remove(state: Path) -> None:
+    for file in sorted(state.parent.glob(f"{state.name}*"), reverse=True):  # its journal first
+        file.unlink()
