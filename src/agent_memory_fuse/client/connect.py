@@ -22,12 +22,18 @@ _NAME = re.compile(r"[A-Za-z0-9_.-]+")
 class Connection:
     """Everything that can be asked of the service, over one set of sockets and counters."""
 
-    def __init__(self, channel: Channel, store: HttpStore, conversations: Conversations) -> None:
+    def __init__(
+        self, channel: Channel, store: str, scope: Scope, session: str, dialect: Dialect | None
+    ) -> None:
         self._channel = channel
-        self.store = store
-        self.conversations = conversations
+        self.store = HttpStore(channel, store, scope, session, dialect)
+        self.conversations = Conversations(channel, store, scope)
         self.stores = Stores(channel)
         self.counters = channel.counters
+
+    def to(self, store: str, scope: Scope, session: str, dialect: Dialect | None) -> "Connection":
+        """Another scope or author, over the same sockets."""
+        return Connection(self._channel, store, scope, session, dialect)
 
     @property
     def clock_skew(self) -> float | None:
@@ -68,11 +74,7 @@ async def connect(
     via = transport or find_route(url, allow_insecure_http=allow_insecure_http)
     channel = Channel(Transport(url, via), keyring, instance, region)
     try:
-        yield Connection(
-            channel,
-            HttpStore(channel, store, scope, session, dialect),
-            Conversations(channel, store, scope),
-        )
+        yield Connection(channel, store, scope, session, dialect)
     finally:
         await channel.transport.hang_up()
 

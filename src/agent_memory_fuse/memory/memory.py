@@ -8,6 +8,7 @@ import trio
 from agent_memory_fuse.memory.clock import Clock
 from agent_memory_fuse.memory.failures import Failures
 from agent_memory_fuse.memory.parallel import for_each
+from agent_memory_fuse.memory.read.cache import ContentCache
 from agent_memory_fuse.memory.read.freshness import Freshness
 from agent_memory_fuse.memory.read.remote import Listing, Remote
 from agent_memory_fuse.memory.settings import Settings
@@ -39,6 +40,7 @@ class Memory:
         settings: Settings,
         recovery: ScopeRecovery,
         nursery: trio.Nursery,
+        shared_cache: ContentCache | None = None,
     ) -> None:
         self.settings = settings
         self.clock = Clock()
@@ -47,6 +49,7 @@ class Memory:
         self.failures = Failures(recovery)
         self.guard = ReadGuard(settings, self.clock)
         self.remote = Remote(store, settings.cache_size, self.clock, self.tasks)
+        self.remote.cache = shared_cache or self.remote.cache
         self.index = self.remote.index
         self.fresh = Freshness(self.remote, settings, self.tasks)
         self.rules = Rules(settings, self.remote, self.fresh)

@@ -86,13 +86,14 @@ async def connect_with(
                 transport=await stack.enter_async_context(embedded),
             )
         connection = await stack.enter_async_context(connecting)
-        if options.store and options.scope != options.scope.composed():
-            await _refuse_second_spelling(connection, options)
+        await refuse_second_spelling(connection, options)
         yield connection
 
 
-async def _refuse_second_spelling(connection: Connection, options: ConnectionOptions) -> None:
+async def refuse_second_spelling(connection: Connection, options: ConnectionOptions) -> None:
     """The service compares bytes, so a scope that only looks the same is another memory."""
+    if not options.store or options.scope == options.scope.composed():
+        return
     cause = (
         f"the scope {str(options.scope)!a} spells a letter in an unusual way, such as with a "
         f"separate accent, so it is not the same memory as {str(options.scope.composed())!a}"

@@ -1,80 +1,86 @@
-"""Operations in the command's own process, with no mount."""
+"""Scopes opened in the caller's own process, with no mount."""
 
 import sys
-import threading
 from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import Future
-from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import trio
 
 from agent_memory_fuse.app.ops.context import OnProgress, OpenScope, Sender, origin_of, unwatched
+from agent_memory_fuse.app.runtime.bridge import Bridge
 from agent_memory_fuse.app.runtime.connection import connect_with, keyring_for
 from agent_memory_fuse.app.runtime.options import ConnectionOptions
-from agent_memory_fuse.client.auth.keyring import Keyring
+from agent_memory_fuse.client.connect import Connection
 from agent_memory_fuse.control.protocol import Progress, Request
-from agent_memory_fuse.memory.memory import open_memory
+from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.memory.read.cache import ContentCache
 from agent_memory_fuse.memory.settings import Settings
-from agent_memory_fuse.model.errors import first_error
+from agent_memory_fuse.model.scope import Scope
 from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
 
 
+@dataclass(frozen=True, slots=True)
+class OpenStore:
+    """What any number of scopes share."""
+
+    target: ConnectionOptions
+    settings: Settings
+    connection: Connection
+    cache: ContentCache
+    recovery: RecoveryFolder
+    nursery: trio.Nursery
+
+    def scope(self, scope: Scope, session: str) -> OpenScope:
+        """Nothing is sent until something is asked, and nothing needs closing."""
+        target = replace(self.target, scope=scope, session=session)
+        connection = self.connection.to(target.store, scope, session, target.dialect)
+        copies = ScopeRecovery(self.recovery, origin_of(target), session)
+        memory = Memory(connection.store, self.settings, copies, self.nursery, self.cache)
+        return OpenScope(
+            target=target,
+            connection=connection,
+            store=connection.store,
+            memory=memory,
+            copies=copies,
+        )
+
+
 @asynccontextmanager
-async def open_scope(
-    target: ConnectionOptions, keyring: Keyring, state_dir: Path
-) -> AsyncIterator[OpenScope]:
-    """Nothing is listed, or sent at all, until something is asked."""
-    # With no flag to say what a deployment allows, the size of a file is for the service to judge.
-    settings = Settings(read_only=target.read_only, max_file_size=sys.maxsize)
-    recovery = ScopeRecovery(RecoveryFolder(state_dir), origin_of(target), target.session)
-    async with connect_with(target, keyring) as connection:
-        store = connection.store
-        async with open_memory(store, settings, recovery) as memory:
-            yield OpenScope(
-                target=target, connection=connection, store=store, memory=memory, copies=recovery
-            )
+async def open_store(
+    target: ConnectionOptions, settings: Settings, state_dir: Path, *, creates: bool = False
+) -> AsyncIterator[OpenStore]:
+    """If it `creates`, a local store is made where there is none, as for a mount."""
+    keyring = await keyring_for(target)
+    async with (
+        connect_with(target, keyring, settings if creates else None) as connection,
+        trio.open_nursery() as nursery,
+    ):
+        nursery.start_soon(keyring.keep_fresh)
+        cache, recovery = ContentCache(settings.cache_size), RecoveryFolder(state_dir)
+        yield OpenStore(target, settings, connection, cache, recovery, nursery)
+        nursery.cancel_scope.cancel()
 
 
 @contextmanager
 def direct_sender(target: ConnectionOptions, state_dir: Path) -> Iterator[Sender]:
-    """Answers from blocking code, over one connection, which lives in a thread of its own."""
-    # Here, where Ctrl-C can end the wait for a credential.
-    keyring = trio.run(keyring_for, target)
-    started = Future[_Loop]()
-    arguments = (_serve, target, keyring, state_dir, started)
-    thread = threading.Thread(target=trio.run, args=arguments, daemon=True)
-    thread.start()
-    loop = started.result()
-    try:
-        yield loop.send
-    finally:
-        with suppress(trio.RunFinishedError):
-            loop.token.run_sync_soon(loop.nursery.cancel_scope.cancel)
-        thread.join()
+    """Answers a command's requests, over one connection."""
+    # With no flag to say what a deployment allows, the size of a file is for the service to judge.
+    settings = Settings(read_only=target.read_only, max_file_size=sys.maxsize)
 
+    @asynccontextmanager
+    async def open_scope() -> AsyncIterator[OpenScope]:
+        async with open_store(target, settings, state_dir) as store:
+            yield store.scope(target.scope, target.session)
 
-@dataclass(frozen=True)
-class _Loop:
-    scope: OpenScope
-    nursery: trio.Nursery
-    token: trio.lowlevel.TrioToken
+    def send(request: Request[Any], on_progress: OnProgress = unwatched, /) -> Any:
+        return bridge.call(lambda scope: request.answer(scope, _Caller(on_progress)))
 
-    def send(self, request: Request[Any], on_progress: OnProgress = unwatched, /) -> Any:
-        reply = Future[Any]()
-
-        async def answer() -> None:
-            try:
-                reply.set_result(await request.answer(self.scope, _Caller(on_progress)))
-            except Exception as error:
-                reply.set_exception(first_error(error))
-            finally:
-                reply.cancel()  # if there is no reply by now, none will come
-
-        self.token.run_sync_soon(self.nursery.start_soon, answer)
-        return reply.result()
+    with closing(Bridge(open_scope)) as bridge:
+        bridge.open()
+        yield send
 
 
 @dataclass(frozen=True)
@@ -83,17 +89,3 @@ class _Caller:
 
     async def progress(self, label: str, done: int = 0, total: int | None = None) -> None:
         self.on_progress(Progress(label, done, total))
-
-
-async def _serve(
-    target: ConnectionOptions, keyring: Keyring, state_dir: Path, started: Future[_Loop]
-) -> None:
-    try:
-        async with open_scope(target, keyring, state_dir) as scope, trio.open_nursery() as nursery:
-            nursery.start_soon(keyring.keep_fresh)
-            started.set_result(_Loop(scope, nursery, trio.lowlevel.current_trio_token()))
-            await trio.sleep_forever()
-    except Exception as error:
-        if started.done():
-            raise
-        started.set_exception(first_error(error))
