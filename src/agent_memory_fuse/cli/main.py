@@ -18,6 +18,8 @@ _MODULES = {
     "mount": "mounts.mount",
     "run": "mounts.run",
     "sync": "sync",
+    "mcp": "mcp",
+    "search": "search",
     "umount": "mounts.umount",
     "status": "mounts.status",
     "doctor": "mounts.doctor",

@@ -1,0 +1,1 @@
+"""The Python API as tools for a model. Each needs an extra."""

@@ -1,0 +1,1 @@
+"""The Python API: blocking calls, on top of the gate."""

@@ -1,0 +1,249 @@
+"""What each call of the API means. Paths are shown paths, and every change goes to the gate."""
+
+import errno
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+
+import trio
+
+from agent_memory_fuse.api.errors import MESSAGES, explain
+from agent_memory_fuse.api.records import Entry, Version
+from agent_memory_fuse.history import queries
+from agent_memory_fuse.history.archive import Archive
+from agent_memory_fuse.memory.clock import NEVER
+from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.memory.write.rebase import MergeConflict
+from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.changes import Base, Delete, Exact, Move, NewName, Write, WriteKind
+from agent_memory_fuse.model.errors import ConfigError, PosixError, Refusal, StoreError
+from agent_memory_fuse.model.items import sha256
+
+_PAUSE_PER_CONFLICT = 0.01
+_LONGEST_PAUSE = 0.25
+_UNSEEN = "the file exists, and you haven't read it; read it first, or ask to overwrite it"
+_TAKEN = "the name is taken; choose another, or edit or delete what has it"
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    """One scope, as one writer sees it."""
+
+    memory: Memory
+    seen: dict[str, Base]  # by path: the whole text that the writer last read or wrote
+
+    async def read(self, path: str) -> str:
+        file = None if path == paths.ROOT else await self.memory.fresh.current(path)
+        if file is None:
+            self.seen.pop(path, None)
+            raise await self._no_file(path)
+        text = file.content.decode()
+        self.seen[path] = Base(file.item.sha256)
+        return text
+
+    async def entries(self, top: str, *, recursive: bool) -> list[Entry]:
+        index = self.memory.index
+        await self.memory.fresh.list(top, self.memory.clock.now(), shallow=not recursive)
+        found: list[Entry] = []
+        for path in index.walk(top) if recursive else [top]:
+            if folder := index.folder(path):
+                found += (Entry(inner, True, 0) for inner in folder.folders)
+                items = (record.item for record in index.records_in(path))
+                found += (Entry(index.shown_path(item.path), False, item.size) for item in items)
+        if not found and top != paths.ROOT:
+            raise PosixError(errno.ENOTDIR if await self._is_file(top) else errno.ENOENT)
+        return sorted(found, key=lambda entry: entry.path.split("/"))
+
+    async def history(self, path: str, limit: int | None) -> list[Version]:
+        try:
+            log = await queries.log(Archive(self.memory.remote.store), path, limit=limit)
+        except ConfigError as error:
+            raise OSError(errno.ENOENT, str(error)) from None
+        return [
+            Version(v.version, v.path, v.time, v.author, v.operation, v.size) for v in log.versions
+        ]
+
+    async def write(self, path: str, text: str, *, overwrite: bool = False) -> None:
+        self._check_writable(path)
+        content = text.encode()
+        own = Base(sha256(content))
+        async with self.memory.locks.paths(path):
+            base = None if overwrite else self.seen.get(path)
+            if base is None and not overwrite:
+                await self.create(path, text, _UNSEEN)
+                return
+            known = self.memory.index.find(path)
+            if base and (base == own or not known or known.item.sha256 != base.sha256):
+                await self.memory.fresh.current(path)  # else the gate might answer with no request
+            write = Write(path, content, base=base)
+            try:
+                await self._apply(write)
+            except StoreError as error:
+                if error.is_conflict and not isinstance(error, MergeConflict):
+                    raise PosixError(errno.ESTALE) from None
+                raise
+            # After a merge the writer knows only its own text, which no version in history has.
+            self.seen[path] = Base.of(content) if write.landed and write.landed.merge else own
+
+    async def create(self, path: str, text: str, if_taken: str = _TAKEN) -> None:
+        self._check_writable(path)
+        content = text.encode()
+        async with self.memory.locks.paths(path):
+            # The service knows a taken name, but not that two stored names show as one.
+            needs_look = self.memory.index.find(path) or not paths.is_markdown(path)
+            if needs_look and await self._is_file(path):
+                raise OSError(errno.EEXIST, if_taken, path)
+            try:
+                await self._apply(Write(path, content, WriteKind.CREATE, Base(None)))
+            except StoreError as error:
+                if error.is_conflict:
+                    raise OSError(errno.EEXIST, if_taken, path) from None
+                raise
+            self.seen[path] = Base(sha256(content))
+
+    async def append(self, path: str, text: str) -> None:
+        self._check_writable(path)
+        write = Write(path, text.encode(), WriteKind.APPEND)
+        await self._apply(write)
+        self._keep_up(write)
+
+    async def edit(self, path: str, old: str, new: str) -> None:
+        def replace(text: str) -> str:
+            if (matches := text.count(old)) == 1:
+                return text.replace(old, new)
+            fix = "include more of the text around it" if matches else "read the file and copy it"
+            raise OSError(errno.EINVAL, f"the old text has {matches} matches, not 1; {fix}", path)
+
+        await self.rewrite(path, replace)
+
+    async def rewrite(self, path: str, change: Callable[[str], str]) -> None:
+        """Store `change(text)`, redone whenever another writer gets there first."""
+        self._check_writable(path)
+        memory = self.memory
+        async with memory.locks.paths(path):
+            # What is at hand may be out of date, which only a write would show.
+            is_guess = memory.index.find(path) is not None
+            for tries in count():
+                file = await memory.fresh.content(path, NEVER if is_guess else memory.clock.now())
+                try:
+                    if file is None:
+                        raise await self._no_file(path)
+                    content = change(file.content.decode()).encode()
+                    memory.rules.check_content(content)
+                except (OSError, PosixError, StoreError):
+                    if not is_guess:
+                        raise
+                else:
+                    write = Write(path, content, base=Exact.at(file.item))
+                    if content == file.content and not is_guess:
+                        return
+                    if content != file.content and await self._lands(write):
+                        self._keep_up(write)
+                        return
+                is_guess = False
+                # Writers that collided would collide again if they all retried at once.
+                await trio.sleep(
+                    random.uniform(0, min(_LONGEST_PAUSE, _PAUSE_PER_CONFLICT * tries))
+                )
+
+    async def move(self, path: str, to: str) -> None:
+        self.memory.rules.check_writable()
+        sources = await self._files_at(path)
+        if await self._is_file(to) or await self._is_folder(to):
+            raise OSError(errno.EEXIST, _TAKEN, to)
+        if paths.is_within(to, path):
+            raise OSError(errno.EINVAL, "nothing can move into itself; choose another path", to)
+        # The first move looks at what is around the new name, and that holds for the others.
+        names = [NewName.UNKNOWN] + [NewName.LISTED] * (len(sources) - 1)
+        await self._apply_all(
+            [
+                Move(source, to + source.removeprefix(path), name=name)
+                for source, name in zip(sources, names, strict=True)
+            ]
+        )
+
+    async def delete(self, path: str, *, recursive: bool) -> None:
+        self.memory.rules.check_writable()
+        if path == paths.ROOT:
+            raise OSError(errno.EINVAL, "the root can't be deleted; name what is in it", path)
+        files = await self._files_at(path)
+        if files != [path] and not recursive:
+            raise PosixError(errno.EISDIR)
+        for file in files:
+            base, known = self.seen.get(file), self.memory.index.find(file)
+            if base and known and base.sha256 != known.item.sha256:
+                raise OSError(errno.ESTALE, MESSAGES[errno.ESTALE], file)
+        await self._apply_all([Delete(file, self.seen.get(file)) for file in files])
+
+    async def _apply_all(self, changes: list[Move | Delete]) -> None:
+        """One by one, since the service has no batches."""
+        for change in changes:
+            if not isinstance(change, Move) or change.name is NewName.LISTED:
+                self.memory.check(change)
+        for done, change in enumerate(changes):
+            try:
+                await self._apply(change)
+            except PosixError as error:
+                if error.errno != errno.ENOENT or len(changes) == 1:
+                    raise
+            except StoreError as error:
+                if not done:
+                    raise
+                rest = f"{done} of {len(changes)} files were done, so list the folder for the rest"
+                raise OSError(error.errno, f"{explain(error)}; {rest}", change.path) from None
+            base = self.seen.pop(change.path, None)
+            if isinstance(change, Move):
+                self.seen.pop(change.to, None)
+                self.seen.update({change.to: base} if base else {})
+
+    async def _apply(self, change: Write | Move | Delete) -> None:
+        try:
+            await self.memory.apply(change)
+        except Refusal as refusal:
+            if refusal.errno != errno.EEXIST:
+                raise
+            # The gate has one errno for any name in the way, where POSIX has two.
+            path = change.to if isinstance(change, Move) else change.path
+            is_below_file = any(map(self.memory.index.find, paths.folders_above(path)))
+            raise PosixError(errno.ENOTDIR if is_below_file else errno.EISDIR) from None
+
+    async def _lands(self, write: Write) -> bool:
+        try:
+            await self.memory.apply(write)
+        except StoreError as error:
+            if not error.is_conflict:
+                raise
+        return write.landed is not None
+
+    def _keep_up(self, write: Write) -> None:
+        """A writer knows the result of its edit or append only if it knew the text before."""
+        if landed := write.landed:
+            base = self.seen.get(write.path)
+            if landed.base is None or (base and base.sha256 == landed.base.sha256):
+                self.seen[write.path] = Base(sha256(landed.content))
+
+    def _check_writable(self, path: str) -> None:
+        self.memory.rules.check_writable()
+        if path == paths.ROOT:
+            raise PosixError(errno.EISDIR)
+
+    async def _files_at(self, path: str) -> list[str]:
+        """The file, or else those in the folder. In this order, NAME.amf.md goes before NAME."""
+        if await self._is_file(path):
+            return [path]
+        await self.memory.fresh.list(path, self.memory.clock.now(), shallow=False)
+        if files := sorted(self.memory.index.files_within(path), reverse=True):
+            return files
+        self.seen.pop(path, None)
+        raise PosixError(errno.ENOENT)
+
+    async def _no_file(self, path: str) -> PosixError:
+        return PosixError(errno.EISDIR if await self._is_folder(path) else errno.ENOENT)
+
+    async def _is_file(self, path: str) -> bool:
+        return path != paths.ROOT and await self.memory.fresh.current(path) is not None
+
+    async def _is_folder(self, path: str) -> bool:
+        await self.memory.fresh.list(path, self.memory.clock.now())
+        return self.memory.index.folder(path) is not None

@@ -1,0 +1,1 @@
+"""Ranking texts for a question in plain words. No I/O."""
