@@ -84,21 +84,26 @@ def test_json_is_one_object_a_line(start):
 
 
 @pytest.mark.parametrize(
-    ("reason", "status", "category"),
+    ("reason", "status", "fields"),
     [
-        (Reason.STALE_VERSION, 409, "service"),
-        (Reason.TIMEOUT, None, "context"),
-        (Reason.CONTENT_TOO_LARGE, None, "client"),
+        (Reason.STALE_VERSION, 409, ("service", "stale_version", None)),
+        (Reason.SERVER_ERROR, 500, ("service", "server_error", None)),
+        (Reason.SERVER_ERROR, 503, ("service", "throttled", None)),
+        (Reason.SERVER_ERROR, 504, ("service", "throttled", None)),
+        (Reason.TIMEOUT, None, ("context", "timeout", "transport_other")),
+        (Reason.NETWORK, None, ("client", "network", "transport_other")),
+        (Reason.CONTENT_TOO_LARGE, None, ("client", "content_too_large", None)),
     ],
 )
-def test_a_failure_has_the_vendors_two_lines(start, reason, status, category):
+def test_a_failure_has_the_vendors_two_lines(start, reason, status, fields):
     lines = start("vendor")
     fail(reason, status)
     headline, structured = lines()
     assert re.fullmatch(GO_TIME + "file memory mutation error", headline)
     event = json.loads(structured.removeprefix("mutation_error json: "))
-    salted = hashlib.sha256(b"agent-memory-fuse/mutation-path/v1\0/plans/layoffs.md").hexdigest()
-    assert (event["category"], event["path_sha256"], event["reason"]) == (category, salted, reason)
+    salted = hashlib.sha256(b"agent-memory-fuse/mutation-path/v1\0plans/layoffs.md").hexdigest()
+    assert (event["category"], event["reason"], event.get("sdk_kind")) == fields
+    assert event["path_sha256"] == salted
     assert "layoffs" not in structured
 
 
@@ -167,7 +172,8 @@ async def test_each_refused_credential_is_logged_once_even_if_renewal_cures_it(
                 with pytest.raises(StoreError) if refusals == 2 else nullcontext():
                     await connection.stores.list_all()
     text = "\n".join(lines())
-    assert len(re.findall(f"^{GO_TIME}file memory auth failed$", text, re.MULTILINE)) == refusals
+    line = rf"^{GO_TIME}file memory auth failed \(40[13] \w+, requestId=\S+\): "
+    assert len(re.findall(line, text, re.MULTILINE)) == refusals
     assert ("credential renewed: kind=" in text) == (level == "info")
 
 
@@ -189,4 +195,27 @@ def test_the_vendors_format_says_what_failed_and_that_a_copy_has_it(mounts, serv
         (mount.path / "layoffs.md").write_text("text")
     assert "4 unsaved bytes of '***' are kept in " in mount.log
     assert not re.search(rf"^{GO_TIME}\*+$", mount.log, re.MULTILINE)
+    assert "layoffs" not in mount.log
+
+
+def test_operations_have_the_vendors_names(mounts, service):
+    service.files.put_all({"/layoffs.md": "old", "/plans/a.md": "a"})
+    always_ask = ("-directory-ttl=0s", "-negative-ttl=0s")
+    mount = mounts.start(service, "-log-format=vendor", *always_ask)
+    file = mount.path / "layoffs.md"
+    for name, action, call in [
+        ("create", "AddItem", lambda: (mount.path / "layoffs-2.md").write_text("new")),
+        ("update", "UpdateItem", lambda: file.write_text("new")),
+        ("rename", "UpdateItem", lambda: file.rename(mount.path / "layoffs-3.md")),
+        ("delete", "DeleteItem", file.unlink),
+        ("list", "ListItems", lambda: os.listdir(mount.path)),
+        ("stat", None, (mount.path / "layoffs-4.md").stat),
+    ]:
+        service.heal()
+        service.inject(faults.refuse(400, "BAD_REQUEST"), *filter(None, [action]), times=None)
+        with pytest.raises(OSError, match=os.strerror(errno.EINVAL)):
+            call()
+        assert (
+            re.findall(r'^mutation_error json: .*"operation":"(\w+)"', mount.log, re.M)[-1] == name
+        )
     assert "layoffs" not in mount.log

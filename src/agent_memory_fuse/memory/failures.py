@@ -9,13 +9,14 @@ from agent_memory_fuse.memory.recent_failures import RecentFailures
 from agent_memory_fuse.model.changes import Write
 from agent_memory_fuse.model.errors import LastError, Refusal, StoreError
 from agent_memory_fuse.model.items import sha256
-from agent_memory_fuse.model.log_events import FailureEvent
+from agent_memory_fuse.model.log_events import WHILE_CREATING, FailureEvent
 from agent_memory_fuse.recovery.folder import ScopeRecovery
 from agent_memory_fuse.recovery.tracker import CopyTracker
 
 log = logging.getLogger(__name__)
 
-_READS = ("lookup", "readdir", "open")
+_READS = {"lookup": "stat", "readdir": "list", "open": "read"}
+_CHANGES = {"create": "create", "rename": "rename", "unlink": "delete", "rmdir": "delete"}
 
 
 class Failures(CopyTracker):
@@ -47,7 +48,9 @@ class Failures(CopyTracker):
         self.last = LastError(now, operation, error.reason.value, message)
         digest = sha256(path.encode())
         details = {"errno": error.errno, "path_sha256": digest, "message": message}
-        event = FailureEvent("mutation_error", operation, error, details, path)
+        save = "create" if WHILE_CREATING in getattr(error, "__notes__", ()) else "update"
+        action = _CHANGES.get(operation, save) if is_change else _READS[operation]
+        event = FailureEvent("mutation_error", operation, error, details, path, action)
         event.log(log, f"{operation} {path!r} failed ({error.reason.value}): {message}")
 
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from agent_memory_fuse.model.errors import StoreError
 
+# A note on the error of a save, which alone knows whether the file was new.
+WHILE_CREATING = "while creating a file"
+
 
 @dataclass(frozen=True, slots=True)
 class FailureEvent:
@@ -17,6 +20,7 @@ class FailureEvent:
     error: StoreError
     details: Mapping[str, object]
     path: str | None = None
+    action: str = "mount"  # what the operation meant to the service, in the vendor tool's words
 
     def fields(self) -> dict[str, object]:
         head = {"event": self.name, "operation": self.operation}

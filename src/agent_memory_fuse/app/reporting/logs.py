@@ -43,9 +43,9 @@ class VendorFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         stamp = time.strftime("%Y/%m/%d %H:%M:%S", time.localtime(record.created))  # as in Go
         if hasattr(record, "refusal"):
-            return f"{stamp} {vendor_log.AUTH_FAILED}"
+            return f"{stamp} {vendor_log.auth_line(record.refusal)}"
         if event := _event(record):
-            return f"{stamp} {vendor_log.HEADLINES[event.name]}\n{vendor_log.event_line(event)}"
+            return f"{stamp} {vendor_log.failure_lines(event)}"
         return _lines(f"{stamp} {vendor_log.nameless_message(record)}", record)
 
 

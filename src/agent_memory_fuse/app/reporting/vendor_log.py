@@ -16,13 +16,13 @@ from agent_memory_fuse.model.log_events import FailureEvent
 ANNOUNCEMENTS_LOGGER = "agent_memory_fuse.announcements"
 KEYRING_LOGGER = "agent_memory_fuse.client.auth.keyring"
 
-AUTH_FAILED = "file memory auth failed"
-HEADLINES = {
+_HEADLINES = {
     "mount_error": "initial directory load failed",
     "mutation_error": "file memory mutation error",
 }
 _PATH_SALT = b"agent-memory-fuse/mutation-path/v1\0"
 _HIDDEN = "***"
+_NO_REPLY = (Reason.NETWORK, Reason.TIMEOUT, Reason.TLS_MISMATCH)
 
 
 def nameless_message(record: logging.LogRecord) -> str:
@@ -37,15 +37,24 @@ def nameless_message(record: logging.LogRecord) -> str:
         return template
 
 
-def event_line(event: FailureEvent) -> str:
-    changes: dict[str, object] = {}
-    if event.path is None:
-        changes["operation"] = "mount"
-    else:
-        changes["path_sha256"] = sha256(_PATH_SALT + os.fsencode(event.path))
-        changes["message"] = _nameless(event.error)
-        changes["category"] = _category(event.error)
-    return f"{event.name} json: {event.json(**changes)}"
+def auth_line(error: StoreError) -> str:
+    code, request = error.service_code or "", error.request_id or ""
+    cause = f"{error.http_status} {code}, requestId={request}"
+    return f"file memory auth failed ({cause}): the service refused the credential"
+
+
+def failure_lines(event: FailureEvent) -> str:
+    error = event.error
+    changes: dict[str, object] = {"operation": event.action}
+    if event.path is not None:
+        changes["path_sha256"] = sha256(_PATH_SALT + os.fsencode(event.path.removeprefix("/")))
+        changes["message"] = _nameless(error)
+        changes["category"] = _category(error)
+        if error.http_status in (503, 504):
+            changes["reason"] = Reason.THROTTLED
+        if error.http_status is None and error.reason in _NO_REPLY:
+            changes["sdk_kind"] = "transport_other"
+    return f"{_HEADLINES[event.name]}\n{event.name} json: {event.json(**changes)}"
 
 
 def _nameless(value: object) -> object:

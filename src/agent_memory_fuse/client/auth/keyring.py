@@ -9,7 +9,7 @@ import trio
 
 from agent_memory_fuse.client.auth.credentials import Credential, CredentialKind, parse_credential
 from agent_memory_fuse.client.auth.sources import CredentialSource
-from agent_memory_fuse.model.errors import ConfigError
+from agent_memory_fuse.model.errors import ConfigError, StoreError
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +45,11 @@ class Keyring:
         """Swap in a credential given by hand, or raise ConfigError and keep the old one."""
         self._adopt(parse_credential(data, allow_bare_key=False), "rotated")
 
-    def note_refusal(self, refused: Credential) -> None:
+    def note_refusal(self, refused: Credential, error: StoreError) -> None:
         """Logged once for each credential, whether or not a renewal then cures it."""
         if hash(refused) not in self._refused:
             self._refused.add(hash(refused))
-            log.info("credential refused: kind=%s", refused.kind, extra={"refusal": True})
+            log.info("credential refused: kind=%s", refused.kind, extra={"refusal": error})
 
     async def renew(self, refused: Credential) -> None:
         """Try to replace a credential that the service refused.

@@ -162,8 +162,9 @@ class Channel:
             self._proven = credential
             return self._interpret(request, reply, signer, trio.current_time() - sent_at)
         except StoreError as error:
-            if error.reason is Reason.AUTH_REJECTED:
-                self._keyring.note_refusal(credential)
+            # Many a good credential may not read history, and must not raise an alarm.
+            if error.reason is Reason.AUTH_REJECTED and "ItemVersion" not in action:
+                self._keyring.note_refusal(credential, error)
             if not is_missing(error) or action == "ListItems":
                 self._proven = None
                 self.counters.count_error(error)

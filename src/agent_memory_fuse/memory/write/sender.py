@@ -8,6 +8,7 @@ from agent_memory_fuse.memory.read.remote import Remote
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Item, Version
+from agent_memory_fuse.model.log_events import WHILE_CREATING
 from agent_memory_fuse.model.scope import ScopeRange
 from agent_memory_fuse.model.store import WritableStore
 
@@ -89,7 +90,9 @@ class WriteSender:
         try:
             answer = await self._remote.request(request)
         except StoreError as error:
-            if base is not None and error.outcome_open:
+            if base is None:
+                error.add_note(WHILE_CREATING)
+            elif error.outcome_open:
                 self._index.doubt(base.path)
             if not error.is_about_the_request:
                 self.failure, self._failed_to_create = error, base is None
