@@ -4,8 +4,10 @@ import pytest
 
 from agent_memory_fuse.local.service import WRITES
 from agent_memory_fuse.local.storage.database import Database
+from agent_memory_fuse.model.items import Dialect
 from tests.support import faults
-from tests.support.service import API_KEY
+from tests.support.service import API_KEY, loopback_service
+from tests.support.traits import Trait
 
 
 def doctor(mounts, *flags, code, env=None):
@@ -73,3 +75,30 @@ def test_a_database_that_mount_would_refuse(mounts, tmp_path):
         assert list(failures(doctor(mounts, "--local", "--database", path, code=4))) == ["database"]
     Database(tmp_path / "memory.db").close()
     doctor(mounts, "--local", "--database", tmp_path / "memory.db", code=0)
+
+
+@pytest.mark.parametrize("dialect", Dialect)
+@pytest.mark.parametrize("files", [{}, {"/a.md": "a"}], ids=["empty", "with a file"])
+def test_every_read_action_is_asked_in_a_form_that_the_service_takes(service, mounts, files):
+    service.files.put_all(files)
+    report = doctor(mounts, *service.flags, code=0)
+    actions = {check: text for check, text in report.items() if check.startswith(("Get", "List"))}
+    assert list(actions.values()) == ["ok allowed"] * 7
+    assert {request.action for request in service.log} == {"ListItems", *actions}
+
+
+def test_a_credential_made_for_the_vendors_tool(mounts):
+    with loopback_service(traits={Trait.NARROW_CREDENTIAL}) as service:
+        report = doctor(mounts, *service.flags, code=0)
+    assert report["GetItem"] == "ok allowed"
+    assert report["ListMemoryStoreScopes"] == "warn denied, so scope list won't work"
+    assert "undo" in report["GetItemVersion"]
+    assert sum(text.startswith("warn denied") for text in report.values()) == 6
+
+
+def test_only_a_denial_counts_as_one_and_only_that_of_reading_fails(service, mounts):
+    service.inject(faults.refuse(403, "OTSAuthFailed"), "GetItem", times=None)
+    service.inject(faults.refuse(403, "OTSValidationFail"), "GetItemVersion", times=None)
+    report = doctor(mounts, *service.flags, code=3)
+    assert list(failures(report)) == ["GetItem"]
+    assert report["GetItemVersion"].startswith("skip can't tell")

@@ -27,7 +27,7 @@ from agent_memory_fuse.model.scope import Scope
 from tests.contract.listing import list_all
 from tests.support.clocks import use_virtual_time
 from tests.support.service import ACCESS_KEY, API_KEY, STS, in_process_service, loopback_service
-from tests.support.traits import ALL, Trait
+from tests.support.traits import ALL, EACH
 
 PREFIX = "AGENT_MEMORY_CONTRACT_"
 LOCAL_SERVICES = {
@@ -38,7 +38,7 @@ LOCAL_SERVICES = {
 WITH_TRAITS = {
     f"{dialect}-{name}": {"dialect": dialect, "traits": traits}
     for dialect in Dialect
-    for name, traits in [*((trait, {trait}) for trait in Trait), ("all", ALL)]
+    for name, traits in [*((trait, {trait}) for trait in EACH), ("all", ALL)]
 }
 SERVICES = (
     ["deployment"] if os.environ.get(PREFIX + "ENDPOINT") else [*LOCAL_SERVICES, *WITH_TRAITS]

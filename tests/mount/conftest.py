@@ -1,6 +1,7 @@
 """A mount takes longer to start than most of these tests take to run, so they share a few."""
 
 import itertools
+import os
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +11,14 @@ from tests.support.place import Place
 from tests.support.service import loopback_service
 
 _numbers = itertools.count(1)
+
+
+def heal(place):
+    """A mount remembers a denied save until its credential is replaced, even by the same."""
+    place.service.heal()
+    if "auth_rejected" in place.log or "read_only_store" in place.log:
+        rotate = "user.agent-memory-fuse.rotate-credential"
+        os.setxattr(place.mount.path, rotate, place.service.credential.encode())
 
 
 @pytest.fixture(scope="session")
@@ -40,7 +49,7 @@ def here(shared_mount, dialect, flags):
     service, mount = shared_mount(dialect, flags)
     place = Place(service, mount, f"test{next(_numbers)}")
     yield place
-    service.heal()
+    heal(place)
     print(place.log)  # pytest shows it if the test has failed
     assert_no_bug(place.log)
     assert mount.process.poll() is None

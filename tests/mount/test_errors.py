@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agent_memory_fuse.local.server import load_certificate
+from tests.mount.conftest import heal
 from tests.support import faults
 from tests.support.mounts import both_dialects
 from tests.support.place import LONG_KERNEL_CACHES, fails_with
@@ -71,7 +72,7 @@ def test_a_refusal_fails_the_save_with_its_errno(here, status, code, number, kin
     }
     assert (here / "a.md").read_text() == "old\n"
     assert here.recovered() == [("a.md", b"new\n")]
-    here.service.heal()
+    heal(here)
     here.write({"a.md": "newer\n"})
     assert here.versions("a.md") == [b"old\n", b"newer\n"]
 

@@ -88,13 +88,14 @@ def test_a_credential_that_only_reads_is_reported_until_it_writes_again(service,
     service.files.put("/a.md", "old")
     mount = mounts.start(service)
     service.inject(faults.refuse(403, "OTSAuthFailed"), "AddItem", "UpdateItem", times=None)
-    mount.sh("echo first > a.md", code=None)  # a shell doesn't hear from close
     for name in "a.md", "new.md":
+        mount.sh(f"echo first > {name}", code=None)  # a shell doesn't hear from close
         assert os.strerror(errno.EACCES) in mount.sh(f"echo second > {name}", code=1).stderr
     assert mount.sh("cat a.md").stdout == "old"
     mount.cli("status", "--mountpoint", mount.path, code=3)
 
     service.heal()
+    os.setxattr(mount.path, "user.agent-memory-fuse.rotate-credential", service.credential.encode())
     assert mount.status()["healthy"]
     assert len(service.files.history()) == 1
     mount.sh("echo third > a.md")

@@ -73,12 +73,11 @@ def go_down(world, *, applied):
 
 
 async def fail_to_append(world, k, text, how):
-    await k.memory.check_writing_works()  # or the open would fail, with nothing to keep
     if how == "refused":
-        world.service.inject(faults.refuse(403, "OTSAuthFailed"), *WRITES, times=None)
+        world.service.inject(faults.refuse(400, "BAD_REQUEST"), *WRITES, times=None)
     else:
         go_down(world, applied=how == "landed")
-    with fails_with(errno.EACCES if how == "refused" else errno.EAGAIN):
+    with fails_with(errno.EINVAL if how == "refused" else errno.EAGAIN):
         await k.append("/log.md", text)
     world.service.heal()
 

@@ -16,8 +16,8 @@ APPEND = os.O_WRONLY | os.O_APPEND
 
 @contextmanager
 def refusing(world):
-    world.service.inject(faults.refuse(403, "OTSAuthFailed"), "AddItem", "UpdateItem", times=None)
-    with fails_with(errno.EACCES):
+    world.service.inject(faults.refuse(400, "BAD_REQUEST"), "AddItem", "UpdateItem", times=None)
+    with fails_with(errno.EINVAL):
         yield
     world.service.heal()
 

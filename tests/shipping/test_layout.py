@@ -25,9 +25,7 @@ def test_no_folder_is_a_heap():
 
 def test_only_the_gate_reaches_the_writes_of_the_service():
     """Elsewhere a store is typed as one that can only be read, except where it is connected."""
-    writes = re.compile(
-        r"store\.(create|update|rename|delete|redact|erase_range|ranges\.delete|probe_write)\b"
-    )
+    writes = re.compile(r"store\.(create|update|rename|delete|redact|erase_range|ranges\.delete)\b")
     callers = {
         path.relative_to(SOURCE) for path in SOURCE.rglob("*.py") if writes.search(path.read_text())
     }

@@ -17,14 +17,19 @@ from agent_memory_fuse.model.items import Dialect
 from tests.storm.report import figures, table
 from tests.storm.storm import Outcome, Plan, Storm
 from tests.support.service import loopback_service
-from tests.support.traits import ALL_IN_REAL_TIME
+from tests.support.traits import ALL_IN_REAL_TIME, Trait
 
 PROGRESS_EVERY = 30  # seconds
 CASES_SHOWN = 10
 SERVICES = {
     f"{dialect}{suffix}": (dialect, traits)
     for dialect in Dialect
-    for suffix, traits in (("", ()), ("+traits", ALL_IN_REAL_TIME))
+    for suffix, traits in (
+        ("", ()),
+        ("+traits", ALL_IN_REAL_TIME),
+        ("+narrow", {Trait.NARROW_CREDENTIAL}),
+        ("+traits+narrow", ALL_IN_REAL_TIME | {Trait.NARROW_CREDENTIAL}),
+    )
 }
 
 

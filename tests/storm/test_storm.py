@@ -12,7 +12,7 @@ from tests.storm.report import figures, table
 from tests.storm.storm import Outcome, Plan, Storm
 from tests.support import faults
 from tests.support.service import loopback_service
-from tests.support.traits import ALL_IN_REAL_TIME
+from tests.support.traits import ALL_IN_REAL_TIME, Trait
 
 NEVER = 10**9
 SMALL = Plan(mounts=3, agents=3, outage_every=NEVER, long_stalls=False)
@@ -56,6 +56,12 @@ def test_a_short_storm_has_no_finding(tmp_path, dialect, traits, plan):
         assert {event.kind for event in outcome.events} >= {"SIGKILL", "SIGTERM"}
         done = {entry.kind for entry in outcome.journal if not entry.error}
         assert done > {*WHOLE_TEXTS, *EDITS, "append", "log", "replace", "stat-read", "unlink"}
+
+
+def test_nor_has_one_whose_credential_may_not_read_history(tmp_path):
+    with loopback_service(traits={Trait.NARROW_CREDENTIAL}) as service:
+        outcome = storm(service, tmp_path, SHORT, lambda done: done >= 500)
+    assert kinds(outcome) <= {checker.RECREATED}, outcome.findings
 
 
 def test_the_checker_catches_what_a_faulty_service_does_to_real_writes(service, tmp_path):

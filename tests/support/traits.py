@@ -28,6 +28,7 @@ REFUSALS = [
     (409, "CONFLICT"),
     (409, "LOCK_CONFLICT"),
 ]
+VENDORS_ACTIONS = ("ListItems", "GetItem", "AddItem", "UpdateItem", "DeleteItem")
 OPTIONAL_IN_LISTINGS = ("createdAt", "updatedAt", "latestSeq", "latestVersionId")
 
 
@@ -44,9 +45,12 @@ class Trait(StrEnum):
     LATE_HISTORY = auto()
     LATE_TASKS = auto()
     ODD_PAGES = auto()  # empty, short, and backwards where no order is promised
+    NARROW_CREDENTIAL = auto()  # it may do only what the vendor's tool does
 
 
-ALL = frozenset(Trait)
+# History works under each of these, and under all together.
+EACH = [trait for trait in Trait if trait is not Trait.NARROW_CREDENTIAL]
+ALL = frozenset(EACH)
 ALL_IN_REAL_TIME = ALL - {Trait.SLOW}
 
 
@@ -55,13 +59,13 @@ def trait_fixture(*, each_in_turn):
 
     With `each_in_turn`, a test gets one trait, picked by its name, unless EVERY_TRAIT is set.
     """
-    singles = ["one"] if each_in_turn and not os.environ.get("EVERY_TRAIT") else list(Trait)
+    singles = ["one"] if each_in_turn and not os.environ.get("EVERY_TRAIT") else EACH
 
     @pytest.fixture(params=["plain", *map(str, singles), "all"])
     def traits(request):
         if request.param in ("plain", "all"):
             return ALL if request.param == "all" else frozenset()
-        picked = list(Trait)[zlib.crc32(request.node.name.encode()) % len(Trait)]
+        picked = EACH[zlib.crc32(request.node.name.encode()) % len(EACH)]
         trait = picked if request.param == "one" else Trait(request.param)
         print(f"the service has the trait {trait}")
         return frozenset({trait})
@@ -182,6 +186,8 @@ class Manners:
 
     async def around(self, exchange, serve):
         """The reply: a refusal, or what `serve(exchange)` returns."""
+        if Trait.NARROW_CREDENTIAL in self._traits and exchange.action not in VENDORS_ACTIONS:
+            return await faults.refuse(403, "OTSAuthFailed")(exchange)
         is_write = exchange.action in WRITES
         refusable = "Item" in exchange.action or not is_write
         if (

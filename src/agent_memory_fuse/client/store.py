@@ -1,7 +1,6 @@
 """`model.store.WritableStore` over HTTP."""
 
 import math
-import uuid
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -21,6 +20,7 @@ from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, sha256
 from agent_memory_fuse.model.scope import Scope, ScopeRange
+from agent_memory_fuse.model.store import Denial
 
 _MOST_OPEN_WRITES = 4096
 
@@ -64,23 +64,6 @@ class HttpStore(Reader):
         change = Effect(Operation.DELETED, base, base.path, base.sha256, base.size)
         await self._write("DeleteItem", change, {})
 
-    async def probe_write(self, *, creating: bool) -> None:
-        """Send writes that no service can carry out. Being told why shows that others could be."""
-        grammar, name = self.detector.grammar, uuid.uuid4().hex
-        probes: dict[str, Fields] = {}
-        if grammar:
-            absent = Item(name, f"/{name}.md", sha256(name.encode()), 0, None, name, None)
-            probes["UpdateItem"] = grammar.name_item(absent) | grammar.guard(absent)
-        if creating or not grammar:
-            probes["AddItem"] = {"path": paths.ROOT}
-        for action, fields in probes.items():
-            fields |= {"content": "", "sessionId": self._author.session}
-            try:
-                await self.unless_missing(self.request(action, fields, bytes), Retry())
-            except StoreError as error:
-                if not error.is_about_the_request:
-                    raise
-
     async def redact(self, version: Version) -> None:
         fields = self.name_version(version, with_content=False)
         fields["sessionId"] = self._author.session
@@ -122,6 +105,9 @@ class HttpStore(Reader):
         except StoreError as error:
             if not error.outcome_open:
                 self._open_writes.pop(key, None)
+            if error.reason in (Reason.AUTH_REJECTED, Reason.READ_ONLY_STORE):
+                keyring, count = self.channel.keyring, self.channel.keyring.replacements
+                raise Denial(error, lambda: keyring.replacements == count) from None
             raise
         self._open_writes.pop(key, None)
         self._author.remember(change.operation, item)

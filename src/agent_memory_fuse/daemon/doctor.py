@@ -1,9 +1,12 @@
 """Tries what a mount needs, and writes nothing."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
 
 import trio
+from msgspec.structs import replace
 
 from agent_memory_fuse.app.reporting.failures import advice, classify
 from agent_memory_fuse.app.runtime.connection import connect_with, open_keyring
@@ -19,6 +22,7 @@ from agent_memory_fuse.client.connect import Connection
 from agent_memory_fuse.daemon import handed_over, host, mountpoint
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, FailureClass, Reason, StoreError
+from agent_memory_fuse.model.items import Operation, Version
 
 _REQUEST_TIMEOUT = 35  # The service may take 30 s.
 
@@ -33,6 +37,15 @@ _STAGE_OF = {
     Reason.TLS_MISMATCH: "TLS",
     Reason.AUTH_REJECTED: "credential",
 }
+_NEEDED_FOR = {
+    "GetItem": "reading a file",
+    "ListItemVersions": "history, watch, and whatever needs GetItemVersion",
+    "GetItemVersion": "show, diff, blame, restore, undo, redact, --at and .amf/history",
+    "ListMemoryStoreScopes": "scope list",
+    "GetMemoryStore": "store show",
+    "ListMemoryStores": "store list",
+    "GetMemoryTask": "task and remember --wait",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +54,13 @@ class Finding:
     detail: str
     failure: FailureClass | None = None
     tried: bool = True
+    is_warning: bool = False  # a mount works all the same
+
+    @property
+    def verdict(self) -> str:
+        if self.failure:
+            return "FAIL"
+        return "warn" if self.is_warning else "ok" if self.tried else "skip"
 
 
 async def examine(options: MountOptions, path: str | None) -> list[Finding]:
@@ -61,10 +81,9 @@ async def examine(options: MountOptions, path: str | None) -> list[Finding]:
             findings.append(_try("AppArmor", lambda: host.check_apparmor(path)))
     if isinstance(service, LocalService):
         return [*findings, _try("database", lambda: host.check_database(service.database))]
-    reached = {finding.check: finding for finding in await _ask(options.connection, service)}
-    return findings + [
-        reached.get(stage, Finding(stage, "not reached", tried=False)) for stage in _STAGES
-    ]
+    stages = {stage: Finding(stage, "not reached", tried=False) for stage in _STAGES}
+    stages |= {finding.check: finding for finding in await _ask(options.connection, service)}
+    return [*findings, *stages.values()]
 
 
 def _try(check: str, function: Callable[[], str]) -> Finding:
@@ -86,7 +105,8 @@ async def _ask(options: ConnectionOptions, service: RemoteService) -> list[Findi
         return [_failed("credential", error)]
     try:
         async with connect_with(options, keyring) as connection:
-            refusal = await _list_one_file(connection)
+            refusal = await _refusal_of(partial(connection.store.list_page, paths.ROOT, limit=1))
+            actions = [] if refusal else await _try_read_actions(connection, options.store)
     except ConfigError as error:
         return [_failed("endpoint", error)]
 
@@ -104,13 +124,50 @@ async def _ask(options: ConnectionOptions, service: RemoteService) -> list[Findi
     if refusal:
         stage = _STAGE_OF.get(refusal.reason, "store")
         return [*findings[: _STAGES.index(stage)], _failed(stage, refusal)]
-    return findings
+    return findings + actions
 
 
-async def _list_one_file(connection: Connection) -> StoreError | None:
+async def _try_read_actions(connection: Connection, name: str) -> list[Finding]:
+    """Permissions are granted action by action. Being told "no such thing" shows one."""
+    store, stores, absent = connection.store, connection.stores, "doctor"
+
+    async def get_version() -> None:
+        """An empty scope doesn't show its dialect, and only `legacy` names a version by number."""
+        version = Version(absent, absent, Operation.CREATED, datetime.now(UTC), None, None, None, 0)
+        try:
+            await store.version_content(version)
+        except StoreError as error:
+            if error.reason is not Reason.VALIDATION_FAILED:
+                raise
+            await store.version_content(replace(version, seq=1))
+
+    calls: dict[str, Callable[[], Awaitable[object]]] = {
+        "GetItem": partial(store.get, f"/{absent}.md", with_content=False),
+        "ListItemVersions": partial(store.list_versions, item_id=absent),
+        "GetItemVersion": get_version,
+        "ListMemoryStoreScopes": partial(stores.scopes, name),
+        "GetMemoryStore": partial(stores.get, name),
+        "ListMemoryStores": stores.list_all,
+        "GetMemoryTask": partial(connection.conversations.task, absent),
+    }
+    return [_permission(action, await _refusal_of(call)) for action, call in calls.items()]
+
+
+def _permission(action: str, refusal: StoreError | None) -> Finding:
+    if refusal is None:
+        return Finding(action, "allowed")
+    if refusal.reason is not Reason.AUTH_REJECTED:  # A request may be checked before its sender.
+        return Finding(action, f"can't tell: {refusal}", tried=False)
+    detail = f"denied, so {_NEEDED_FOR[action]} won't work"
+    if action == "GetItem":
+        return Finding(action, detail, FailureClass.AUTH)
+    return Finding(action, detail, is_warning=True)
+
+
+async def _refusal_of(call: Callable[[], Awaitable[object]]) -> StoreError | None:
     try:
         with trio.move_on_after(_REQUEST_TIMEOUT):
-            await connection.store.list_page(paths.ROOT, limit=1)
+            await call()
             return None
     except StoreError as error:
         return error

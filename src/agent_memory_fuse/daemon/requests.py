@@ -121,18 +121,17 @@ async def _problem(mount: "Mount") -> Problem | None:
     if status.unrecovered_saves:
         message = f"the recovery folder couldn't take {status.unrecovered_saves} failed save(s)"
         return Problem(FailureClass.UNKNOWN, message)
+    if denial := mount.memory.write_failure:
+        return Problem(denial.reason.failure_class, f"{denial.message}; none has worked since")
     expiry = mount.keyring.current.expires_at
     expired = expiry is not None and expiry <= datetime.now(UTC)
     # An idle mount sends nothing, so it would never learn how things stand now.
     try:
         with trio.fail_after(_PROBE_TIMEOUT):
-            await mount.memory.check_writing_works()
             if status.service_failing or mount.connection.in_doubt or expired:
                 await mount.memory.fresh.current(_PROBE_PATH)
     except StoreError as error:
         return Problem(error.reason.failure_class, error.message)
     except trio.TooSlowError:
-        if failure := mount.memory.write_failure:
-            return Problem(failure.reason.failure_class, failure.message)
         return Problem(FailureClass.RETRYABLE, "the service doesn't answer")
     return None

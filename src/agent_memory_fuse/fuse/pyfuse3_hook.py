@@ -1,9 +1,10 @@
-"""All that we use of pyfuse3 beyond its documentation. tests/mount/test_pyfuse3_hook.py checks it.
+"""All that we use of pyfuse3 beyond its documentation. tests/fuse/test_pyfuse3_hook.py checks it.
 
 - It reaches trio through its module attribute `trio`, which its own asyncio mode replaces too.
 - Each of its tasks takes a `Lock`, awaits `wait_readable`, reads one call and starts the handler,
   with no other await in between.
 - It waits again when a signal interrupts the read.
+- A task leaves its loop, with no error, when `wait_readable` raises `trio.ClosedResourceError`.
 """
 
 from collections.abc import Awaitable, Callable, Iterator

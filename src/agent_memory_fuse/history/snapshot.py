@@ -122,5 +122,5 @@ class SnapshotStore:
     async def _refuse(self, *arguments: object, **options: object) -> NoReturn:
         raise StoreError(Reason.READ_ONLY_STORE, "a snapshot only has its files to read")
 
-    create = update = rename = delete = probe_write = _refuse
+    create = update = rename = delete = _refuse
     redact = erase_range = list_versions = version_content = _refuse

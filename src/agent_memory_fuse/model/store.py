@@ -1,14 +1,24 @@
 """What the rest of the program knows of the service."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Protocol
 
+from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Page, Version, VersionPage
 from agent_memory_fuse.model.scope import ScopeRange
 
 # No read takes longer, in seconds. It allows for three of the service's slowest replies.
 LONGEST_READ = 100.0
+
+
+class Denial(StoreError):
+    """The service won't take this kind of write, whatever its file."""
+
+    def __init__(self, refusal: StoreError, stands: Callable[[], bool]) -> None:
+        super().__init__(refusal.reason, refusal.message)
+        vars(self).update(vars(refusal))
+        self.stands = stands  # until the credential is replaced
 
 
 class Store(Protocol):
@@ -79,8 +89,9 @@ class WritableStore(Store, Protocol):
 
     Any item that a store has given can be a `base`, however little its listing said.
     A write whose `base` was changed, moved or deleted by someone else raises STALE_VERSION.
-    One whose destination is taken raises ALREADY_EXISTS. The item returned is the version that
-    the write made, even if another writer has built on it since, and has no content.
+    One whose destination is taken raises ALREADY_EXISTS, and one that isn't allowed a Denial.
+    The item returned is the version that the write made, even if another writer has built on it
+    since, and has no content.
     """
 
     async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
@@ -88,9 +99,6 @@ class WritableStore(Store, Protocol):
 
     async def update(self, base: Item, content: bytes, *, again: bool = False) -> Item:
         """`again` is as for `create`."""
-
-    async def probe_write(self, *, creating: bool) -> None:
-        """Raise what a write would meet now, whatever its file. Nothing is stored."""
 
     async def rename(self, base: Item, path: str) -> Item: ...
 

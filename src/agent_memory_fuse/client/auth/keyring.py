@@ -23,6 +23,7 @@ class Keyring:
 
     def __init__(self, credential: Credential, source: CredentialSource | None = None) -> None:
         self.current = credential
+        self.replacements = 0
         self._source = source
         self._fetched = credential  # what the source gave last
         self._fetching = trio.Lock()
@@ -100,6 +101,7 @@ class Keyring:
     def _adopt(self, credential: Credential, how: str) -> None:
         self._check(credential)
         self.current = credential
+        self.replacements += 1
         expiry = credential.expires_at.isoformat() if credential.expires_at else "unknown"
         log.info("credential %s: kind=%s expires=%s", how, credential.kind, expiry)
 

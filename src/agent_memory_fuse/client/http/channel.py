@@ -61,7 +61,7 @@ class Channel:
         self.clock_skew: float | None = None
         self.clock_offset: float | None = None  # what to add to our time to get the service's
         self._is_slow = False  # judging by its latest reply
-        self._keyring = keyring
+        self.keyring = keyring
         self._instance = instance
         self._region = region
         self._signer = Signer(keyring.current, instance, region, time.time())
@@ -69,7 +69,7 @@ class Channel:
 
     @property
     def in_doubt(self) -> bool:
-        return self._proven != self._keyring.current
+        return self._proven != self.keyring.current
 
     async def read(self, request: Request[T], retry: Retry | None = None) -> T:
         """Send a request that changes nothing, or nothing more when it is repeated."""
@@ -126,25 +126,25 @@ class Channel:
 
     async def send(self, request: Request[T], deadline: float) -> T:
         """One try, and a second if the credential was refused and could be renewed."""
-        credential = self._keyring.current
+        credential = self.keyring.current
         try:
             return await self._try(request, credential, deadline)
         except StoreError as error:
             if error.reason is not Reason.AUTH_REJECTED:
                 raise
             with trio.move_on_at(deadline):
-                await self._keyring.renew(credential)
-            if self._keyring.current == credential:
+                await self.keyring.renew(credential)
+            if self.keyring.current == credential:
                 raise
         helped = True
         try:
-            return await self._try(request, self._keyring.current, deadline)
+            return await self._try(request, self.keyring.current, deadline)
         except StoreError as error:
             helped = error.reason is not Reason.AUTH_REJECTED
             raise
         finally:
             if helped:
-                self._keyring.renewal_helped()
+                self.keyring.renewal_helped()
 
     async def _try(self, request: Request[T], credential: Credential, deadline: float) -> T:
         action, body, now = request.action, request.encode(), time.time()
@@ -164,7 +164,7 @@ class Channel:
         except StoreError as error:
             # Many a good credential may not read history, and must not raise an alarm.
             if error.reason is Reason.AUTH_REJECTED and "ItemVersion" not in action:
-                self._keyring.note_refusal(credential, error)
+                self.keyring.note_refusal(credential, error)
             if not is_missing(error) or action == "ListItems":
                 self._proven = None
                 self.counters.count_error(error)

@@ -11,6 +11,7 @@ from agent_memory_fuse.client.lost_reply.verdict import (
     Verdict,
 )
 from agent_memory_fuse.client.reader import Reader
+from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Item
 
 
@@ -30,8 +31,14 @@ async def has_landed(
     is_recent = age < longest_write + HISTORY_LAG
     if is_recent:
         inquiry.note_copy_in_doubt()
-    verdict = await inquiry.verdict(await inquiry.live_item())
-    if verdict is Verdict.UNKNOWN and is_recent:
-        await trio.sleep(HISTORY_LAG)
-        verdict = await inquiry.verdict(await inquiry.live_item())
+    live = await inquiry.live_item()
+    try:
+        verdict = await inquiry.verdict(live)
+        if verdict is Verdict.UNKNOWN and is_recent:
+            await trio.sleep(HISTORY_LAG)
+            verdict = await inquiry.verdict(await inquiry.live_item())
+    except StoreError as error:
+        if error.reason is not Reason.AUTH_REJECTED:
+            raise
+        return None  # Only history could tell, and it is denied.
     return None if verdict is Verdict.UNKNOWN else isinstance(verdict, Item)

@@ -6,6 +6,9 @@ show and is somebody else's. Anything in between is unknown.
 
 History may show a write late, and only numbers that rise by one prove that none is missing.
 Without that proof, what history lacks counts only once it has had HISTORY_LAG to show.
+
+A credential may be denied history. Items name no author, so then a file that has come to hold our
+text counts as our work.
 """
 
 import time
@@ -23,6 +26,7 @@ from agent_memory_fuse.client.reader import Reader
 from agent_memory_fuse.client.wire.dialects import GRAMMARS, dialect_of
 from agent_memory_fuse.client.wire.replies import WireVersion
 from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, sha256
 
 HISTORY_LAG = 2.0
@@ -68,9 +72,12 @@ class Author:
         elif operation is Operation.MODIFIED:
             self._made.append((item.id, item.version_id or item.seq))
 
+    def has_created(self, item_id: str) -> bool:
+        return item_id in self._created
+
     def accounts_for(self, record: WireVersion) -> bool:
         if record.operation is Operation.CREATED:
-            return record.item_id in self._created
+            return self.has_created(record.item_id)
         names = (record.version_id, record.version_seq)
         return any((record.item_id, name) in self._made for name in names if name)
 
@@ -99,7 +106,60 @@ class Inquiry:
         return await self._reader.find(name, self._retry)
 
     async def verdict(self, live: Item | None) -> Item | Verdict:
-        """The version that the write had made by the time `live` was read, if it had made one."""
+        """The version that the write had made by the time `live` was read, if it had made one.
+
+        Raises the denial of history if only that could tell, since waiting won't help.
+        """
+        try:
+            return await self._judge_by_history(live)
+        except StoreError as error:
+            if error.reason is not Reason.AUTH_REJECTED:
+                raise
+            if (verdict := await self._judge_by_items(live)) is Verdict.UNKNOWN:
+                raise
+            return verdict
+
+    async def _judge_by_items(self, live: Item | None) -> Item | Verdict:
+        change, base = self._change, self._change.base
+        if base is None:
+            return await self._judge_new_items(live)
+        if live is None or live.id != base.id:
+            return await self._judge_by_identity(base, live)
+        if change.operation is Operation.DELETED:
+            return Verdict.ABSENT
+        if (live.path, live.sha256) == (change.path, change.sha256):
+            return live
+        if base.seq and live.seq == base.seq + 1:  # the only version since, and it isn't ours
+            return Verdict.ABSENT
+        # Unless we added text, the file may have begun with it all along.
+        return (change.size > base.size and await self._ours_within(live)) or Verdict.UNKNOWN
+
+    async def _judge_new_items(self, live: Item | None) -> Item | Verdict:
+        """A creation that has left no trace counts as absent, though it may have been deleted."""
+        began_ns, is_known = self._began_ns(), self._author.has_created
+        is_new = live and not is_known(live.id) and (live.updated_ns or began_ns) >= began_ns
+        if live and is_new and (live.seq != 1 or live.sha256 == self._change.sha256):
+            return await self._ours_within(live) or Verdict.UNKNOWN
+        for item in await self._reader.created_since(self._began, began_ns, self._retry):
+            if item.seq != 1 and not is_known(item.id) and await self._ours_within(item):
+                return Verdict.UNKNOWN  # ours after a move, or another file with the same text
+        return Verdict.ABSENT
+
+    async def _ours_within(self, item: Item) -> Item | None:
+        """Our version, if `item` has our text, or begins with it in whole lines."""
+        change = self._change
+        if (item.path, item.sha256) == (change.path, change.sha256):
+            return item
+        if item.sha256 != change.sha256:
+            name = {"path": item.path}
+            is_longer = item.size > change.size
+            full = is_longer and await self._reader.find(name, self._retry, with_content=True)
+            start = (full.content or b"")[: change.size] if full and full.id == item.id else b""
+            if not (start.endswith(b"\n") and sha256(start) == change.sha256):
+                return None
+        return Item(item.id, change.path, change.sha256, change.size, None, None, None)
+
+    async def _judge_by_history(self, live: Item | None) -> Item | Verdict:
         base = self._change.base
         trusted = trio.current_time() >= self._trusted_from
         if base is None:

@@ -65,7 +65,7 @@ class Opener:
         at_hand = self._resolver.text_at_hand(file) if is_last_chance else None
         if mode.writes:
             self._memory.rules.check_writable()
-            await self._memory.check_writing_works()
+            self._memory.check_writing_works(creating=file.item_id is None)
         process, began_at = self._processes.of_thread(caller), self._memory.clock.now()
         since = self._freshness_needed(file, mode, caller, began_at)
         newest = None
@@ -90,7 +90,8 @@ class Opener:
 
     async def create(self, path: str, mode: Mode, caller: int) -> tuple[Handle, bool]:
         """The handle, and whether the file is new."""
-        await self._memory.check_writing_works()
+        if not names.is_temporary(path, exclusive=mode.exclusive):
+            self._memory.check_writing_works(creating=path not in self._tree.held_renames)
         process, since = self._processes.of_thread(caller), self._memory.clock.now()
         while True:
             async with self._memory.locks.paths(path):

@@ -136,7 +136,7 @@ class Renamer:
         self._tree.move(file, target, as_a_save=self._memory.rebaser.merges(target))
 
     async def _move_aside(self, source: str, target: str) -> None:
-        await self._memory.check_writing_works()  # nobody will hear from the real rename
+        self._memory.check_writing_works()  # nobody will hear from the real rename
         content = (await self._current(source)).content
         file = self._existing(source)
         file.set_aside(content)

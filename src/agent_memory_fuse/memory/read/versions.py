@@ -73,6 +73,7 @@ async def past_content(remote: Remote, item_id: str, digest: str) -> bytes | Non
                         remote.cache.offer(digest, content)
                         return content
     except StoreError as error:
-        if error.reason is not Reason.VALIDATION_FAILED:  # the answer for files with no history
+        # The answers for a file that has no history, and for a credential that may not read it.
+        if error.reason not in (Reason.VALIDATION_FAILED, Reason.AUTH_REJECTED):
             raise
     return None

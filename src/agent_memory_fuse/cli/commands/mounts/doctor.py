@@ -25,16 +25,6 @@ def doctor(options: MountOptions, log: logs.LogOptions, mountpoint: str | None) 
 
     logs.configure(log)
     findings = trio.run(examine, options, mountpoint)
-    print_table(
-        None,
-        (
-            (
-                "FAIL" if found.failure else "ok" if found.tried else "skip",
-                found.check,
-                found.detail,
-            )
-            for found in findings
-        ),
-    )
+    print_table(None, ((found.verdict, found.check, found.detail) for found in findings))
     codes = (found.failure.exit_code for found in findings if found.failure)
     click.get_current_context().exit(max(codes, default=0))
