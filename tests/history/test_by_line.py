@@ -143,11 +143,11 @@ async def test_blame_does_not_guess(world, how, which, blamed):
 
 @pytest.mark.parametrize("traits", [frozenset()])
 async def test_a_long_log_is_read_a_page_at_a_time(world):
-    for count in range(1, 201):
+    for count in range(1, 1001):
         world.files.put("/log.md", "".join(f"{n}\n" for n in range(count)), f"s{count - 1}")
     world.service.log.clear()
-    assert await authors(world, "/log.md") == " ".join(f"{n}:s{n}" for n in range(200))
-    assert world.service.count() == 1 + 2 + 10 + 1  # the first GetItem finds the dialect
+    assert await authors(world, "/log.md") == " ".join(f"{n}:s{n}" for n in range(1000))
+    assert world.service.count() == 1 + 10 + 50 + 1  # the first GetItem finds the dialect
 
 
 @both_dialects

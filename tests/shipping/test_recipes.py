@@ -24,17 +24,18 @@ def test_the_recipes_do_what_they_say(tmp_path, request):
         if entry := mount_table.mount_at(str(folder / "memory/user")):
             mountpoint.detach(entry)
 
-    os.write(keyboard, b"y\ny\n")
+    os.write(keyboard, b"y\n" * 4)
     script = "".join(re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL))
     script = re.sub(r"# exits with (\d)", r"&& exit 99 || [ $? = \1 ]", script)
     subprocess.run(["sh", "-ec", script], env=env, stdin=terminal, timeout=3 * PATIENCE, check=True)
 
     export = folder / "export"
     assert {str(f.relative_to(export)): f.read_text() for f in export.rglob("*.md")} == {
-        "ada.md": "Prefers tea.\n",
+        "ada.md": "Prefers tea.\nLikes jazz.\n",
         "projects/atlas.md": "Ship in May.\n",
     }
     history = [PROGRAM, "history", "--config", folder / "config.toml", "--profile=user", "--json"]
     versions = json.loads(run(history, env).stdout)
     assert [version["redacted"] for version in versions[:3]] == [False, True, False]
-    assert not [f for f in tmp_path.rglob("*") if f.is_file() and b"sk-4f9a1c" in f.read_bytes()]
+    stored = b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+    assert [word for word in (b"sk-4f9a1c", b"bob@", b"bob.md", b"Leeds") if word in stored] == []

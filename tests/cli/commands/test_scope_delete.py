@@ -136,3 +136,13 @@ def test_no_byte_stays_on_this_machine(mounts, tmp_path, dialect, text):
     assert [word in stored for word in (b"lovelace", b"private-text", b"stays")] == [0, 0, 1]
     assert (len(list(state.glob("sync/*.db"))), holder.stop()) == (1, 0)
     assert "found nothing" in mounts.cli("scope", "delete", text, *local).stdout
+
+
+def test_an_empty_synced_folder_loses_its_marker_and_another_service_keeps_its_state(
+    service, mounts, tmp_path
+):
+    mounts.cli("sync", *service.flags, "--scope", ONE, tmp_path / "ours")
+    mounts.cli("sync", "--local", "--scope", ONE, tmp_path / "theirs")
+    mounts.cli("scope", "delete", ONE, "--yes", *service.flags)
+    assert [marker.parent.name for marker in tmp_path.glob("*/.amf-sync")] == ["theirs"]
+    assert len(list(tmp_path.glob("state/*/sync/*.db"))) == 1

@@ -3,13 +3,11 @@
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-
-import msgspec
 
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.origin import Origin
@@ -17,7 +15,7 @@ from agent_memory_fuse.model.scope import Scope, ScopeRange
 from agent_memory_fuse.recovery.folder import RecoveryFolder
 from agent_memory_fuse.sync.scan.folder import MARKER
 from agent_memory_fuse.sync.state.database import connect, states_folder
-from agent_memory_fuse.sync.state.marker import Marker
+from agent_memory_fuse.sync.state.marker import marker_in
 
 
 class Trace(NamedTuple):
@@ -55,14 +53,17 @@ class Traces:
         with closing(connect(file)) as sql:
             meta = dict(sql.execute("SELECT name, value FROM meta"))
         folder, store, scope = (meta.get(name, "") for name in ("folder", "store", "scope"))
-        service = None  # Only the folder's marker names it.
-        with suppress(OSError, ValueError):
-            marker = msgspec.json.decode(Path(folder + MARKER).read_bytes(), type=Marker)
-            service = marker.target.origin.service if marker.state == file.stem else None
-        if self._covers(service, store, scope):
-            self.found.append(Trace(scope, f"the sync state of {folder}", partial(_remove, file)))
-            if any(path.name != MARKER[1:] for path in self._files_in(Path(folder))):
-                self.left.append(f"{scope}: the files in the synced folder {folder}")
+        marker = marker_in(Path(folder))
+        marker = marker if marker and marker.state == file.stem else None
+        # Only the folder's marker names the service.
+        if not self._covers(marker.target.origin.service if marker else None, store, scope):
+            return
+        marker_file = Path(folder + MARKER)
+        if any(path != marker_file for path in self._files_in(Path(folder))):
+            self.left.append(f"{scope}: the files in the synced folder {folder}")
+        elif marker:  # It holds the scope's name, and has no files left to tie to it.
+            self.found.append(Trace(scope, f"the marker {marker_file}", marker_file.unlink))
+        self.found.append(Trace(scope, f"the sync state of {folder}", partial(_remove, file)))
 
     def _covers(self, service: str | None, store: str, scope: str) -> bool:
         is_here = service in (None, self.origin.service) and store == self.origin.store

@@ -74,7 +74,7 @@ def delete(
     plan = [(str(found), f"{files} file(s), and all history") for found, files in survey.files]
     plan += (trace[:2] for trace in traces.found)
     if plan and not as_json:
-        print_table(["SCOPE", "TO ERASE"], plan)
+        print_table(["SCOPE", "TO ERASE"], sorted(plan, key=lambda row: row[0]))
     if plan and not dry_run:
         confirm(f"Erase all of {scopes}? This can't be undone.", yes=yes)
     # With nothing to see, a run that was cut short may still have left bytes in a database.

@@ -70,12 +70,18 @@ def read_marker(folder: Folder, target: Target) -> Marker | None:
     return marker
 
 
+def marker_in(folder: Path) -> Marker | None:
+    """Of any folder, and for any scope. None if it has none that can be read."""
+    file = folder / MARKER[1:]
+    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
+        return _decode(file.read_bytes()) if file.is_file() else None
+    return None
+
+
 def synced_folder_above(path: Path, target: Target) -> Path | None:
     for folder in path.parents:
-        marker = folder / MARKER[1:]
-        with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
-            if marker.is_file() and _decode(marker.read_bytes()).target.origin == target.origin:
-                return folder
+        if (marker := marker_in(folder)) and marker.target.origin == target.origin:
+            return folder
     return None
 
 
