@@ -1,6 +1,7 @@
 """Folders that sync with an in-process service, in virtual time."""
 
 import os
+import time
 from contextlib import asynccontextmanager, closing
 
 from agent_memory_fuse.app.runtime.sync import open_link
@@ -13,10 +14,16 @@ from agent_memory_fuse.sync.state.marker import Target
 from agent_memory_fuse.sync.syncer import Syncer
 
 
+def read_unnoticed(path):
+    """To sync, a file's atime tells what its writer has seen."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOATIME), "rb") as file:
+        return file.read()
+
+
 def files_in(top):
     """Every regular file's content by its relative path, less sync's own."""
     found = (path for path in top.rglob("*") if path.is_file() and not path.is_symlink())
-    files = {str(path.relative_to(top)): path.read_bytes() for path in found}
+    files = {str(path.relative_to(top)): read_unnoticed(path) for path in found}
     return {name: content for name, content in files.items() if MARKER[1:] not in name}
 
 
@@ -51,7 +58,12 @@ class Synced:
         return self.path / name
 
     def write(self, contents):
-        write_files(self.path, contents)
+        """As a writer who has read each file just before, however coarse the disk's clock is."""
+        for name, content in contents.items():
+            is_new = not (self / name).exists()
+            write_files(self.path, {name: content})
+            if not is_new:
+                os.utime(self / name, ns=((now := time.time_ns()) - 1, now))
 
     def files(self):
         return files_in(self.path)

@@ -75,6 +75,7 @@ def test_a_folder_of_notes_goes_up_and_comes_down(service, mounts, folder, tmp_p
         "problems": [],
         "other_way": [],
         "left_out": [],
+        "unseen_pulls": [],
         "error": None,
     }
 

@@ -72,16 +72,68 @@ async def test_putting_the_files_back_ends_the_wait(here, scope):
 
 
 @pytest.mark.parametrize("successor", [{}, {"/0.md": "a fresh start"}], ids=["gone", "replaced"])
-async def test_the_last_copy_outlives_a_store_that_was_made_anew(here, scope, successor):
+async def test_after_an_erasure_everything_waits_for_a_choice(here, scope, successor):
     await here.start_with(notes(2))
     scope.wipe()
     scope.put_all(successor)
-    here.write({"1.md": "edited"})
+    here.write({"1.md": "edited", "new.md": "new"})
+    before = here.files(), scope.all()
     for dry_run in (True, False, False):
-        assert problems(await here.sync(code=1, dry_run=dry_run)) == {"/0.md": "delete_held"}
-    assert here.files() == {"0.md": b"note 0", "1.md": b"edited"}
-    await here.sync(allow_deletes=True)
+        report = await here.sync(code=1, dry_run=dry_run)
+        assert problems(report) == dict.fromkeys(["/0.md", "/1.md", "/new.md"], "delete_held")
+    assert all(way in report.problems[0].message for way in (".amf-sync", "--allow-deletes"))
+    assert (here.files(), scope.all()) == before
+    assert problems(await here.sync(code=1, allow_deletes=True)) == {"/1.md": "delete_held"}
     assert here.files().get("0.md") == scope.get("/0.md") != b"note 0"
+    assert (here.files()["1.md"], scope.get("/1.md")) == (b"edited", None)
+    (here / ".amf-sync").unlink()
+    assert changes(await here.sync()) == ["push /1.md"]
+
+
+def deny_history(remote):
+    denied = faults.refuse(403, "OTSAuthFailed")
+    remote.inject(denied, "ListItemVersions", "GetItemVersion", times=None)
+
+
+@pytest.mark.parametrize("traits", [(), {Trait.BARE_LISTINGS}, {Trait.NO_NUMBERS}], ids=len)
+@pytest.mark.parametrize("history", ["denied", "redacted"])
+async def test_an_older_version_shows_a_restored_backup(here, remote, scope, history):
+    await here.start_with({"a.md": "a secret\n", "b.md": "b"})
+    here.write({"a.md": "old\n"})
+    await here.sync()
+    deny_history(remote) if history == "denied" else scope.redact(scope.history("/a.md")[0])
+    restore = scope.back_up()
+    await here.start_with({"a.md": "old\nnew\n", "c.md": "c"})
+    before = here.files()
+    restore()
+    for text in ("later", "still later", "and again"):  # which hides that it went back
+        assert problems(await here.sync(code=1)) == {"/a.md": "delete_held", "/c.md": "delete_held"}
+        scope.put("/a.md", text)
+    assert here.files() == before
+
+
+async def test_without_history_ordinary_changes_are_followed(here, remote, scope):
+    await here.start_with(notes(3))
+    deny_history(remote)
+    scope.put("/0.md", "edited")
+    scope.delete("/1.md")
+    assert changes(await here.sync()) == ["delete_local /1.md", "pull /0.md"]
+
+
+@pytest.mark.parametrize("theirs", ["deleted", "clashing", "mergeable"])
+async def test_a_redacted_text_goes_up_only_through_a_merge(here, scope, theirs):
+    await here.start_with({"a.md": "port 80\nand\nsecret\n", "b.md": "b"})
+    texts = {"clashing": "port 82\nand\n", "mergeable": "port 80\nand\n"}
+    scope.put("/a.md", texts[theirs]) if theirs in texts else scope.delete("/a.md")
+    for version in scope.history("/a.md"):
+        if version.operation != "modified":
+            scope.redact(version)
+    here.write({"a.md": "port 81\nand\nsecret\n"})
+    for dry_run in (True, False):
+        report = await here.sync(code=None, dry_run=dry_run)
+        assert problems(report) == ({} if theirs == "mergeable" else {"/a.md": "both_changed"})
+    assert not any(b"secret" in text for text in scope.contents(None) if text)
+    assert b"port 81" in here.files()["a.md"]
 
 
 @pytest.mark.parametrize("then", ["nothing", "edit", "delete"])
@@ -110,7 +162,7 @@ async def test_what_the_scope_has_no_trace_of_is_not_merged_away(here, scope, is
     scope.put("/a.md", "one\n")
     here.write({"a.md": "zero\none\ntwo\n"})
     for dry_run in (True, False):
-        assert (await here.sync(code=1, dry_run=dry_run)).conflicts
+        assert (await here.sync(code=1, dry_run=dry_run, allow_deletes=is_made_anew)).conflicts
     assert sorted(scope.all().values()) == [b"one\n", b"zero\none\ntwo\n"]
 
 
@@ -174,7 +226,7 @@ async def test_files_without_a_trace_wait_for_late_history_together(here, scope,
     if is_edited:
         here.write({name: f"{text}\nmore" for name, text in notes(40).items()})
     began = trio.current_time()  # which is virtual
-    report = await here.sync(code=1)
+    report = await here.sync(code=1, allow_deletes=is_edited)
     assert len(report.conflicts if is_edited else report.problems) == 40
     assert trio.current_time() - began < 6
 
@@ -209,8 +261,8 @@ async def test_a_dry_run_foresees_an_edit_following_its_file_onto_a_deleted_one(
     scope.rename("/a.md", "/b.md")
     here.write({"a.md": "edited"})
     foreseen = changes(await here.sync(dry_run=True))
-    assert foreseen == ["delete_local /b.md", "rename_local /a.md /b.md"]
-    assert set(foreseen) <= set(changes(await here.sync()))
+    assert foreseen == ["delete_local /b.md", "push /b.md", "rename_local /a.md /b.md"]
+    assert changes(await here.sync()) == foreseen
 
 
 async def test_a_failed_listing_is_not_an_empty_one(here, remote):

@@ -1,5 +1,7 @@
 """Programs use the folder during a pass, and the service fails or the process dies in one."""
 
+import errno
+import fcntl
 import itertools
 import os
 import time
@@ -8,7 +10,8 @@ import pytest
 import trio
 
 from agent_memory_fuse.model.items import Dialect
-from agent_memory_fuse.sync.scan import syscalls
+from agent_memory_fuse.sync.apply import displaced
+from agent_memory_fuse.sync.scan import programs, syscalls
 from agent_memory_fuse.sync.scan.folder import CLOCK_TICK, Folder
 from tests.support import faults
 from tests.sync import kills
@@ -58,8 +61,8 @@ async def test_so_is_one_that_meets_a_delete_or_a_new_file(
     await here.start_with({} if theirs else {"a.md": "one"})
     scope.put("/a.md", theirs) if theirs else scope.delete("/a.md")
     just_before(monkeypatch, "rename_to_free_name", lambda: here.write({"a.md": "slipped in"}))
-    await here.sync(code=int(bool(theirs)))
-    assert b"slipped in" in here.files().values()
+    await here.sync()
+    assert b"slipped in" in here.files()["a.md"] and (theirs or "") in (here / "a.md").read_text()
     assert sorted(scope.all().values()) == sorted(here.files().values())
 
 
@@ -79,6 +82,44 @@ async def test_a_file_that_is_open_for_writing_is_not_replaced(here, scope):
         log.write("ours\n")
     await here.sync()
     assert here.files() == {"log.md": b"theirs\none\nours\n"}
+
+
+@pytest.fixture(params=[errno.EINVAL, errno.EAGAIN], ids=["gVisor", "NFSv4"])
+def no_leases(request, monkeypatch):
+    def refusing(descriptor, command, *rest, call=fcntl.fcntl):
+        if command == fcntl.F_SETLEASE:
+            raise OSError(request.param, "no lease")
+        return call(descriptor, command, *rest)
+
+    monkeypatch.setattr(fcntl, "fcntl", refusing)
+    monkeypatch.setattr(programs, "_LISTING_LASTS", 0)
+
+
+async def test_without_leases_a_writer_is_found_all_the_same(here, scope, no_leases):
+    await here.start_with({"log.md": "one\n"})
+    scope.put("/log.md", "theirs\none\n")
+    with (here / "log.md").open("a") as log:
+        assert problems(await here.sync(code=1)) == {"/log.md": "unwritable"}
+        log.write("ours\n")
+    with (here / "log.md").open():
+        await here.sync()
+    assert here.files() == {"log.md": b"theirs\none\nours\n"}
+
+
+async def test_what_a_writer_out_of_sight_appends_is_stored(here, scope, monkeypatch, any_disk):
+    monkeypatch.setattr(Folder, "is_being_written", lambda self, path: None)
+    await here.start_with({"log.md": "one\n", "idle.md": "old"})
+    scope.put_all({"/log.md": "theirs\none\n", "/idle.md": "new"})
+    with (here / "log.md").open("ab", buffering=0) as log:
+        await here.sync()
+        await here.sync()
+        log.write(b"two\n")
+        assert (await here.sync(code=1)).conflicts
+        log.write(b"three\n")
+    monkeypatch.setattr(displaced, "_KEPT_FOR", -1)
+    await here.sync()
+    assert sorted(scope.all().values()) == [b"new", b"one\ntwo\nthree\n", b"theirs\none\n"]
+    assert list(here.path.glob(".amf-sync.*")) == []
 
 
 async def test_an_edit_during_a_push_goes_up_with_the_next_pass(here, remote, scope):

@@ -224,3 +224,62 @@ async def test_a_conflict_copy_has_the_mode_of_its_file(here, scope, name):
     scope.put(scope.history()[0].path, "port 82\n")
     await here.sync(code=1)
     assert (here / only_copy(here.files())).stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("ours", ["# Day\n- b\n", "# Day\n", ""])
+async def test_a_file_that_both_sides_begin_merges(here, scope, ours):
+    await here.sync()
+    here.write({"day.md": ours})
+    scope.put("/day.md", "# Day\n- a\n")
+    await here.sync()
+    assert here.files() == {"day.md": b"# Day\n- a\n" + ours[6:].encode()}
+
+
+async def test_but_not_what_a_first_sync_has_left(here, scope):
+    here.write({"a.md": "port 80\n"})
+    scope.put("/a.md", "port 81\n")
+    await here.sync("pull", code=1)
+    assert (await here.sync(code=1)).conflicts
+
+
+@pytest.mark.parametrize("text", ["", "# Notes\n\n"])
+async def test_a_text_that_says_nothing_shows_no_rename(here, scope, text):
+    await here.start_with({"alice/notes.md": text, "keep.md": "k"})
+    shutil.rmtree(here / "alice")
+    here.write({"bob/notes.md": text})
+    scope.put("/alice/notes.md", "hers")
+    assert changes(await here.sync()) == ["pull /alice/notes.md", "push /bob/notes.md"]
+
+
+@pytest.mark.parametrize(("theirs", "result"), [("a\nb\nc\nd\nT\n", "merge"), ("T\n", "conflict")])
+async def test_a_file_that_is_renamed_and_edited_keeps_its_item(here, scope, theirs, result):
+    await here.start_with({"a.md": "a\nb\nc\nd\n"})
+    (here / "a.md").unlink()
+    here.write({"b.md": "a\nB2\nc\nd\n", "unlike.md": "a\nx\ny\nz\n"})
+    scope.put("/a.md", theirs)
+    foreseen = changes(await here.sync(code=None, dry_run=True))
+    assert changes(await here.sync(code=None)) == foreseen
+    assert foreseen[0].startswith(f"{result} /b.md")
+    assert foreseen[1:] == ["push /unlike.md", "rename_remote /a.md /b.md"]
+
+
+async def test_a_dry_run_foresees_the_conflict_after_the_scopes_rename(here, scope):
+    await here.start_with({"a.md": "port 80\n"})
+    here.write({"a.md": "port 81\n"})
+    scope.rename("/a.md", "/b.md")
+    scope.put("/b.md", "port 82\n")
+    assert changes(await here.sync(code=1, dry_run=True)) == changes(await here.sync(code=1))
+
+
+async def test_a_folder_that_is_renamed_with_its_links_keeps_its_items(here, scope):
+    def pages(folder):
+        texts = {f"{n}.md": f"see [page {n + 1}]({folder}/{n + 1}.md)\n" for n in range(12)}
+        return {f"{folder}/{name}": text for name, text in (texts | {"sub/empty.md": ""}).items()}
+
+    await here.start_with(pages("old"))
+    before = [items(scope, "/" + name) for name in pages("old")]
+    here.rename("old", "new")
+    here.write(pages("new"))
+    await here.sync()
+    assert [items(scope, "/" + name) for name in pages("new")] == before
+    assert scope.all() == {"/" + name: text.encode() for name, text in pages("new").items()}

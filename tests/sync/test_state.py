@@ -3,6 +3,7 @@
 import re
 import shutil
 import sqlite3
+import zlib
 from contextlib import closing
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def go_on_in_a_copy(here):
     here.path = shutil.copytree(here.path, here.path.with_name("copy"))
 
 
-@pytest.mark.parametrize("mishap", [lose_marker, lose_state, damage_state, go_on_in_a_copy])
+@pytest.mark.parametrize("mishap", [lose_marker, go_on_in_a_copy])
 async def test_without_records_to_trust_nothing_is_deleted(here, scope, mishap):
     await here.start_with({"a.md": "a", "b.md": "b", "c.md": "c"})
     (here / "a.md").unlink()
@@ -47,6 +48,39 @@ async def test_without_records_to_trust_nothing_is_deleted(here, scope, mishap):
     mishap(here)
     report = await here.sync()
     assert (report.first_sync, changes(report)) == (True, ["pull /a.md", "push /b.md"])
+
+
+@pytest.mark.parametrize("mishap", [lose_state, damage_state])
+async def test_the_marker_makes_up_for_a_lost_state(here, scope, mishap):
+    await here.start_with({f"{name}.md": f"{name}\n" for name in "abcde"})
+    (here / "a.md").unlink()
+    scope.delete("/b.md")
+    here.write({"d.md": "ours\nd\n"})
+    scope.put_all({"/c.md": "newer\n", "/d.md": "d\ntheirs\n"})
+    mishap(here)
+    expected = ["delete_local /b.md", "delete_remote /a.md", "merge /d.md", "pull /c.md"]
+    for dry_run in (True, False):
+        assert changes(await here.sync(dry_run=dry_run)) == expected
+    assert b"c.md" not in (here / ".amf-sync").read_bytes()
+
+
+async def test_what_a_copy_with_no_state_lacks_is_not_deleted(here, scope):
+    await here.start_with({"a.md": "a", "b.md": "b", "c.md": "c"})
+    go_on_in_a_copy(here)
+    lose_state(here)
+    (here / "a.md").unlink()
+    scope.delete("/b.md")
+    assert changes(await here.sync()) == ["delete_local /b.md", "pull /a.md"]
+
+
+async def test_a_marker_in_format_1_is_brought_up_to_date_by_any_pass(here, scope):
+    await here.start_with({"a.md": "a", "b.md": "b"})
+    line = (here / ".amf-sync").read_bytes().partition(b"\n")[0]
+    (here / ".amf-sync").write_bytes(line.replace(b'"format":2', b'"format":1') + b"\n")
+    assert changes(await here.sync()) == []
+    lose_state(here)
+    scope.delete("/a.md")
+    assert changes(await here.sync()) == ["delete_local /a.md"]
 
 
 async def test_an_old_backup_does_not_revert_the_scope(here, scope, home):
@@ -126,14 +160,17 @@ async def test_a_text_that_is_no_base_any_more_leaves_the_state(here):
     assert not any(b"a secret" in content for content in files_in(here.state_dir).values())
 
 
-async def test_with_its_base_erased_a_merge_is_a_conflict(here, scope):
+async def test_with_its_base_erased_an_edit_stays_here(here, scope):
     await here.start_with({"a.md": "a secret\n"})
     [base] = find_bases(here.state_dir, lambda content: b"secret" in content)
     erase_base(base)
     assert not any(b"a secret" in content for content in files_in(here.state_dir).values())
     here.write({"a.md": "ours\na secret\n"})
-    scope.put("/a.md", "a secret\ntheirs\n")
-    assert (await here.sync(code=1)).conflicts
+    scope.put("/a.md", "theirs\n")
+    assert problems(await here.sync(code=1)) == {"/a.md": "both_changed"}
+    assert scope.all() == {"/a.md": b"theirs\n"}
+    (here / "a.md").unlink()  # the way on that it names
+    assert changes(await here.sync()) == ["pull /a.md"]
 
 
 @pytest.mark.parametrize("by", ["search", "erasure"])
@@ -197,9 +234,28 @@ async def test_a_state_in_format_2_is_carried_on_from(here, scope):
     assert here.files() == {"merge.md": b"ours\nmerge\ntheirs\nand more\n"}
 
 
+async def test_a_state_in_format_3_is_carried_on_from(here, scope):
+    for text in ("- tea\n", "- tea\n- jazz\n"):
+        scope.put("/likes.md", text)
+    plant_state(here, scope, "format-3.sql", {"item_0": "/likes.md"})
+    here.write({"likes.md": "- tea\n- chess\n"})
+    await here.sync()
+    assert here.files() == {"likes.md": b"- tea\n- jazz\n- chess\n"}
+
+
+async def test_a_marker_in_format_2_is_carried_on_from(here, scope):
+    for text in ("- tea\n- jazz\n", "newer\n"):
+        scope.put("/likes.md", text)
+    line, _, packed = Path(__file__).with_name("format-2.marker").read_bytes().partition(b"\n")
+    item_id = scope.history()[0].item_id.encode()
+    packed = zlib.compress(zlib.decompress(packed).replace(b"item_0", item_id))
+    here.write({".amf-sync": line + b"\n" + packed, "likes.md": "- tea\n- jazz\n"})
+    assert changes(await here.sync()) == ["pull /likes.md"]
+
+
 async def test_a_later_format_is_refused(here):
     await here.start_with({"a.md": "a"})
     with closing(sqlite3.connect(states(here)[0])) as sql:
-        sql.execute("PRAGMA user_version = 3")
+        sql.execute("PRAGMA user_version = 4")
     with pytest.raises(ConfigError, match="another release"):
         await here.sync()

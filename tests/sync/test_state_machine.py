@@ -17,7 +17,7 @@ from tests.fs.world import ROUND_TRIP, World
 from tests.support import faults
 from tests.support.service import in_process_service
 from tests.support.traits import ALL_IN_REAL_TIME
-from tests.sync import kills
+from tests.sync import kills, mishaps
 from tests.sync.ledger import Ledger, lines
 from tests.sync.places import Synced, changes
 
@@ -41,7 +41,7 @@ class InFolder:
         self.synced = synced
 
     async def files(self):
-        return {n: c for n, c in self.synced.files().items() if not n.startswith(".amf-sync")}
+        return {n: c for n, c in self.synced.files().items() if n not in mishaps.PRIVATE}
 
     async def write(self, name, content):
         self.synced.write({name: content})
@@ -78,7 +78,8 @@ class InMount:
 
 
 class Machine:
-    def __init__(self, seed, service, folders, kernel):
+    def __init__(self, seed, service, folders, kernel, monkeypatch):
+        self.monkeypatch = monkeypatch
         self.random = random.Random(seed)
         self.service = service
         self.folders = folders
@@ -105,6 +106,22 @@ class Machine:
                 async with self._mount_is_idle:
                     await self._operate(self.random.choice(list(self.writers)))
 
+    async def suffer(self, mishap):
+        name, content = f"note-{next(self._numbers)}.md", self.new_line()
+        await self.write("mount", name, None, content)
+        await self.converge_and_check()
+        print(mishap.__name__)
+        await mishap(self, self.random.choice(["one", "two"]), name, content)
+
+    async def write(self, who, name, before, after):
+        writer = self.writers[who]
+        await writer.files()
+        await (writer.delete(name) if after is None else writer.write(name, after))
+        self._note(who, {name: before}, {name: after})
+
+    def new_line(self):
+        return b"- %d\n" % next(self._numbers)
+
     async def converge_and_check(self):
         for _ in range(6):
             reports = [await folder.sync(code=None, allow_deletes=True) for folder in self.folders]
@@ -114,7 +131,8 @@ class Machine:
         else:
             pytest.fail(f"the sides don't come to rest: {reports}")
         files = await self.writers["mount"].files()
-        assert [folder.files() for folder in self.folders] == [files, files]
+        assert [await self.writers[who].files() for who in ("one", "two")] == [files, files]
+        assert not any(b"private" in content for content in files.values())
         self.ledger.check(files)
         self.ledger = Ledger(files)
 
@@ -157,6 +175,7 @@ class Machine:
         writer, choose = self.writers[who], self.random.choice
         files = await writer.files()
         kinds = ["create"] * 2 + ["edit"] * 7 + ["rename"] * 2 + ["delete", "rename folder"]
+        kinds += ["rename and edit"]
         kind = choose(kinds) if files else "create"
         name = choose(NAMES if kind == "create" else sorted(files))
         self.counts["operations"] += 1
@@ -169,6 +188,9 @@ class Machine:
             self._note(who, files, {name: None})
         elif kind == "rename":
             await self._rename(who, files, name, choose(NAMES))
+        elif kind == "rename and edit":
+            await self._rename(who, files, name, new_name := choose(NAMES))
+            await self.write(who, new_name, files[name], self._edited(files[name]))
         else:
             old, new = self.random.sample(FOLDERS[1:], 2)
             for name in sorted(name for name in files if name.startswith(old)):
@@ -200,8 +222,9 @@ async def test_the_sides_end_equal_with_nothing_lost(seed, home, nursery, monkey
     with in_process_service(dialect, delay=ROUND_TRIP, traits=traits) as service:
         kernel = await World(service, nursery, home).mount(**NO_CACHES)
         folders = [Synced(service, home / name) for name in ("one", "two")]
-        machine = Machine(seed, service, folders, kernel)
-        for _ in range(ROUNDS):
+        machine = Machine(seed, service, folders, kernel, monkeypatch)
+        for turn in range(seed * ROUNDS, (seed + 1) * ROUNDS):
+            await machine.suffer(mishaps.ALL[turn % len(mishaps.ALL)])
             for _ in range(STEPS):
                 await machine.step()
             await machine.converge_and_check()

@@ -11,26 +11,37 @@ from dataclasses import dataclass
 import trio
 
 from agent_memory_fuse.memory.parallel import for_each
+from agent_memory_fuse.merge.similarity import Features, features
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 from agent_memory_fuse.model.items import Item
 from agent_memory_fuse.sync.apply.applier import Applier
+from agent_memory_fuse.sync.apply.displaced import collect_late_writes
 from agent_memory_fuse.sync.apply.outcomes import OnProgress, Outcomes
 from agent_memory_fuse.sync.apply.push import Link, Pusher
+from agent_memory_fuse.sync.last_copies import ERASED, LastCopies
 from agent_memory_fuse.sync.plan.reconcile import Policy, reconcile
-from agent_memory_fuse.sync.plan.rollback import without_trace
-from agent_memory_fuse.sync.plan.sides import Direction, LocalFile, Scan, Sides, lies_in
+from agent_memory_fuse.sync.plan.rollback import is_erased
+from agent_memory_fuse.sync.plan.sides import (
+    UNKNOWN_BASE,
+    Direction,
+    LocalFile,
+    Record,
+    Scan,
+    Sides,
+    lies_in,
+)
 from agent_memory_fuse.sync.plan.steps import (
     DELETES,
     WRITES_BOTH,
     WRITES_FOLDER,
     WRITES_SCOPE,
     Action,
-    Outdated,
     Plan,
     Problem,
     Report,
     Step,
     Trouble,
+    Withheld,
 )
 from agent_memory_fuse.sync.scan.folder import CLOCK_TICK, MARKER, Folder
 from agent_memory_fuse.sync.scan.ignore import Ignored, is_ignore_file
@@ -41,12 +52,6 @@ from agent_memory_fuse.sync.state.marker import Binding
 
 # A bound for sides that change as fast as they are synced. A busy pass takes about ten.
 _MOST_ROUNDS = 100
-# They take the scope's file for a successor of the agreed text.
-_BUILD_ON_A_RECORD = (Action.MERGE, Action.RENAME_REMOTE)
-_LAST_COPY = (
-    "the scope has no trace of this text, as after restoring a backup, so it waits; "
-    f"delete {MARKER[1:]} to keep both sides, or pass --allow-deletes to follow the scope"
-)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,11 +71,17 @@ class Pass:
         self._binding = binding
         self._state = state = binding.state
         self._wishes = wishes
-        self._sides = sides = Sides(Scan(), {}, state.records)
+        self._sides = sides = Sides(Scan(), {}, state.records, self._features, binding.is_first)
+        self._known_features: dict[str, Features] = {}
         self._ignored_remote: dict[str, Item] = {}
         self._report = Report(first_sync=binding.is_first)
         self._outcomes = Outcomes(self._report, wishes.on_progress)
-        self._pusher = Pusher(link, folder, state, sides, self._is_ready)
+        self._pusher = Pusher(
+            link, folder, state, sides, self._is_ready, may_merge=wishes.direction is Direction.BOTH
+        )
+        self._last_copies = LastCopies(
+            link.memory, sides, self._set_record, allow_deletes=wishes.allow_deletes
+        )
         self._applier = Applier(link.memory, folder, state, sides, self._pusher, self._outcomes)
         self._plan = Plan()
         self._is_changing = False
@@ -85,6 +96,10 @@ class Pass:
             self._applier.puller.conclude()
             self._state.drop_spare_texts()
             self._renew_marker()
+        elif not (self._wishes.dry_run or self._report.failure) and self._binding.is_behind():
+            self._renew_marker()
+        combined = {step.path for step in self._report.changes if step.action in WRITES_BOTH}
+        self._report.unseen_pulls = sorted(combined & self._pusher.unseen_pulls)
         self._report.problems = self._problems()
         self._report.other_way = self._plan.other_way
         self._report.left_out = dict(sorted(self._sides.local.left_out.items()))
@@ -96,7 +111,11 @@ class Pass:
             await self._settle()
         else:
             await self._list()
+        if self._wishes.direction is not Direction.PUSH:
+            self._report.changes += collect_late_writes(self._folder)
         await self._scan()
+        if await self._waits_as_erased():
+            return
         for _ in range(_MOST_ROUNDS):
             if not await self._next_round():
                 return
@@ -116,8 +135,11 @@ class Pass:
                 self._outcomes.note_failure(intent.path, error)
 
         await self._list()  # first, so that wrong flags tie no folder to a scope that isn't there
-        self._begin_changing()
         await self._scan()  # for how the names are spelled
+        if self._binding.is_first:  # or a later pass would take these for files that both began
+            for path in self._sides.local.files.keys() & self._sides.remote.keys():
+                self._state.set_record(path, Record("", UNKNOWN_BASE))
+        self._begin_changing()
         self._applier.puller.conclude()
         if intents := list(self._state.intents.values()):
             await for_each(intents, settle)
@@ -130,7 +152,7 @@ class Pass:
         steps = [step for step in steps if any(map(is_ignore_file, step.paths))] or steps
         for actions, apply in self._applier.rounds.items():
             if chosen := [step for step in steps if step.action in actions]:
-                if await self._find_last_copies(chosen):
+                if await self._last_copies.check(chosen, self._outcomes.problems):
                     return True
                 self._begin_changing()
                 self._outcomes.begin(chosen)
@@ -152,53 +174,67 @@ class Pass:
         outcomes.list_again = outcomes.scan_again = False
         return True
 
-    async def _find_last_copies(self, steps: list[Step]) -> bool:
-        """Whether any step builds on a text that the scope has no trace of. Then plan again."""
-        sides, store = self._sides, self._memory.remote.store
-        at_risk = {step: sides.records[step.path] for step in steps if self._needs_a_trace(step)}
-        untraced = await without_trace(store, list(at_risk.values()), sides.remote.values())
-        for step, record in at_risk.items():
-            if record in untraced and step.action in _BUILD_ON_A_RECORD:
-                self._forget(step.path)
-            elif record in untraced:
-                problem = Problem(step.path, Trouble.DELETE_HELD, _LAST_COPY)
-                self._outcomes.problems[step.path] = problem
-        return bool(untraced)
-
-    def _needs_a_trace(self, step: Step) -> bool:
-        if step.action in _BUILD_ON_A_RECORD:
-            return True
-        if self._wishes.allow_deletes or self._memory.remote.generated:
+    async def _waits_as_erased(self) -> bool:
+        remote, live = self._memory.remote, self._sides.remote | self._ignored_remote
+        if self._wishes.allow_deletes or remote.generated:
             return False
-        removes_text = step.action in (Action.DELETE_LOCAL, Action.PULL)
-        return removes_text and step.path in self._sides.local.files
+        if not await is_erased(remote.store, self._sides.records, live):
+            return False
+        here = self._sides.local.files
+        if here.keys().isdisjoint(self._sides.records):  # the folder was emptied too
+            return False
+        self._plan = Plan(problems=[Problem(path, Trouble.DELETE_HELD, ERASED) for path in here])
+        return True
 
-    def _forget(self, path: str) -> None:
-        """As in a first sync, both sides' texts are then kept."""
+    def _set_record(self, path: str, record: Record) -> None:
         if self._wishes.dry_run:
-            del self._sides.records[path]
+            self._sides.records[path] = record
         else:
             self._begin_changing()
-            self._state.set_record(path, None)
+            self._state.set_record(path, record)
+
+    def _features(self, digest: str, path: str) -> Features | None:
+        if digest not in self._known_features:
+            text, file = self._state.text(digest), self._sides.local.files.get(path)
+            if text is None and file and file.is_text and file.sha256 == digest:
+                with suppress(OSError):
+                    text = self._folder.read(path).content
+            if text is not None:
+                self._known_features[digest] = features(text[: self._memory.settings.max_file_size])
+        return self._known_features.get(digest)
 
     async def _foresee(self) -> None:
+        """Renames and deletes enable other steps, so they are imagined done."""
         await self._list()
         await self._scan()
-        steps = self._due_steps()
-        if await self._find_last_copies(steps):
+        if await self._waits_as_erased():
+            return
+        sides, changes, local_paths = self._sides, self._report.changes, dict[str, str]()
+        for _ in range(_MOST_ROUNDS):
             steps = self._due_steps()
-        # Deletes free names and room for other steps.
-        if deletes := [step for step in steps if step.action in DELETES]:
-            self._report.changes += deletes
-            self._sides.imagine_deleted({step.path for step in deletes})
-            steps = self._due_steps()
+            if await self._last_copies.check(steps, self._outcomes.problems):
+                steps = self._due_steps()
+            if not (first := [step for step in steps if step.to or step.action in DELETES]):
+                break
+            changes += (step for step in first if step.action is not Action.FOLLOW)
+            sides.imagine_deleted({step.path for step in first if not step.to})
+            for step in first:
+                if step.to:
+                    sides.records[step.to] = sides.records.pop(step.path)
+                if step.to and step.action is Action.RENAME_REMOTE:
+                    sides.remote[step.to] = sides.remote.pop(step.path)
+                elif step.to and step.action is Action.RENAME_LOCAL:
+                    sides.local.files[step.to] = sides.local.files.pop(step.path)
+                    local_paths[step.to] = local_paths.get(step.path, step.path)
         for step in steps:
-            foreseen = step
-            if step.action in WRITES_BOTH:
-                with suppress(Outdated, OSError):
-                    foreseen = await self._pusher.foresee(step)
-            if step.action in WRITES_FOLDER | WRITES_SCOPE | WRITES_BOTH:
-                self._report.changes.append(foreseen)
+            if step.action is Action.PULL:
+                changes.append(step)
+            elif step.action in WRITES_SCOPE | WRITES_BOTH:
+                try:
+                    local_path = local_paths.get(step.path, step.path)
+                    changes.append(await self._pusher.foresee(step, local_path))
+                except (Withheld, OSError) as error:
+                    self._outcomes.note(step, error)
 
     async def _list(self) -> None:
         self._sides.remote = await list_scope(self._memory, self._wishes.on_progress)

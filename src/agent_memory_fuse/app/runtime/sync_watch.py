@@ -13,7 +13,7 @@ from agent_memory_fuse.app.runtime.options import SyncOptions
 from agent_memory_fuse.app.runtime.sync import open_syncer, wishes_of
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
 from agent_memory_fuse.model.log_events import FailureEvent
-from agent_memory_fuse.sync.plan.steps import Action, Problem, Report
+from agent_memory_fuse.sync.plan.steps import UNSEEN_PULL, Action, Problem, Report
 from agent_memory_fuse.sync.syncer import Syncer
 
 log = logging.getLogger(__name__)
@@ -154,6 +154,8 @@ class SyncWatch:
             else:
                 level = logging.DEBUG if report.first_sync else logging.INFO
                 log.log(level, "%s %r", step.action, step.path)
+        for path in report.unseen_pulls:
+            log.warning("%r: %s", path, UNSEEN_PULL)
         if report.first_sync and report.scope_is_empty and not report.failure:
             log.info("the scope is empty")
         for line in report.left_out_in_brief(besides=self._known_left_out):

@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.memory.read.freshness import Fetched
-from agent_memory_fuse.merge.three_way import can_merge
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import FULL_PAGE_SIZE
 from agent_memory_fuse.sync.apply.outcomes import Outcomes
 from agent_memory_fuse.sync.apply.pull import Puller
 from agent_memory_fuse.sync.apply.push import Pusher
 from agent_memory_fuse.sync.plan.sides import Record, Sides
-from agent_memory_fuse.sync.plan.steps import Action, Outdated, Step
+from agent_memory_fuse.sync.plan.steps import Action, Outdated, Step, Withheld
 from agent_memory_fuse.sync.scan.folder import Folder
 from agent_memory_fuse.sync.scan.remote import fetch_pages
 from agent_memory_fuse.sync.state.database import State
@@ -64,18 +63,18 @@ class Applier:
             elif step.action is Action.HOLD:
                 state.set_record(path, replace(state.records[path], held=True))
             else:
-                item = self._sides.remote[path]
-                state.set_record(path, Record(item.id, item.sha256))
-                if can_merge(path):
-                    with suppress(OSError):  # with no base there is no merge, and that is all
-                        state.keep_text(self._folder.read(path).content)
+                item, old = self._sides.remote[path], state.records.get(path)
+                earlier = old.earlier if old and old.sha256 == item.sha256 else ()
+                state.set_record(path, Record.of(item, earlier))
+                with suppress(OSError):  # the base is then sought in history
+                    state.keep_text(self._folder.read(path).content)
 
     async def _send(self, steps: list[Step]) -> None:
         pusher = self._pusher
         methods = {
-            Action.PUSH: pusher.push,
-            Action.MERGE: pusher.combine,
-            Action.CONFLICT: pusher.combine,
+            Action.PUSH: pusher.send,
+            Action.MERGE: pusher.send,
+            Action.CONFLICT: pusher.send,
             Action.RENAME_REMOTE: pusher.rename,
             Action.DELETE_REMOTE: pusher.delete,
         }
@@ -85,7 +84,7 @@ class Applier:
                 if self._outcomes.quota_error and step.path not in self._sides.remote:
                     raise self._outcomes.quota_error
                 done = await methods[step.action](step)
-            except (Outdated, StoreError, OSError) as error:
+            except (Outdated, Withheld, StoreError, OSError) as error:
                 self._outcomes.note(step, error)
             else:
                 self._outcomes.note(done, None)

@@ -13,6 +13,7 @@ from agent_memory_fuse.sync.plan.steps import (
     Report,
     Step,
     Trouble,
+    Withheld,
 )
 
 OnProgress = Callable[[str, int, int | None], None]
@@ -58,6 +59,8 @@ class Outcomes:
             if not (step.action is Action.PULL and step.path in self._combined):
                 self._report.changes.append(step)
             self._on_progress(step.action.replace("_", " "), self._done, self._total)
+        elif isinstance(error, Withheld):
+            self._give_up(step.path, Trouble.BOTH_CHANGED, str(error))
         elif isinstance(error, StoreError):
             self.note_failure(step.path, error)
         elif isinstance(

@@ -13,17 +13,19 @@ from contextlib import suppress
 import trio
 
 from agent_memory_fuse.memory.read.freshness import Fetched
-from agent_memory_fuse.merge.three_way import can_merge
-from agent_memory_fuse.sync.plan.conflicts import conflict_paths, original_of
+from agent_memory_fuse.sync.apply.displaced import keep_as_copy, set_aside
+from agent_memory_fuse.sync.plan.conflicts import original_of
 from agent_memory_fuse.sync.plan.sides import Record, Sides
 from agent_memory_fuse.sync.plan.steps import Action, Outdated, Step
 from agent_memory_fuse.sync.scan.folder import STAGING, Folder
 from agent_memory_fuse.sync.scan.ignore import is_ignore_file, keep_list
-from agent_memory_fuse.sync.state.database import State
+from agent_memory_fuse.sync.state.database import EMPTY, State
 from agent_memory_fuse.sync.state.intents import Rename, Swap
 
 # Told of each step, with what kept it from being carried out, if anything did.
 Outcome = Callable[[Step, Exception | None], None]
+# Of the texts that a file has held since its last edit, besides the first.
+_LATEST_KEPT = 3
 
 
 class Puller:
@@ -38,13 +40,13 @@ class Puller:
         swaps: list[Swap] = []
         for path, version in versions.items():
             old = self._sides.local.files.get(path)
-            new = Record(version.item.id, version.item.sha256) if version else None
+            new = Record.of(version.item, self._earlier(path)) if version else None
             swaps.append(Swap(path, secrets.token_hex(8), old.sha256 if old else None, new))
         failures = await trio.to_thread.run_sync(self._stage, swaps, versions)
         for swap in swaps:
             if swap.path not in failures:
                 self._state.begin(swap)
-                if (version := versions[swap.path]) and can_merge(swap.path):
+                if version := versions[swap.path]:
                     self._state.keep_text(version.content)
         self._folder.flush()
         self._state.commit()
@@ -99,6 +101,14 @@ class Puller:
         for path in emptied:
             self._folder.remove_empty_folders_above(path)
 
+    def _earlier(self, path: str) -> tuple[str, ...]:
+        """The texts on which its next edit may build, if the writer doesn't see this pull."""
+        if (file := self._sides.local.files.get(path)) is None:
+            return () if self._sides.is_first else (EMPTY,)
+        record = self._sides.records.get(path)
+        first, *rest = *(record.earlier if record else ()), file.sha256
+        return first, *rest[-_LATEST_KEPT:]
+
     def _keep_list(self, path: str, new: bytes) -> None:
         """A folder that holds nothing yet has ignored nothing."""
         local = self._sides.local
@@ -122,6 +132,8 @@ class Puller:
         return failures
 
     def _swap(self, swap: Swap) -> None:
+        if swap.new and swap.new.earlier:
+            self._folder.notice_reads(_staged(swap), swap.path)
         if swap.old_sha256 is None:
             self._folder.move(_staged(swap), swap.path)
             return
@@ -144,15 +156,15 @@ class Puller:
         for displaced in (_staged(swap), _spare(swap)):
             if (digest := self._digest(displaced)) is None:
                 continue
-            if digest == swap.old_sha256 and not self._folder.is_being_written(displaced):
+            is_written = digest != swap.old_sha256 or self._folder.is_being_written(displaced)
+            if is_written is None:
+                return set_aside(self._folder, displaced, swap.path, digest)
+            if not is_written:
                 continue
             if swap.new is None:  # the change wins over the delete
                 with suppress(FileExistsError):
                     return self._folder.move(displaced, swap.path)
-            for copy in conflict_paths(swap.path, digest):
-                with suppress(FileExistsError):
-                    self._folder.move(displaced, copy)
-                    return self._outcome(Step(Action.CONFLICT, swap.path, copy), None)
+            return self._outcome(keep_as_copy(self._folder, displaced, swap.path, digest), None)
         return None
 
     def _digest(self, path: str) -> str | None:

@@ -15,11 +15,12 @@ from agent_memory_fuse.model import changes, paths
 from agent_memory_fuse.model.changes import Attempt, Base, Exact, Move, NewName, Write
 from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
 from agent_memory_fuse.model.items import Item, sha256
+from agent_memory_fuse.sync.apply.bases import Bases
 from agent_memory_fuse.sync.plan.conflicts import conflict_paths
 from agent_memory_fuse.sync.plan.sides import UNKNOWN_BASE, Record, Sides
-from agent_memory_fuse.sync.plan.steps import Action, Outdated, Step
+from agent_memory_fuse.sync.plan.steps import Action, Outdated, Step, Withheld
 from agent_memory_fuse.sync.scan.folder import Folder
-from agent_memory_fuse.sync.state.database import State
+from agent_memory_fuse.sync.state.database import EMPTY, State
 from agent_memory_fuse.sync.state.intents import Delete, Rename, Save
 
 # If history hasn't shown what became of a write by now, it never will.
@@ -46,6 +47,8 @@ class Pusher:
         state: State,
         sides: Sides,
         is_ready: Callable[[str], bool],
+        *,
+        may_merge: bool,
     ) -> None:
         self._link = link
         self._memory = link.memory
@@ -53,41 +56,49 @@ class Pusher:
         self._state = state
         self._sides = sides
         self._is_ready = is_ready
+        self._may_merge = may_merge
+        self._bases = Bases(link.memory, folder, state)
+        self.unseen_pulls: set[str] = set()
         # The service takes one write at a time, and a second would spend its time limit waiting.
         self._turn = trio.Lock()
 
-    async def push(self, step: Step) -> Step:
-        listed, live = self._sides.remote.get(step.path), None
+    async def send(self, step: Step) -> Step:
+        """Store the local text, a merge of it, or a copy. The pull that follows is ordinary."""
+        path, live = step.path, None
         # Any other name has two stored forms, and a create would be refused for only one.
-        if listed or not paths.is_markdown(step.path):
-            live = await self.confirm(step.path)
-        own = self._read(step.path)
-        await self._save(step.path, own, own, live.item if live else None)
-        return step
-
-    async def combine(self, step: Step) -> Step:
-        """Store the merged text, or the local one as a copy. The pull that follows is ordinary."""
-        live = await self.confirm(step.path, any_text=True)
-        assert live is not None
-        own = self._read(step.path)
-        if (merged := await self._merged(step, own, live)) is not None:
+        if path in self._sides.remote or not paths.is_markdown(path):
+            live = await self.confirm(path, any_text=step.action is not Action.PUSH)
+        own = self._read(path)
+        base = await self._base(step, path, own, live)
+        if live is None or base is None:
+            await self._save(path, own, own, live.item if live else None)
+            return step
+        if (merged := await self._merged(step, base, own, live)) is not None:
             try:
-                await self._save(step.path, merged, own, live.item)
-                return Step(Action.MERGE, step.path)
+                await self._save(path, merged, own, live.item)
+                return Step(Action.MERGE, path)
             except StoreError as error:
                 if error.reason is not Reason.CONTENT_TOO_LARGE:
                     raise
-        copy = await self._place_for_copy(step.path, sha256(own))
-        await self._save(step.path, own, own, live.item, copy)
-        return Step(Action.CONFLICT, step.path, copy)
+        copy = await self._place_for_copy(path, base, sha256(own))
+        await self._save(path, own, own, live.item, copy)
+        return Step(Action.CONFLICT, path, copy)
 
-    async def foresee(self, step: Step) -> Step:
-        """What `combine` would do."""
-        live = await self.confirm(step.path, any_text=True)
-        own = self._read(step.path)
-        if live and await self._merged(step, own, live) is not None:
+    async def foresee(self, step: Step, local_path: str) -> Step:
+        """What `send` would do. Each side may have the file under another name as yet."""
+        listed, record = self._sides.remote.get(step.path), self._sides.records.get(step.path)
+        if step.action is Action.PUSH and not (record and (record.earlier or not listed)):
             return step
-        return Step(Action.CONFLICT, step.path, await self._place_for_copy(step.path, sha256(own)))
+        remote_path = paths.without_suffix(listed.path) if listed else step.path
+        live = await self._memory.fresh.current(remote_path)
+        own = self._folder.read(local_path).content
+        base = await self._base(step, local_path, own, live)
+        if live is None or base is None:
+            return step
+        if await self._merged(step, base, own, live) is not None:
+            return Step(Action.MERGE, step.path)
+        copy = await self._place_for_copy(step.path, base, sha256(own))
+        return Step(Action.CONFLICT, step.path, copy)
 
     async def rename(self, step: Step) -> Step:
         live = await self.confirm(step.path, any_text=True)
@@ -178,10 +189,11 @@ class Pusher:
 
     def _give_up(self, save: Save) -> None:
         """Either text may be the base. With none, sides that differ are a conflict."""
-        if save.base and not save.copy and (record := self._state.records.get(save.path)):
-            self._state.set_record(save.path, Record(record.item_id, UNKNOWN_BASE))
-        elif not save.base:
-            self._state.set_record(save.path, None)
+        if not save.copy:
+            record = self._state.records.get(save.path) if save.base else None
+            self._state.set_record(
+                save.path, Record(record.item_id if record else "", UNKNOWN_BASE)
+            )
         self._state.end(save)
 
     def _read(self, path: str) -> bytes:
@@ -191,10 +203,27 @@ class Pusher:
             raise Outdated
         return content
 
-    async def _merged(self, step: Step, own: bytes, live: Fetched) -> bytes | None:
-        if step.action is not Action.MERGE:
+    async def _base(
+        self, step: Step, local_path: str, own: bytes, live: Fetched | None
+    ) -> Record | None:
+        """On which to combine `own` with `live`. None if it is to be stored as it is."""
+        if (record := self._sides.records.get(step.path)) is None:
+            return Record(live.item.id, EMPTY) if live else None
+        if live is None:
+            await self._bases.refuse_if_redacted(record)
             return None
-        if (base := self._state.text(self._state.records[step.path].sha256)) is None:
+        base = await self._bases.of_edit(local_path, own, record)
+        if base is record:
+            return None if step.action is Action.PUSH else base
+        if not self._may_merge:
+            raise Withheld(
+                "nothing shows that its writer saw the last pull, and push doesn't merge"
+            )
+        self.unseen_pulls.add(step.path)
+        return base
+
+    async def _merged(self, step: Step, record: Record, own: bytes, live: Fetched) -> bytes | None:
+        if step.action is Action.CONFLICT or (base := await self._bases.text(record)) is None:
             return None
         try:
             merged = (await self._memory.merge(Write(step.path, own), Base.of(base), live)).content
@@ -202,7 +231,8 @@ class Pusher:
             return None
         return merged if len(merged) <= self._memory.settings.max_file_size else None
 
-    async def _place_for_copy(self, path: str, digest: str) -> str:
+    async def _place_for_copy(self, path: str, base: Record, digest: str) -> str:
+        await self._bases.refuse_if_redacted(base)
         for copy in conflict_paths(path, digest):
             live = await self._memory.fresh.current(copy)
             holders = (live.item if live else None, self._sides.local.files.get(copy))
@@ -236,7 +266,7 @@ class Pusher:
     def _landed(self, save: Save, item: Item) -> Step:
         """The local text is the base from now on, so that only later edits count as changes."""
         holder = save.base if save.copy and save.base else item
-        record = Record(holder.id, save.own_sha256)
+        record = Record(holder.id, save.own_sha256, seq=item.seq, updated_ns=item.updated_ns)
         if record.trace != (item.id, item.sha256):
             record = replace(record, stored_in=item.id, stored_as=item.sha256)
         self._state.set_record(save.path, record)

@@ -13,7 +13,7 @@ from agent_memory_fuse.model import names, paths
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.paths import folders_of
 from agent_memory_fuse.sync.plan.renames import Moved, find_moved
-from agent_memory_fuse.sync.plan.sides import Direction, Record, Sides, lies_in
+from agent_memory_fuse.sync.plan.sides import UNKNOWN_BASE, Direction, Sides, lies_in
 from agent_memory_fuse.sync.plan.steps import (
     DELETES,
     WRITES_BOTH,
@@ -50,6 +50,8 @@ class _Reconciler:
         self._unsettled = unsettled
         self._remote_folders = folders_of(sides.remote)
         self._live_items = {item.id for item in sides.remote.values()}
+        self._agreed_items = {record.item_id for record in sides.records.values()}
+        self._agreed_texts = {record.sha256 for record in sides.records.values()}
         self._room = policy.room
         self._plan = Plan()
 
@@ -82,7 +84,7 @@ class _Reconciler:
         if local == remote:
             if item is None:
                 return Action.FORGET
-            return None if record == Record(item.id, item.sha256) else Action.AGREE
+            return None if record and record.describes(item) else Action.AGREE
         if local == base:
             return Action.PULL if item else Action.DELETE_LOCAL
         if file is None:
@@ -90,10 +92,12 @@ class _Reconciler:
             return Action.DELETE_REMOTE if is_as_agreed else Action.PULL
         if item is None or remote == base:
             return Action.PUSH
-        # If the recorded item lives on under another name, this is an unrelated text.
-        is_related = record and (
-            record.item_id == item.id or record.item_id not in self._live_items
-        )
+        if record is None:  # both began it, unless one side has moved another file there
+            is_moved = item.id in self._agreed_items or (file.size and local in self._agreed_texts)
+            is_related = not (self._sides.is_first or is_moved)
+        else:  # if the recorded item lives on under another name, this is an unrelated text
+            is_ours = record.item_id == item.id or record.item_id not in self._live_items
+            is_related = is_ours and base != UNKNOWN_BASE
         return Action.MERGE if is_related and can_merge(path) else Action.CONFLICT
 
     def _follow(self, moved: Moved) -> list[Step] | None:

@@ -1,48 +1,125 @@
 """Whether the scope has ever held the text that a record builds on.
 
-If it hasn't, the store was made anew or restored from a backup. What it lacks then is nobody's
-deletion, and the folder may hold the last copy.
+If it hasn't, the store was erased, made anew or restored from a backup. What it lacks then is
+nobody's deletion, and the folder may hold the last copy.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from enum import Enum, auto
 
 import trio
 
+from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.memory.read.versions import PROGRAM_WAITS, pauses, read_until
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import Item, Operation, Version
 from agent_memory_fuse.model.store import Store
-from agent_memory_fuse.sync.plan.sides import Record
+from agent_memory_fuse.sync.plan.sides import UNKNOWN_BASE, Record
+
+# If history knows none of so many files, it knows none at all.
+_SAMPLE = 8
+
+
+class Trace(Enum):
+    FOUND = auto()
+    REDACTED = auto()  # or at least, it may be a version that is
+    PURGED = auto()  # history has lost its start
+    REFUSED = auto()  # history may not be read
+    LOST = auto()
+    NO_ITEM = auto()  # not even of another text
 
 
 async def without_trace(store: Store, records: list[Record], live: Iterable[Item]) -> set[Record]:
-    """Those whose text no `live` item has, and which history denies."""
+    """Those whose text no `live` item has, and which history denies, or can't clear of doubt."""
+    traces = await _traces(store, not_live(records, live))
+    return {
+        record
+        for record, trace in traces.items()
+        if trace in (Trace.LOST, Trace.NO_ITEM) or (record.doubted and trace is not Trace.FOUND)
+    }
+
+
+def not_live(records: Collection[Record], live: Iterable[Item]) -> list[Record]:
     present = {(item.id, item.sha256) for item in live} if records else set()
-    missing = {record for record in records if record.trace not in present}
-
-    async def ask(record: Record) -> None:
-        if not await _history_denies(store, *record.trace):
-            missing.discard(record)
-
-    for pause in (0, *pauses(PROGRAM_WAITS)):
-        if missing:
-            await trio.sleep(pause)
-            await for_each([record for record in records if record in missing], ask)
-    return missing
+    return [r for r in records if r.sha256 != UNKNOWN_BASE and r.trace not in present]
 
 
-async def _history_denies(store: Store, item_id: str, digest: str) -> bool:
-    """Not if it is refused, or has lost its start to a purge or a version to a redaction."""
+async def is_erased(store: Store, records: Mapping[str, Record], live: Mapping[str, Item]) -> bool:
+    """Whether the scope shows nothing of any file on record."""
+    agreed = {path: record for path, record in records.items() if record.sha256 != UNKNOWN_BASE}
+    items = {item.id for item in live.values()}
+    if not agreed or any(record.item_id in items for record in agreed.values()):
+        return False
+    if all(path in live and live[path].sha256 == record.sha256 for path, record in agreed.items()):
+        return False  # it was copied to a new store
+    # With no history to ask, the loss of an only file is a delete like any other.
+    signs = {Trace.NO_ITEM, Trace.REFUSED} if len(agreed) > 1 else {Trace.NO_ITEM}
+    return signs.issuperset((await _traces(store, list(agreed.values())[:_SAMPLE])).values())
 
-    def may_be_it(version: Version) -> bool:
-        return version.redacted or version.sha256 == digest
 
+async def has_gone_back(
+    memory: Memory, records: Iterable[Record], live: Mapping[str, Item]
+) -> bool:
+    """Whether any item is at a version from before the agreed one."""
+    paths = {item.id: path for path, item in live.items()}
+    older = []
+
+    async def look(record: Record) -> None:
+        path = paths[record.trace[0]]
+        if _is_older(live[path], record) is not False:  # a listing may be late, or say too little
+            now = await memory.fresh.current(path)
+            if now and now.item.id == live[path].id and now.item.sha256 != record.trace[1]:
+                older.append(_is_older(now.item, record))
+
+    dated = [r for r in records if r.trace[0] in paths and (r.seq or r.updated_ns)]
+    await for_each(not_live(dated, live.values()), look)
+    return any(older)
+
+
+async def trace_of(store: Store, record: Record) -> Trace:
+    item_id, digest = record.trace
     try:
-        versions = await read_until(store, item_id, may_be_it)
+        versions = await read_until(store, item_id, lambda version: version.sha256 == digest)
     except StoreError as error:
         if error.retryable:
             raise
-        return False
-    is_whole = not versions or any(v.operation is Operation.CREATED for v in versions)
-    return is_whole and not any(map(may_be_it, versions))
+        return Trace.REFUSED
+    if any(version.sha256 == digest for version in versions):
+        return Trace.FOUND
+    # What lies before a version that is older than the agreed one can't be the agreed one.
+    older = [v.created_at for v in versions if not v.redacted and _is_before(v, record)]
+    start = max(older, default=None)
+    if any(v.redacted and (start is None or v.created_at >= start) for v in versions):
+        return Trace.REDACTED
+    if start or any(version.operation is Operation.CREATED for version in versions):
+        return Trace.LOST
+    return Trace.PURGED if versions else Trace.NO_ITEM
+
+
+async def _traces(store: Store, records: list[Record]) -> dict[Record, Trace]:
+    """History may be late, so those that it denies wait for it, together."""
+    traces = dict.fromkeys(records, Trace.NO_ITEM)
+
+    async def ask(record: Record) -> None:
+        traces[record] = await trace_of(store, record)
+
+    for pause in (0, *pauses(PROGRAM_WAITS)):
+        if denied := [r for r, trace in traces.items() if trace in (Trace.LOST, Trace.NO_ITEM)]:
+            await trio.sleep(pause)
+            await for_each(denied, ask)
+    return traces
+
+
+def _is_older(item: Item, record: Record) -> bool | None:
+    """Of an item that has another text. None if that can't be told."""
+    if item.seq and record.seq:
+        return item.seq <= record.seq
+    return item.updated_ns < record.updated_ns if item.updated_ns and record.updated_ns else None
+
+
+def _is_before(version: Version, record: Record) -> bool:
+    if version.seq and record.seq:
+        return version.seq < record.seq
+    # By a margin, since a time in seconds is a float.
+    return (version.created_at.timestamp() + 0.001) * 10**9 < (record.updated_ns or 0)

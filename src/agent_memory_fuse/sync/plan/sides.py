@@ -3,12 +3,14 @@
 Paths are shown paths, as in a mount. No I/O.
 """
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Self
 
 import msgspec
 
+from agent_memory_fuse.merge.similarity import Features
 from agent_memory_fuse.model.items import Item
 from agent_memory_fuse.model.paths import folders_above, folders_of
 
@@ -26,7 +28,7 @@ class LocalFile(msgspec.Struct, frozen=True, gc=False):
     stamp: str  # while stat gives this, the content is the same. Empty if that isn't certain
 
 
-class Record(msgspec.Struct, frozen=True, gc=False):
+class Record(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """The text that both sides of a path build on."""
 
     item_id: str
@@ -35,6 +37,22 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     # After a merge or a conflict: the merged version or the copy, which accounts for the text.
     stored_in: str = ""
     stored_as: str = ""
+    # Of the version that holds it, as far as the service said.
+    seq: int | None = None
+    updated_ns: int | None = None
+    doubted: bool = False  # the scope has gone back in time since
+    # What the file held before the pulls since its last edit, oldest first.
+    earlier: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, item: Item, earlier: tuple[str, ...] = ()) -> Self:
+        return cls(item.id, item.sha256, seq=item.seq, updated_ns=item.updated_ns, earlier=earlier)
+
+    def describes(self, item: Item) -> bool:
+        """With nothing to add or to clear. A listing may leave out the number and the time."""
+        is_marked = self.held or self.doubted or self.stored_in
+        is_dated = item.seq in (None, self.seq) and item.updated_ns in (None, self.updated_ns)
+        return (self.item_id, self.sha256) == (item.id, item.sha256) and is_dated and not is_marked
 
     @property
     def trace(self) -> tuple[str, str]:
@@ -59,13 +77,16 @@ class Sides:
     local: Scan
     remote: dict[str, Item]
     records: dict[str, Record]
+    # Of the text with this hash, which is on record or in the file at this path. None if unknown.
+    features: Callable[[str, str], Features | None]
+    is_first: bool
 
     def imagine_deleted(self, deleted: set[str]) -> None:
-        """For a dry run. The stored records stay as they are."""
+        """For a dry run."""
         local = self.local
-        self.records = {path: kept for path, kept in self.records.items() if path not in deleted}
         emptied = folders_of(deleted & local.files.keys())
         for path in deleted:
+            del self.records[path]
             if local.files.pop(path, None) is None:  # else the scope may have another file there
                 del self.remote[path]
         local.folders -= emptied - folders_of([*local.files, *local.obstacles])

@@ -9,6 +9,7 @@ import msgspec
 from agent_memory_fuse.model.errors import StoreError
 
 _FEW_NAMES = 20
+UNSEEN_PULL = "nothing shows that its writer saw the last pull, so what that brought was kept"
 
 
 class Action(StrEnum):
@@ -71,6 +72,7 @@ class Report:
     problems: list[Problem] = field(default_factory=list)
     other_way: list[Step] = field(default_factory=list)  # what `push` or `pull` has left
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason. It is no failure
+    unseen_pulls: list[str] = field(default_factory=list)  # so these merged on an earlier base
     scope_is_empty: bool = False
     failure: StoreError | None = None  # of the service, so more may remain than `problems` names
 
@@ -100,3 +102,7 @@ class Outdated(Exception):
 
     def __init__(self, *, list_again: bool = False) -> None:
         self.list_again = list_again  # the item has left its path, perhaps for another
+
+
+class Withheld(Exception):
+    """A step's last check found that the local text must stay here. The message says why."""

@@ -20,14 +20,17 @@ from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.model.paths import folders_above
 from agent_memory_fuse.sync.plan.sides import LocalFile
 from agent_memory_fuse.sync.scan import syscalls
+from agent_memory_fuse.sync.scan.programs import Readers, Writers
 from agent_memory_fuse.sync.scan.syscalls import Place
 
 MARKER, NEW_MARKER, STAGING = "/.amf-sync", "/.amf-sync.new", "/.amf-sync.tmp"
+SET_ASIDE = "/.amf-sync.old"
 # For this long after a change, another can get the same ctime.
 CLOCK_TICK = 0.02
 _COARSE_CLOCK_TICK = 2.0
 _LARGEST_READ = 16 * 1024 * 1024
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_NO_ATIME = getattr(os, "O_NOATIME", 0)
 
 
 class Read(NamedTuple):
@@ -47,9 +50,11 @@ class Folder:
         self.spellings: dict[str, bytes] = {}  # by path, the names that aren't NFC on the disk
         self.known_folders: set[str] = set()
         self._unflushed: set[str] = set()
+        self._readers, self._writers = Readers(), Writers(str(path))
         self._root = self._lock()
 
     def close(self) -> None:
+        self._readers.close()
         os.close(self._root)
 
     def stat(self) -> os.stat_result:
@@ -97,9 +102,25 @@ class Folder:
         stamp = stamp_of(status) if status.st_ctime < began - tick else ""
         return Read(content, LocalFile(sha256(content), len(content), _is_text(content), stamp))
 
-    def is_being_written(self, path: str) -> bool:
+    def is_being_written(self, path: str) -> bool | None:
+        """Whether a program has it open for writing. None if that can't be told."""
         with self._reading(path) as descriptor:
-            return syscalls.is_open_for_writing(descriptor)
+            refused = syscalls.refuses_lease(descriptor)
+            if refused is None or (refused and self._refuses_every_lease()):
+                return self._writers.have_open(os.fstat(descriptor))
+            return refused
+
+    def notice_reads(self, staged: str, path: str) -> None:
+        """Of the file that is about to move to `path`."""
+        with self._reading(staged) as descriptor:
+            self._readers.hold(path, descriptor)
+
+    def was_read_before_edit(self, path: str) -> bool:
+        """Since it was pulled. False wherever our own reads would count."""
+        with self._reading(path) as descriptor:
+            is_quiet = fcntl.fcntl(descriptor, fcntl.F_GETFL) & _NO_ATIME
+            was_read = self._readers.read_before_writing(path, descriptor)
+        return bool(is_quiet) and was_read and not self._refuses_every_lease()
 
     def has(self, path: str) -> bool:
         """Under this very name, even on a disk that folds case."""
@@ -137,7 +158,7 @@ class Folder:
             file.write(content)
             file.flush()
             if mtime_ns is not None:
-                os.utime(descriptor, ns=(time.time_ns(), mtime_ns))
+                os.utime(descriptor, ns=(os.fstat(descriptor).st_atime_ns, mtime_ns))
             os.fsync(descriptor)
 
     def put(self, path: str, content: bytes) -> None:
@@ -161,10 +182,10 @@ class Folder:
         with self._changing(new) as a, self._changing(target) as b, self._changing(spare) as c:
             syscalls.replace_and_keep(a, b, c)
 
-    def write_marker(self, content: bytes) -> None:
+    def write_marker(self, content: bytes, if_it_fits: bytes) -> None:
         self._remove_new_marker()
         try:
-            self.create(NEW_MARKER, content)
+            self.create(NEW_MARKER, content + if_it_fits)
         except OSError as error:
             self._remove_new_marker()
             if error.errno not in _NO_ROOM or not self.has(MARKER):
@@ -191,6 +212,12 @@ class Folder:
         while self._unflushed:
             with suppress(OSError), self.opened(self._unflushed.pop()) as descriptor:
                 os.fsync(descriptor)  # which some disks refuse for a folder
+
+    def _refuses_every_lease(self) -> bool:
+        """As NFSv4 does. Nobody has the marker open for writing."""
+        with suppress(FileNotFoundError), self._reading(MARKER) as descriptor:
+            return bool(syscalls.refuses_lease(descriptor))
+        return False
 
     def _remove_folders(self, folders: Iterable[str]) -> None:
         """As far as they are empty."""
@@ -229,8 +256,9 @@ class Folder:
             return os.fsdecode(place.name) in os.listdir(place.folder)
 
     def _make_folder(self, parent: int, path: str) -> None:
+        mode = 0o700 if path in (STAGING, SET_ASIDE) else 0o777
         try:
-            os.mkdir(self._name(path), 0o700 if path == STAGING else 0o777, dir_fd=parent)
+            os.mkdir(self._name(path), mode, dir_fd=parent)
         except FileExistsError:
             if not self._lists(path):
                 raise
@@ -247,7 +275,10 @@ class Folder:
     def _reading(self, path: str) -> Iterator[int]:
         with self.place(path) as place:
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # a pipe would block
-            descriptor = os.open(place.name, flags, dir_fd=place.folder)
+            try:
+                descriptor = os.open(place.name, flags | _NO_ATIME, dir_fd=place.folder)
+            except PermissionError:  # that flag is for its owner
+                descriptor = os.open(place.name, flags, dir_fd=place.folder)
         try:
             yield descriptor
         finally:

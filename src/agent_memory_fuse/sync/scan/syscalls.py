@@ -5,12 +5,15 @@ import errno
 import fcntl
 import os
 import signal
+import struct
 from contextlib import suppress
 from typing import NamedTuple
 
 _NOREPLACE, _EXCHANGE = 1, 2
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EPERM)
-_renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+_EMPTY_PATH, _BIRTH = 0x1000, 0x800
+_libc = ctypes.CDLL(None, use_errno=True)
+_renameat2, _statx = getattr(_libc, "renameat2", None), getattr(_libc, "statx", None)
 
 
 class Place(NamedTuple):
@@ -56,8 +59,8 @@ def replace_and_keep(new: Place, target: Place, spare: Place) -> None:
     rename(new, target)
 
 
-def is_open_for_writing(descriptor: int) -> bool:
-    """By any process. The kernel refuses a read lease on such a file. False if it won't say."""
+def refuses_lease(descriptor: int) -> bool | None:
+    """The kernel does for a file that any process has open for writing. None if it won't say."""
     with suppress(OSError, AttributeError):
         # An open during the lease sends a signal, and the default one, SIGIO, would end us.
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
@@ -66,7 +69,17 @@ def is_open_for_writing(descriptor: int) -> bool:
         except BlockingIOError:
             return True
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    return False
+        return False
+    return None
+
+
+def birth_ns(descriptor: int) -> int | None:
+    """When the file was made, if the system says."""
+    status = ctypes.create_string_buffer(256)
+    if _statx is None or _statx(descriptor, b"", _EMPTY_PATH, _BIRTH, status):
+        return None
+    mask, seconds, nanoseconds = struct.unpack_from("=I76xqI", status)
+    return seconds * 10**9 + nanoseconds if mask & _BIRTH else None
 
 
 def _rename_with(flag: int, source: Place, target: Place) -> bool:

@@ -1,4 +1,10 @@
-"""What a folder and its scope last agreed on: one SQLite file, whose format docs/sync.md gives.
+"""What a folder and its scope last agreed on: one SQLite file, with these tables.
+
+meta     token, old_token (valid until the marker is rewritten), folder, inode, store and scope
+records  by path, a `Record`. The hashes in `earlier` have blanks between them
+intents  by path, an `Intent` as JSON: a change that is under way
+texts    by hash, the bases for merging and what is being sent. `redact` leaves a row empty
+stamps   by path, a `LocalFile`, which saves reading the file while its stamp holds
 
 Changes count from `commit` on. Nothing has to be tidied up at an exit, so a kill needs no care.
 """
@@ -10,15 +16,14 @@ from pathlib import Path
 
 import msgspec
 
-from agent_memory_fuse.merge.three_way import can_merge
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.sync.plan.sides import LocalFile, Record
 from agent_memory_fuse.sync.state.intents import Intent
 
 _BUSY_TIMEOUT = 60
-FORMAT = 2
-_SCHEMA = """
+FORMAT = 3
+_FORMAT_2 = """
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE records (
     path TEXT PRIMARY KEY, item_id TEXT NOT NULL, sha256 TEXT NOT NULL, held INTEGER NOT NULL,
@@ -31,6 +36,14 @@ CREATE TABLE stamps (
     is_text INTEGER NOT NULL, stamp TEXT NOT NULL
 );
 """
+_FROM_2_TO_3 = """
+ALTER TABLE records ADD seq INTEGER;
+ALTER TABLE records ADD updated_ns INTEGER;
+ALTER TABLE records ADD doubted INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE records ADD earlier TEXT NOT NULL DEFAULT '';
+"""
+_UPGRADES = {0: _FORMAT_2 + _FROM_2_TO_3, 2: _FROM_2_TO_3}
+EMPTY = sha256(b"")
 
 
 def states_folder(state_dir: Path) -> Path:
@@ -47,8 +60,8 @@ def connect(file: Path | None) -> sqlite3.Connection:
         # With these, no text that has been dropped stays in the file or in a log beside it.
         sql.executescript("PRAGMA secure_delete = ON; PRAGMA journal_mode = TRUNCATE;")
         [version] = sql.execute("PRAGMA user_version").fetchone()
-        if version == 0:
-            sql.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;")
+        if upgrade := _UPGRADES.get(version):
+            sql.executescript(f"BEGIN; {upgrade} PRAGMA user_version = {FORMAT}; COMMIT;")
         elif version != FORMAT:
             raise ConfigError(f"{file} is from another release (format {version}); upgrade")
     except BaseException:
@@ -64,8 +77,12 @@ class State:
         self._sql = sql
         self.meta: dict[str, str] = dict(sql.execute("SELECT name, value FROM meta"))
         self.records = {
-            path: Record(item_id, digest, bool(held), *trace)
-            for path, item_id, digest, held, *trace in sql.execute("SELECT * FROM records")
+            path: msgspec.convert(
+                dict(zip(Record.__struct_fields__, (*row, earlier.split()), strict=True)),
+                Record,
+                strict=False,
+            )
+            for path, *row, earlier in sql.execute("SELECT * FROM records")
         }
         self.intents: dict[str, Intent] = {
             path: msgspec.json.decode(intent, type=Intent)
@@ -92,8 +109,8 @@ class State:
             self._sql.execute("DELETE FROM records WHERE path = ?", (path,))
         else:
             self.records[path] = record
-            row = (path, *msgspec.structs.astuple(record))
-            self._sql.execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)", row)
+            row = (path, *msgspec.structs.astuple(record)[:-1], " ".join(record.earlier))
+            self._sql.execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def move_record(self, path: str, to: str) -> None:
         self.set_record(to, self.records.get(path))
@@ -121,8 +138,12 @@ class State:
 
     def text(self, digest: str) -> bytes | None:
         """None if it was never kept, or has been erased or damaged."""
-        row = self._sql.execute("SELECT content FROM texts WHERE sha256 = ?", (digest,)).fetchone()
-        return row[0] if row and sha256(row[0]) == digest else None
+        content = self._content(digest) or b""
+        return content if sha256(content) == digest else None
+
+    def is_erased(self, digest: str) -> bool:
+        """By `redact`, which leaves its row empty."""
+        return digest != EMPTY and self._content(digest) == b""
 
     def keep_text(self, content: bytes) -> str:
         """Returns its hash."""
@@ -131,9 +152,13 @@ class State:
         return digest
 
     def drop_spare_texts(self) -> None:
-        """Keep only the bases of files that can merge, unless an intent may need more."""
+        """Keep only the bases, unless an intent may need more."""
         if not self.intents:
-            bases = {record.sha256 for path, record in self.records.items() if can_merge(path)}
+            bases = {digest for r in self.records.values() for digest in (r.sha256, *r.earlier)}
             kept = self._sql.execute("SELECT sha256 FROM texts").fetchall()
             spare = (row for row in kept if row[0] not in bases)
             self._sql.executemany("DELETE FROM texts WHERE sha256 = ?", spare)
+
+    def _content(self, digest: str) -> bytes | None:
+        row = self._sql.execute("SELECT content FROM texts WHERE sha256 = ?", (digest,)).fetchone()
+        return row[0] if row else None

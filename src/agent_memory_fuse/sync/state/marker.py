@@ -2,11 +2,13 @@
 
 It holds a token that changes whenever the records do, so an old backup of the folder has the wrong
 one. Trusting the records there would make every later change look undone, and revert the scope.
+It also holds a copy of the records, for when the folder outlives the state.
 """
 
 import os
 import secrets
 import sqlite3
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -15,10 +17,11 @@ import msgspec
 
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.origin import Origin
+from agent_memory_fuse.sync.plan.sides import Record
 from agent_memory_fuse.sync.scan.folder import MARKER, Folder
 from agent_memory_fuse.sync.state.database import State, connect, states_folder
 
-FORMAT = 1
+FORMAT = 2
 _DAMAGE = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
 
 
@@ -42,9 +45,20 @@ class Marker(msgspec.Struct, frozen=True):
     target: Target
     state: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
     token: str
+    inode: int = 0  # of the folder. Format 1 has none
 
 
-_decode = msgspec.json.Decoder(Marker).decode
+def _decode(content: bytes) -> Marker:
+    return msgspec.json.decode(content.partition(b"\n")[0], type=Marker)
+
+
+def _read_records(folder: Folder) -> dict[str, Record] | None:
+    """They follow the first line, compressed, so that a search of the folder doesn't find them."""
+    try:
+        packed = folder.read(MARKER).content.partition(b"\n")[2]
+        return msgspec.json.decode(zlib.decompress(packed), type=dict[str, Record])
+    except (OSError, zlib.error, msgspec.DecodeError):
+        return None
 
 
 def read_marker(folder: Folder, target: Target) -> Marker | None:
@@ -97,14 +111,20 @@ class Binding:
         self._target = target
         self._states = states_folder(state_dir)
         self._marker = read_marker(folder, target)
-        trusted = None
+        stored = records = None
         if self._marker and not unmarked:
-            trusted = self._trusted_state(self._marker)
-        self.is_first = trusted is None
-        self._is_marked = not self.is_first
-        self._id = self._marker.state if self._marker and trusted else secrets.token_hex(16)
+            stored = self._stored_state(self._marker)
+            records = None if stored else _read_records(folder)
+            if stored and not self._is_for_this_folder(stored.meta, self._marker):
+                stored.close()
+                stored = None
+        self.is_first = stored is None and records is None
+        self._is_marked = stored is not None
+        self._id = self._marker.state if self._marker and stored else secrets.token_hex(16)
         file = None if dry_run or unmarked else self._file(self._id)
-        self.state = trusted or State(connect(file))
+        self.state = stored or State(connect(file))
+        if self._marker and records:
+            self._rebuild(records, is_copy=self._marker.inode != folder.stat().st_ino)
 
     def close(self) -> None:
         """A first sync that never began leaves no state, or an outage would pile them up."""
@@ -117,36 +137,52 @@ class Binding:
         """Whether the marker is as it was. If not, the folder is being wiped or restored."""
         return read_marker(self._folder, self._target) == self._marker
 
+    def is_behind(self) -> bool:
+        """Whether the marker should be renewed, though no record has changed in this pass."""
+        is_current = self._is_marked and _read_records(self._folder) == self.state.records
+        return not is_current and self._folder.is_writable()
+
     def renew(self) -> None:
         """Change the token. Until the marker is written, the state takes the old one too."""
         if self._unmarked:
             return
         old = self._marker.token if self._marker else ""
-        marker = Marker(FORMAT, self._target, self._id, secrets.token_hex(8))
+        inode = self._folder.stat().st_ino
+        marker = Marker(FORMAT, self._target, self._id, secrets.token_hex(8), inode)
         self.state.set_meta(
             token=marker.token,
             old_token=old,
             folder=_as_text(self._folder.path),
-            inode=str(self._folder.stat().st_ino),
+            inode=str(inode),
             store=self._target.store,
             scope=self._target.scope,
         )
         self.state.commit()
-        self._folder.write_marker(msgspec.json.encode(marker) + b"\n")
+        records = zlib.compress(msgspec.json.encode(self.state.records), 1)
+        self._folder.write_marker(msgspec.json.encode(marker) + b"\n", records)
         self._marker, self._is_marked = marker, True
         self.state.set_meta(old_token=marker.token)
         self.state.commit()
 
+    def _rebuild(self, records: dict[str, Record], *, is_copy: bool) -> None:
+        """A copy, such as a clone, may never have had the files that it lacks."""
+        for path, record in records.items():
+            try:  # the base of a file that has changed is sought in history
+                self.state.keep_text(self._folder.read(path).content)
+            except OSError:
+                if is_copy:
+                    continue
+            self.state.set_record(path, record)
+
     def _file(self, state_id: str) -> Path:
         return self._states / f"{state_id}.db"
 
-    def _trusted_state(self, marker: Marker) -> State | None:
+    def _stored_state(self, marker: Marker) -> State | None:
         if not (file := self._file(marker.state)).exists():
             return None
         sql = None
         try:
-            state = State(sql := connect(file))
-            if self._is_for_this_folder(state.meta, marker):
+            if (state := State(sql := connect(file))).meta:
                 return state
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode not in _DAMAGE:

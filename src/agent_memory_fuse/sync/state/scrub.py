@@ -1,6 +1,6 @@
 """Finding and erasing the texts that sync keeps on this machine, such as one that holds a secret.
 
-Both are safe while a sync runs. Without its base, a file that both sides change is a conflict.
+Both are safe while a sync runs. Without its base, a file that both sides change is left alone.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from agent_memory_fuse.sync.state.database import connect, states_folder
 
 _PATHS = """
-SELECT path FROM records WHERE sha256 = :digest
+SELECT path FROM records WHERE sha256 = :digest OR instr(earlier, :digest)
 UNION SELECT path FROM intents WHERE instr(intent, :digest) ORDER BY path
 """
 # Even with secure_delete, a row that SQLite has moved leaves a copy in its old page.
@@ -55,7 +55,7 @@ def find_bases(
 
 
 def erase_base(base: KeptBase) -> None:
-    """Overwrites it in the state's file."""
+    """Its row stays, to show that what builds on it must not be sent as a copy."""
     with closing(connect(base.state_file)) as sql, sql:
-        sql.execute("DELETE FROM texts WHERE sha256 = ?", (base.sha256,))
+        sql.execute("UPDATE texts SET content = X'' WHERE sha256 = ?", (base.sha256,))
         sql.executescript(_REWRITE)
