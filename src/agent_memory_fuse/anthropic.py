@@ -139,7 +139,7 @@ def _inside(path: object) -> str:
     text = _given(path, "the path")
     if text != _ROOT and not text.startswith(f"{_ROOT}/"):
         raise ToolError(f"every path starts with {_ROOT}, such as {_ROOT}/notes.md")
-    return text.removeprefix(_ROOT)
+    return text.removeprefix(_ROOT).rstrip("/")  # which means nothing to the SDK's own tool
 
 
 def _given(value: object, name: str) -> str:

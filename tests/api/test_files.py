@@ -131,6 +131,19 @@ def test_an_edit_is_judged_on_the_newest_text(memory, service):
         memory.edit("a.md", "tea", "jazz")
 
 
+def test_an_edit_that_misses_by_its_line_ends_is_told_so(memory):
+    memory.write("a.md", "tea\r\njazz\r\n")
+    with fails("EINVAL", "0 matches.*CRLF"):
+        memory.edit("a.md", "tea\njazz", "chess")
+
+
+def test_an_edit_ends_if_the_service_refuses_the_version_that_it_shows(memory, service):
+    memory.write("a.md", "tea")
+    service.inject(faults.refuse(409, "PRECONDITION_FAILED"), "UpdateItem", times=None)
+    with fails("ESTALE"):
+        memory.edit("a.md", "tea", "jazz")
+
+
 def test_a_change_of_a_file_just_saved_takes_one_request(memory, service):
     memory.write("a.md", "one")
     before = service.count()
@@ -174,6 +187,9 @@ def test_parallel_edits_and_appends_land_once_despite_faults(store, service):
         ("EISDIR", "append", ["/", "x"]),
         ("EISDIR", "edit", ["d", "x", "y"]),
         ("EISDIR", "delete", ["d"]),
+        ("EISDIR", "write", ["new/", "x"]),
+        ("EISDIR", "append", ["new/", "x"]),
+        ("ENOTDIR", "move", ["a.md", "new/"]),
         ("ENOTDIR", "list", ["a.md"]),
         ("ENOTDIR", "append", ["a.md/b.md", "x"]),
         ("ENOTDIR", "move", ["d", "a.md/d"]),
@@ -191,7 +207,7 @@ def test_parallel_edits_and_appends_land_once_despite_faults(store, service):
         ("EILSEQ", "write", ["c.md", "\ud800"]),
         ("EFBIG", "append", ["a.md", "x" * 102_400]),
         ("EFBIG", "edit", ["a.md", "a", "x" * 102_401]),
-        ("ENAMETOOLONG", "write", ["x/" * 600, "x"]),
+        ("ENAMETOOLONG", "write", ["/x" * 600, "x"]),
     ],
     ids=lambda value: str(value)[:30],
 )

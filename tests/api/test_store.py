@@ -80,6 +80,8 @@ def test_bad_settings_name_their_cause(flags, message):
 
 
 def test_bad_arguments_name_their_cause(store):
+    with fails("EINVAL", "blank"):
+        store.scope("app#ada #bot#main")
     with pytest.raises(TypeError, match="endpiont"):
         amf.connect(endpiont="x")
     with pytest.raises(TypeError, match="bytes"):

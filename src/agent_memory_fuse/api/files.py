@@ -2,6 +2,7 @@
 
 import errno
 import random
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
@@ -20,6 +21,7 @@ from agent_memory_fuse.model.changes import Base, Delete, Exact, Move, NewName, 
 from agent_memory_fuse.model.errors import ConfigError, PosixError, Refusal, StoreError
 from agent_memory_fuse.model.items import sha256
 
+_CONFLICTS_WITHOUT_CHANGE = 3
 _PAUSE_PER_CONFLICT = 0.01
 _LONGEST_PAUSE = 0.25
 _UNSEEN = "the file exists, and you haven't read it; read it first, or ask to overwrite it"
@@ -112,7 +114,12 @@ class Files:
         def replace(text: str) -> str:
             if (matches := text.count(old)) == 1:
                 return text.replace(old, new)
-            fix = "include more of the text around it" if matches else "read the file and copy it"
+            if matches:
+                fix = "include more of the text around it"
+            elif old.replace("\r\n", "\n") in text.replace("\r\n", "\n"):
+                fix = "the line ends differ: one has CRLF (\\r\\n) where the other has LF"
+            else:
+                fix = "read the file and copy it"
             raise OSError(errno.EINVAL, f"the old text has {matches} matches, not 1; {fix}", path)
 
         await self.rewrite(path, replace)
@@ -124,6 +131,7 @@ class Files:
         async with memory.locks.paths(path):
             # What is at hand may be out of date, which only a write would show.
             is_guess = memory.index.find(path) is not None
+            conflicts = Counter[Exact]()
             for tries in count():
                 file = await memory.fresh.content(path, NEVER if is_guess else memory.clock.now())
                 try:
@@ -135,21 +143,26 @@ class Files:
                     if not is_guess:
                         raise
                 else:
-                    write = Write(path, content, base=Exact.at(file.item))
+                    write = Write(path, content, base=(base := Exact.at(file.item)))
                     if content == file.content and not is_guess:
                         return
                     if content != file.content and await self._lands(write):
                         self._keep_up(write)
                         return
+                    conflicts[base] += 1
+                    if conflicts[base] > _CONFLICTS_WITHOUT_CHANGE:
+                        raise PosixError(errno.ESTALE)
                 is_guess = False
                 # Writers that collided would collide again if they all retried at once.
                 await trio.sleep(
                     random.uniform(0, min(_LONGEST_PAUSE, _PAUSE_PER_CONFLICT * tries))
                 )
 
-    async def move(self, path: str, to: str) -> None:
+    async def move(self, path: str, to: str, *, to_folder: bool) -> None:
         self.memory.rules.check_writable()
         sources = await self._files_at(path)
+        if to_folder and sources == [path]:
+            raise OSError(errno.ENOTDIR, "give the file's whole new path, with its name", to)
         if await self._is_file(to) or await self._is_folder(to):
             raise OSError(errno.EEXIST, _TAKEN, to)
         if paths.is_within(to, path):

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
-from agent_memory_fuse.api.errors import as_os_errors
+from agent_memory_fuse.api.errors import MESSAGES, as_os_errors
 from agent_memory_fuse.api.files import Files
 from agent_memory_fuse.api.records import Entry, Version
 from agent_memory_fuse.api.scopes import Scopes
@@ -56,7 +56,10 @@ class Store:
                 0 < len(name) <= _LONGEST_SESSION and name.isprintable()
             ):
                 raise ConfigError(f"a session is 1 to {_LONGEST_SESSION} printable characters")
-            return Memory(self, self._target.scope if scope is None else Scope.parse(scope), name)
+            parsed = self._target.scope if scope is None else Scope.parse(scope)
+            if scope not in (None, str(parsed)):  # trimmed, the user "ada " would get Ada's memory
+                raise ConfigError(f"a field of the scope {scope!r} starts or ends with a blank")
+            return Memory(self, parsed, name)
 
     def close(self) -> None:
         """Calls that are under way, and later ones, raise EBADF."""
@@ -118,7 +121,8 @@ class Memory:
         Unless `overwrite`, it raises ESTALE if that has changed since and can't be merged, and
         FileExistsError if the handle has never seen the file.
         """
-        self._change(path, partial(Files.write, text=_text(content), overwrite=overwrite))
+        write = partial(Files.write, text=_text(content), overwrite=overwrite)
+        self._change(_of_a_file(path), write)
 
     def edit(self, path: StrPath, old_text: str, new_text: str) -> None:
         """Replace the one match of `old_text` in the newest text, or raise EINVAL."""
@@ -126,11 +130,12 @@ class Memory:
 
     def append(self, path: StrPath, content: str) -> None:
         """Add to the end of the newest text, or create the file."""
-        self._change(path, partial(Files.append, text=_text(content)))
+        self._change(_of_a_file(path), partial(Files.append, text=_text(content)))
 
     def move(self, path: StrPath, to: StrPath) -> None:
         """Give a file or a folder a name that is free. Its history goes with it."""
-        self._change(path, partial(Files.move, to=_from_root(to)))
+        move = partial(Files.move, to=_from_root(to), to_folder=os.fspath(to).endswith("/"))
+        self._change(path, move)
 
     def delete(self, path: StrPath, *, recursive: bool = False) -> None:
         """Delete a file or, if `recursive`, a folder. ESTALE if one changed since it was read."""
@@ -174,6 +179,12 @@ def _from_root(path: StrPath) -> str:
     if ".." in names or "\0" in text:
         raise OSError(errno.EINVAL, "give a path inside the memory, such as notes/a.md", text)
     return paths.normalise(paths.ROOT + "/".join(names))
+
+
+def _of_a_file(path: StrPath) -> StrPath:
+    if _text(os.fspath(path)).endswith("/"):
+        raise OSError(errno.EISDIR, MESSAGES[errno.EISDIR], _from_root(path))
+    return path
 
 
 def _text(value: str) -> str:
