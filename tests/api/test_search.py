@@ -54,3 +54,19 @@ def test_the_command(service, tmp_path):
     assert hit == {"path": "/n/ada.md", "line": 3, "text": "Ada drinks \x1b[2Jtea."}
     assert search("drink", "n").stdout == "/n/ada.md:3\n    Ada drinks \\x1b[2Jtea.\n"
     assert "no file or folder /none" in search("drink", "none", code=4).stderr
+
+
+def test_the_command_through_a_mount(tmp_path):
+    search = "agent-memory-fuse search tea"
+    script = f"cd {tmp_path}/m; mkdir n; echo tea >n/a.md; echo tea >b.md; {search} n; rm n/a.md"
+    command = [
+        PROGRAM,
+        "run",
+        "--local",
+        tmp_path / "m",
+        "--",
+        "sh",
+        "-ec",
+        f"{script}; {search} .",
+    ]
+    assert run(command, environment(tmp_path)).stdout == "/n/a.md:1\n    tea\n/b.md:1\n    tea\n"

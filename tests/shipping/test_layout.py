@@ -18,6 +18,14 @@ def test_no_modules_import_each_other_in_a_cycle():
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
 
 
+def test_a_mount_loads_every_request():
+    graph = grimp.build_graph("agent_memory_fuse", cache_dir=None)
+    loaded = graph.find_upstream_modules("agent_memory_fuse.daemon.lifecycle")
+    ops = [path.stem for path in SOURCE.glob("app/ops/*.py") if "(Request[" in path.read_text()]
+    assert ops
+    assert {f"agent_memory_fuse.app.ops.{name}" for name in ops} <= loaded
+
+
 def test_no_folder_is_a_heap():
     files = Counter(path.parent for path in SOURCE.rglob("*.py"))
     assert {folder.name: count for folder, count in files.items() if count > 20} == {}

@@ -8,7 +8,8 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import trio
 
-from agent_memory_fuse.app.ops import erase, history, recovery, stores  # noqa: F401 - their requests
+# For their requests, which a mount answers only if they are loaded.
+from agent_memory_fuse.app.ops import erase, history, recovery, search, stores  # noqa: F401
 from agent_memory_fuse.app.ops.context import origin_of
 from agent_memory_fuse.app.reporting.failures import advice, classify, describe
 from agent_memory_fuse.app.reporting.logs import announcements
