@@ -25,7 +25,7 @@ class Connection:
     def __init__(
         self, channel: Channel, store: str, scope: Scope, session: str, dialect: Dialect | None
     ) -> None:
-        self._channel = channel
+        self.channel = channel
         self.store = HttpStore(channel, store, scope, session, dialect)
         self.conversations = Conversations(channel, store, scope)
         self.stores = Stores(channel)
@@ -33,17 +33,7 @@ class Connection:
 
     def to(self, store: str, scope: Scope, session: str, dialect: Dialect | None) -> "Connection":
         """Another scope or author, over the same sockets."""
-        return Connection(self._channel, store, scope, session, dialect)
-
-    @property
-    def clock_skew(self) -> float | None:
-        """By how many seconds the service's clock was ahead at its last dated reply."""
-        return self._channel.clock_skew
-
-    @property
-    def in_doubt(self) -> bool:
-        """Whether the latest request failed, or the credential has changed since."""
-        return self._channel.in_doubt
+        return Connection(self.channel, store, scope, session, dialect)
 
 
 @asynccontextmanager

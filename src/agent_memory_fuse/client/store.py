@@ -12,7 +12,7 @@ from agent_memory_fuse.client.http.refusals import restate
 from agent_memory_fuse.client.http.retry import Retry
 from agent_memory_fuse.client.lost_reply.verdict import Author, Effect
 from agent_memory_fuse.client.ranges import Ranges
-from agent_memory_fuse.client.reader import Reader, scope_fields
+from agent_memory_fuse.client.reader import Reader
 from agent_memory_fuse.client.wire import replies
 from agent_memory_fuse.client.wire.dialects import GRAMMARS, dialect_of
 from agent_memory_fuse.client.writer import GuardedWrite, WriteLimiter
@@ -40,6 +40,7 @@ class HttpStore(Reader):
         self, channel: Channel, store: str, scope: Scope, session: str, dialect: Dialect | None
     ) -> None:
         super().__init__(channel, store, scope, dialect)
+        self._store, self._scope = store, scope
         self.ranges = Ranges(channel, store)
         self._author = Author(session)
         self._limiter = WriteLimiter()
@@ -75,10 +76,19 @@ class HttpStore(Reader):
 
     def of_scope(self, scope: Scope) -> "HttpStore":
         """The same store, or its like for another scope."""
-        if scope_fields(scope) == self._address["scope"]:
+        if scope == self._scope:
             return self
-        name = str(self._address["memoryStoreName"])
-        return HttpStore(self.channel, name, scope, self._author.session, self.dialect)
+        return HttpStore(self.channel, self._store, scope, self._author.session, self.dialect)
+
+    def resumed(self, session: str, age: float) -> "HttpStore":
+        """In the place of an ended `session`, as if it had begun to write `age` seconds ago.
+
+        A write that is tried `again` is then looked for under that author and since that time.
+        """
+        store = HttpStore(self.channel, self._store, self._scope, session, None)
+        store.detector = self.detector
+        store._author.since -= age
+        return store
 
     async def _write(
         self, action: str, change: Effect, fields: Fields, *, again: bool = False

@@ -111,7 +111,7 @@ async def _ask(options: ConnectionOptions, service: RemoteService) -> list[Findi
         return [_failed("endpoint", error)]
 
     secure = service.endpoint.lower().startswith("https:")
-    clock = _clock(connection.clock_skew)
+    clock = _clock(connection.channel.clock_skew)
     findings = [
         Finding("endpoint", service.endpoint),
         Finding("TLS", "the certificate verifies" if secure else "plain HTTP", tried=secure),

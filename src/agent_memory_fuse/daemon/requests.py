@@ -128,7 +128,7 @@ async def _problem(mount: "Mount") -> Problem | None:
     # An idle mount sends nothing, so it would never learn how things stand now.
     try:
         with trio.fail_after(_PROBE_TIMEOUT):
-            if status.service_failing or mount.connection.in_doubt or expired:
+            if status.service_failing or mount.connection.channel.in_doubt or expired:
                 await mount.memory.fresh.current(_PROBE_PATH)
     except StoreError as error:
         return Problem(error.reason.failure_class, error.message)

@@ -17,7 +17,6 @@ from agent_memory_fuse.app.runtime.options import (
     own_places,
 )
 from agent_memory_fuse.client.http.endpoint import parse_endpoint
-from agent_memory_fuse.client.resumed import ResumedStore
 from agent_memory_fuse.client.store import HttpStore
 from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.memory.memory import Memory, open_memory
@@ -92,7 +91,7 @@ async def open_link(
 
     def resume(session: str, age: float) -> AbstractAsyncContextManager[Memory]:
         assert isinstance(store, HttpStore)
-        return open_memory(ResumedStore(store, name, scope, session, age), settings, recovery)
+        return open_memory(store.resumed(session, age), settings, recovery)
 
     async with open_memory(store, settings, recovery) as memory:
         yield Link(memory, session, resume)

@@ -58,7 +58,7 @@ class Channel:
     ) -> None:
         self.transport = transport
         self.counters = Counters()
-        self.clock_skew: float | None = None
+        self.clock_skew: float | None = None  # how far ahead the service's last dated reply was
         self.clock_offset: float | None = None  # what to add to our time to get the service's
         self._is_slow = False  # judging by its latest reply
         self.keyring = keyring
@@ -69,6 +69,7 @@ class Channel:
 
     @property
     def in_doubt(self) -> bool:
+        """Whether the latest request failed, or the credential has changed since."""
         return self._proven != self.keyring.current
 
     async def read(self, request: Request[T], retry: Retry | None = None) -> T:
