@@ -11,10 +11,10 @@ import trio
 # For their requests, which a mount answers only if they are loaded.
 from agent_memory_fuse.app.ops import erase, history, recovery, search, stores  # noqa: F401
 from agent_memory_fuse.app.ops.context import origin_of
-from agent_memory_fuse.app.reporting.failures import advice, classify, describe
+from agent_memory_fuse.app.reporting.failures import classify, describe, mount_error
 from agent_memory_fuse.app.reporting.logs import announcements
 from agent_memory_fuse.app.runtime.connection import connect_with, keyring_for
-from agent_memory_fuse.app.runtime.lifetime import Lifetime
+from agent_memory_fuse.app.runtime.lifetime import Lifetime, Startup
 from agent_memory_fuse.app.runtime.options import MountOptions
 from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.control import server as control_server
@@ -27,7 +27,6 @@ from agent_memory_fuse.history.snapshot import open_snapshot
 from agent_memory_fuse.memory.memory import open_memory
 from agent_memory_fuse.model.ages import service_time
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
-from agent_memory_fuse.model.log_events import FailureEvent
 from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
 
 log = logging.getLogger(__name__)
@@ -39,43 +38,28 @@ class Daemon:
         self._path = path
         self._is_handed_over = handed_over.descriptor_of(path) is not None
         self._lifetime = lifetime
-        self._starting = True
-        self._startup = trio.CancelScope()
-        self._interrupted_by: int | None = None
+        self._startup = Startup(lifetime)
 
     async def run(self, *, create_mountpoint: bool) -> int:
         """Returns the exit code, having logged the reason for a bad one."""
         try:
-            with trio.open_signal_receiver(*self._lifetime.signals) as signals:
-                host.require_proc()
-                mountpoint.prepare(self._path, self._options, create=create_mountpoint)
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._relay, signals)
-                    code = await self._start_and_serve()
-                    nursery.cancel_scope.cancel()
+            return await self._startup.run(lambda: self._start_and_serve(create_mountpoint))
         except Exception as raised:
             return self._report(first_error(raised))
-        return code
 
-    async def _relay(self, signals: AsyncIterator[int]) -> None:
-        async for number in signals:
-            if self._starting:
-                self._interrupted_by = number
-                self._startup.cancel()
-            else:
-                self._lifetime.receive(number)
-
-    async def _start_and_serve(self) -> int:
-        with self._startup:
+    async def _start_and_serve(self, create_mountpoint: bool) -> int:
+        host.require_proc()
+        mountpoint.prepare(self._path, self._options, create=create_mountpoint)
+        with self._startup.scope:
             async with _loaded(self._options) as mount:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                self._starting = False
+                self._startup.is_over = True
                 await self._serve(mount)
                 unsaved = mount.shutdown.unsaved_files
                 failed = max(unsaved, mount.fs.status().failed_saves)
                 return self._lifetime.exit_code(failed_saves=failed) or int(unsaved > 0)
         log.info("stopped before mounting")
-        return self._lifetime.exit_code(interrupted_by=self._interrupted_by)
+        return self._lifetime.exit_code(interrupted_by=self._startup.interrupted_by)
 
     async def _serve(self, mount: Mount) -> None:
         with control_server.listening() as control:
@@ -182,20 +166,18 @@ class Daemon:
         mount.shutdown.finished.set()
 
     def _report(self, error: BaseException) -> int:
-        code = classify(error).exit_code
-        if isinstance(error, StoreError) and self._starting:
-            details = {"exit_code": code, "advice": advice(error)}
-            event = FailureEvent("mount_error", "list", error, details)
-            event.log(log, f"initial directory load failed: {error}")
+        starting = not self._startup.is_over
+        if isinstance(error, StoreError) and starting:
+            mount_error(error).log(log, f"initial directory load failed: {error}")
         elif isinstance(error, ConfigError):  # about flags or this machine
             announcements.error("%s", error)
-        elif isinstance(error, StoreError) or (self._starting and isinstance(error, OSError)):
+        elif isinstance(error, StoreError) or (starting and isinstance(error, OSError)):
             log.error("%s", error)
-        elif self._starting:
+        elif starting:
             announcements.error("%s", describe(error))
         else:
             log.error("internal error: the mount failed", exc_info=error)
-        return code
+        return classify(error).exit_code
 
 
 @asynccontextmanager

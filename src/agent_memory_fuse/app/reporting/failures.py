@@ -5,6 +5,7 @@ import traceback
 
 from agent_memory_fuse.client.auth.credentials import CredentialUnavailable
 from agent_memory_fuse.model.errors import ConfigError, FailureClass, Reason, StoreError
+from agent_memory_fuse.model.log_events import FailureEvent
 
 _ADVICE = {
     Reason.NETWORK: "check --endpoint, the network and the proxy variables, then try again",
@@ -41,3 +42,9 @@ def describe(error: BaseException) -> str:
 def advice(error: StoreError) -> str:
     """What to do when the service can't be used at all."""
     return _ADVICE.get(error.reason) or _ADVICE_BY_CLASS[error.reason.failure_class]
+
+
+def mount_error(error: StoreError) -> FailureEvent:
+    """The event for a first listing that failed."""
+    details = {"exit_code": classify(error).exit_code, "advice": advice(error)}
+    return FailureEvent("mount_error", "list", error, details)

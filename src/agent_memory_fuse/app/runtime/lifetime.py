@@ -3,7 +3,7 @@
 import logging
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -29,6 +29,32 @@ class Lifetime(Protocol):
 
     def exit_code(self, *, interrupted_by: int | None = None, failed_saves: int = 0) -> int:
         """`interrupted_by` is a signal that came before the mount was up."""
+
+
+class Startup:
+    """Until it `is_over`, a signal cancels `scope`. From then on signals go to the lifetime."""
+
+    def __init__(self, lifetime: Lifetime) -> None:
+        self.scope = trio.CancelScope()
+        self.is_over = False
+        self.interrupted_by: int | None = None
+        self._lifetime = lifetime
+
+    async def run(self, main: Callable[[], Awaitable[int]]) -> int:
+        with trio.open_signal_receiver(*self._lifetime.signals) as signals:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._relay, signals)
+                code = await main()
+                nursery.cancel_scope.cancel()
+        return code
+
+    async def _relay(self, signals: AsyncIterator[int]) -> None:
+        async for number in signals:
+            if self.is_over:
+                self._lifetime.receive(number)
+            else:
+                self.interrupted_by = number
+                self.scope.cancel()
 
 
 def _ending_signals() -> list[int]:

@@ -1,18 +1,16 @@
 """A sync that keeps going: until a signal, or while the command of `run --sync` runs."""
 
 import logging
-from collections.abc import AsyncIterator
 from pathlib import Path
 
 import trio
 
-from agent_memory_fuse.app.reporting.failures import advice, classify, describe
+from agent_memory_fuse.app.reporting.failures import classify, describe, mount_error
 from agent_memory_fuse.app.reporting.logs import announcements
-from agent_memory_fuse.app.runtime.lifetime import Lifetime
+from agent_memory_fuse.app.runtime.lifetime import Lifetime, Startup
 from agent_memory_fuse.app.runtime.options import SyncOptions
 from agent_memory_fuse.app.runtime.sync import open_syncer, wishes_of
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
-from agent_memory_fuse.model.log_events import FailureEvent
 from agent_memory_fuse.sync.plan.steps import UNSEEN_PULL, Action, Problem, Report
 from agent_memory_fuse.sync.syncer import Syncer
 
@@ -39,9 +37,7 @@ class SyncWatch:
         self._for_command = for_command
         self._wishes = wishes_of(options, self._note_progress)
         self._stillness = min(STILLNESS, options.interval)
-        self._starting = True
-        self._startup = trio.CancelScope()
-        self._interrupted_by: int | None = None
+        self._startup = Startup(lifetime)
         self._last_passes: trio.CancelScope | None = None
         self._known_problems: set[Problem] = set()
         self._known_left_out: set[str] = set()
@@ -51,21 +47,14 @@ class SyncWatch:
     async def run(self) -> int:
         """Returns the exit code, having logged the reason for a bad one."""
         try:
-            with trio.open_signal_receiver(*self._lifetime.signals) as signals:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._relay, signals)
-                    code = await self._start_and_watch()
-                    nursery.cancel_scope.cancel()
+            return await self._startup.run(self._start_and_watch)
         except Exception as raised:
             error = first_error(raised)
-            code = classify(error).exit_code
             if isinstance(error, StoreError):
-                details = {"exit_code": code, "advice": advice(error)}
-                event = FailureEvent("mount_error", "list", error, details)
-                event.log(log, f"the first sync failed: {error}")
+                mount_error(error).log(log, f"the first sync failed: {error}")
             else:
                 log.error("the sync stopped: %s", describe(error))
-        return code
+            return classify(error).exit_code
 
     async def watch(self, syncer: Syncer) -> bool:
         """Sync while the lifetime lasts, and once more. Returns whether nothing is left."""
@@ -75,28 +64,20 @@ class SyncWatch:
             nursery.cancel_scope.cancel()
         return await self._send_what_is_left(syncer)
 
-    async def _relay(self, signals: AsyncIterator[int]) -> None:
-        async for number in signals:
-            if self._starting:
-                self._interrupted_by = number
-                self._startup.cancel()
-            else:
-                self._lifetime.receive(number)
-
     async def _start_and_watch(self) -> int:
-        with self._startup:
+        with self._startup.scope:
             async with open_syncer(self._options, self._settings_file) as syncer:
                 # With no command to hold back, a signal from now on still sends what is left.
-                self._starting = self._for_command
+                self._startup.is_over = not self._for_command
                 await self._first_pass(syncer)
                 await trio.lowlevel.checkpoint_if_cancelled()
-                self._starting = False
+                self._startup.is_over = True
                 announcements.info("watching %s", self._options.folder)
                 is_complete = await self.watch(syncer)
             is_clean = is_complete and not (self._for_command and self._conflicts)
             return self._lifetime.exit_code() or int(not is_clean)
         log.info("stopped before the first sync was done")
-        return self._lifetime.exit_code(interrupted_by=self._interrupted_by)
+        return self._lifetime.exit_code(interrupted_by=self._startup.interrupted_by)
 
     async def _first_pass(self, syncer: Syncer) -> None:
         if self._for_command:  # which is not writing yet, and shouldn't have to wait
