@@ -1,6 +1,6 @@
 """What the command line tells the program. Times are seconds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent_memory_fuse.memory.settings import Settings
@@ -72,6 +72,10 @@ class MountOptions:
     history_files: bool
     state_dir: Path
     shutdown_timeout: float
+
+    def __post_init__(self) -> None:
+        if self.at:  # the past can't be changed
+            object.__setattr__(self, "settings", replace(self.settings, read_only=True))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

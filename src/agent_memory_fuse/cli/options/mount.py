@@ -1,12 +1,10 @@
 """The flags of `mount`, which `run` and `doctor` take too."""
 
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import click
 
-from agent_memory_fuse.app.runtime.options import ConnectionOptions, MountOptions
+from agent_memory_fuse.app.runtime.options import MountOptions
 from agent_memory_fuse.cli.options import values
 from agent_memory_fuse.cli.options.common import (
     Decorator,
@@ -17,7 +15,6 @@ from agent_memory_fuse.cli.options.common import (
 )
 from agent_memory_fuse.cli.options.connection import connection_options
 from agent_memory_fuse.memory.settings import Settings
-from agent_memory_fuse.model.ages import When
 
 _DEFAULTS = Settings()
 
@@ -78,30 +75,10 @@ _settings_options = option_group(
 )
 
 
-def _mount_options(
-    connection: ConnectionOptions,
-    settings: Settings,
-    at: When | None,
-    allow_other: bool,
-    history_files: bool,
-    state_dir: Path,
-    shutdown_timeout: float,
-) -> MountOptions:
-    return MountOptions(
-        connection=connection,
-        settings=replace(settings, read_only=True) if at else settings,
-        at=at,
-        allow_other=allow_other,
-        history_files=history_files,
-        state_dir=state_dir,
-        shutdown_timeout=shutdown_timeout,
-    )
-
-
 # Passes `options: MountOptions`.
 mount_options = option_group(
     "options",
-    _mount_options,
+    MountOptions,
     connection_options,
     _settings_options,
     setting("--at", "Show the scope as it was then, read-only.", type=values.TIME),
