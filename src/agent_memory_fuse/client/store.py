@@ -116,8 +116,8 @@ class HttpStore(Reader):
             if not error.outcome_open:
                 self._open_writes.pop(key, None)
             if error.reason in (Reason.AUTH_REJECTED, Reason.READ_ONLY_STORE):
-                keyring, count = self.channel.keyring, self.channel.keyring.replacements
-                raise Denial(error, lambda: keyring.replacements == count) from None
+                admission = self.channel.admission
+                raise Denial(error, lambda: self.channel.admission == admission) from None
             raise
         self._open_writes.pop(key, None)
         self._author.remember(change.operation, item)

@@ -121,8 +121,6 @@ async def _problem(mount: "Mount") -> Problem | None:
     if status.unrecovered_saves:
         message = f"the recovery folder couldn't take {status.unrecovered_saves} failed save(s)"
         return Problem(FailureClass.UNKNOWN, message)
-    if denial := mount.memory.write_failure:
-        return Problem(denial.reason.failure_class, f"{denial.message}; none has worked since")
     expiry = mount.keyring.current.expires_at
     expired = expiry is not None and expiry <= datetime.now(UTC)
     # An idle mount sends nothing, so it would never learn how things stand now.
@@ -134,4 +132,6 @@ async def _problem(mount: "Mount") -> Problem | None:
         return Problem(error.reason.failure_class, error.message)
     except trio.TooSlowError:
         return Problem(FailureClass.RETRYABLE, "the service doesn't answer")
+    if denial := mount.memory.write_failure:
+        return Problem(denial.reason.failure_class, f"{denial.message}; none has worked since")
     return None

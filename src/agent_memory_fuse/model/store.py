@@ -18,7 +18,7 @@ class Denial(StoreError):
     def __init__(self, refusal: StoreError, stands: Callable[[], bool]) -> None:
         super().__init__(refusal.reason, refusal.message)
         vars(self).update(vars(refusal))
-        self.stands = stands  # until the credential is replaced
+        self.stands = stands  # until the credential is replaced, or readmitted after a lockout
 
 
 class Store(Protocol):

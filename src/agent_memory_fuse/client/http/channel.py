@@ -66,6 +66,13 @@ class Channel:
         self._region = region
         self._signer = Signer(keyring.current, instance, region, time.time())
         self._proven: Credential | None = None  # what the latest try used, unless that failed
+        self._is_locked_out = False  # even reading files is refused
+        self._readmissions = 0
+
+    @property
+    def admission(self) -> object:
+        """Changes when the credential is replaced, or is accepted again after a lockout."""
+        return self.keyring.replacements, self._readmissions
 
     @property
     def in_doubt(self) -> bool:
@@ -161,8 +168,10 @@ class Channel:
             sent_at = trio.current_time()
             reply = await self.transport.post(action, headers, body, deadline, request.timeout)
             self._proven = credential
-            return self._interpret(request, reply, signer, trio.current_time() - sent_at)
+            answer = self._interpret(request, reply, signer, trio.current_time() - sent_at)
         except StoreError as error:
+            if error.reason is Reason.AUTH_REJECTED and action in ("GetItem", "ListItems"):
+                self._is_locked_out = True
             # Many a good credential may not read history, and must not raise an alarm.
             if error.reason is Reason.AUTH_REJECTED and "ItemVersion" not in action:
                 self.keyring.note_refusal(credential, error)
@@ -172,6 +181,10 @@ class Channel:
                 level = logging.WARNING if isinstance(error, UnusableReply) else logging.DEBUG
                 log.log(level, "%s", error)
             raise
+        if self._is_locked_out:
+            self._is_locked_out = False
+            self._readmissions += 1
+        return answer
 
     def _interpret(self, request: Request[T], reply: Reply, signer: Signer, waited: float) -> T:
         action, credential = request.action, signer.credential
