@@ -11,7 +11,7 @@ import pytest
 from agent_memory_fuse.model.items import Dialect
 from tests.support import faults
 from tests.support.copies import keep
-from tests.support.mounts import PATIENCE, PROGRAM, wait_until
+from tests.support.mounts import PROGRAM, wait_until
 
 
 @pytest.fixture
@@ -62,7 +62,8 @@ def converse(mount, arguments, answer, meanwhile=lambda: None):
             wait_until(lambda: shown.extend(screen.read() or b"") or b"[y/N]" in shown)
             meanwhile()
             screen.write(answer)
-            return process.wait(PATIENCE), (shown + (screen.read() or b"")).decode()
+            wait_until(lambda: shown.extend(screen.read() or b"") or process.poll() is not None)
+            return process.returncode, (shown + (screen.read() or b"")).decode()
         finally:
             process.kill()
             process.wait()

@@ -1,5 +1,6 @@
 """Questions about one file cost a few requests in a long history, and have the same answers."""
 
+import itertools
 import random
 
 import pytest
@@ -140,3 +141,28 @@ async def test_the_short_ways_agree_with_the_whole_history(world, monkeypatch):
             patch.setattr(queries, "_before_new_file", nothing)
             patch.setattr(queries, "_newest_in_place", nothing)
             assert short == await answers(f"/{name}.md")
+
+
+@pytest.mark.parametrize("traits", [frozenset()])
+async def test_the_newest_changes_of_a_scope_cost_the_same_however_long_a_log_is(world):
+    await world.play(";".join(f"put log {number}" for number in range(1000)) + "; mv log moved")
+    log, count = await counted(world, lambda it: queries.log(it, "/", limit=5))
+    assert (log.versions[0].renamed_from, len(log.versions), count) == ("/log.md", 5, 2)
+    await world.play("put a 1")
+    since = world.now()
+    await world.play(";".join(f"put moved {number}" for number in range(150)))
+    log, count = await counted(world, lambda it: queries.log(it, "/", since=since))
+    assert (len(log.versions), count) == (150, 4)
+
+
+async def test_a_filtered_activity_log_agrees_with_the_whole_one(world):
+    world.avoid_ties()
+    await world.play("put d/a 0; put b 0;" + ";".join(f"!put d/a {n + 1}" for n in range(199)))
+    await world.play("mv d/a a;" + ";".join(f"!put a -{n}" for n in range(99)) + "; rm b; rm a")
+    for folder in "/", "/d":
+        await world.play("!put d/c " + folder)
+        whole = (await queries.log(world.archive, folder)).versions
+        for session, limit in itertools.product([None, "agent"], [1, 3, 4, 103, 150]):
+            wanted = [entry for entry in whole if session in (None, entry.author)][:limit]
+            log = await queries.log(world.archive, folder, session=session, limit=limit)
+            assert log.versions == wanted

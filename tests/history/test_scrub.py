@@ -86,13 +86,27 @@ async def test_it_finds_each_version_that_holds_the_text_and_no_other(world):
     assert not any(KEY in str(request.body) for request in world.service.log)
 
 
+def wants_content(exchange):
+    return exchange.action == "GetItemVersion" or exchange.body.get("view") == "full"
+
+
+def give_content(world, content, hidden=None):
+    """As that of every version, whether it is listed or asked for alone."""
+
+    def change(versions):
+        shown = (v for v in versions if not (hidden and v["versionId"] == hidden.id))
+        return [version | {"content": content} for version in shown]
+
+    world.distort(change)
+    alone = faults.rewrite(lambda reply: reply | {"content": content})
+    world.service.inject(alone, "GetItemVersion", times=None)
+
+
 async def test_a_deletion_that_keeps_the_last_content_is_found(world):
     await world.play(f"put gone {KEY}; rm gone")
     created, deleted = world.files.history()
     world.files.redact(created)
-    world.service.inject(
-        faults.rewrite(lambda r: r | {"content": KEY}), "GetItemVersion", times=None
-    )
+    give_content(world, KEY)
     assert [seen.version.id for seen in (await find(world)).versions] == [deleted.id]
 
 
@@ -103,18 +117,26 @@ async def test_equal_contents_are_read_once(world):
     assert world.service.count("GetItemVersion") == 2
 
 
+@pytest.mark.parametrize(("dialect", "traits"), [(Dialect.CURRENT, frozenset())])
+async def test_different_contents_are_read_20_at_a_time(world):
+    for number in range(100):
+        text = KEY if number == 7 else number
+        await world.play(f"put a {text}; put b -{number}; put c +{number}; rm c", wait=False)
+    world.service.log.clear()
+    assert [seen.path for seen in (await find(world)).versions] == ["/a.md"]
+    assert world.service.count() == 1 + 400 / 100 + 400 / 20
+
+
 async def test_what_cannot_be_read_is_named_and_an_outage_is_no_answer(world):
     await world.play(f"put a {KEY}; put a 1; put b 0; put b 1")
     first, *_, hidden = world.files.history()
-    world.distort(lambda versions: [v for v in versions if v["versionId"] != hidden.id])
-    world.service.inject(
-        faults.rewrite(lambda r: r | {"content": "?"}), "GetItemVersion", times=None
-    )
+    give_content(world, "?", hidden)
     not_searched = "\n".join((await find(world)).not_searched)
     assert f"version {first.id} of /a.md" in not_searched
     assert "last change of /b.md" in not_searched
     world.service.heal()
-    world.service.inject(faults.server_error(applied=False), "GetItemVersion", times=None)
+    outage = faults.server_error(applied=False)
+    world.service.choose(lambda it: outage if wants_content(it) else None)
     with pytest.raises(StoreError):
         await find(world)
 

@@ -1,5 +1,6 @@
 """Ranges of scopes, which only `current` takes."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
@@ -39,9 +40,16 @@ class Ranges:
         self._channel = channel
         self._store = store
 
-    async def in_use(self, scopes: ScopeRange, *, first: bool = False) -> set[Scope]:
-        """Those with a file or a version. It may stop at the `first`."""
+    async def in_use(
+        self,
+        scopes: ScopeRange,
+        on_page: Callable[[int], Awaitable[object]] | None = None,
+        *,
+        first: bool = False,
+    ) -> set[Scope]:
+        """Those with a file or a version. It may stop at the `first`. `on_page` gets a count."""
         found: set[Scope] = set()
+        count = 0
         for action in "ListItems", "ListItemVersions":
             cursor: Cursor | None = Cursor(self._address(scopes) | {"limit": 100})
             while cursor and not (first and found):
@@ -49,6 +57,8 @@ class Ranges:
                 page = await self._channel.read(request)
                 entries = page.items or page.versions or ()
                 found.update(Scope(*msgspec.structs.astuple(entry.scope)) for entry in entries)
+                if on_page:
+                    await on_page(count := count + len(entries))
                 cursor = cursor.advance(page.next_token)
         return found
 

@@ -15,6 +15,7 @@ from cachetools import LRUCache
 
 from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.queries import lineage
+from agent_memory_fuse.history.recent import recent
 from agent_memory_fuse.history.results import Entry
 from agent_memory_fuse.history.timeline import HistoryStep, Ledger, Timeline, newest_first
 from agent_memory_fuse.memory.clock import NEVER, READ_BOUND, deadline
@@ -83,7 +84,7 @@ class HistoryFiles:
 
         archive = Archive(self._store)
         with deadline(READ_BOUND):
-            timelines = await archive.recent(None, None, MOST_CHANGES, counts)
+            timelines = await recent(archive, None, None, MOST_CHANGES, counts)
             if not timelines:  # also where files have outlived their history
                 timelines = (await archive.ledger()).timelines
         steps = list(filter(counts, newest_first(timelines)))[:MOST_CHANGES]

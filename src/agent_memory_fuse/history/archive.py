@@ -1,17 +1,17 @@
 """Reading history from the service, as far as its dialect allows."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 
 import trio
 
-from agent_memory_fuse.history.timeline import HistoryStep, Ledger, Timeline, place_steps
+from agent_memory_fuse.history.timeline import HistoryStep, Ledger, Timeline
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.memory.read.versions import COMMAND_WAITS, Enough, pauses, read_on
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
-from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, VersionPage
+from agent_memory_fuse.model.items import Dialect, Item, Version, VersionPage
 from agent_memory_fuse.model.store import Store
 
 Progress = Callable[[str, int, int | None], Awaitable[None]]
@@ -86,13 +86,17 @@ class Archive:
             if not await self._waited_for([timeline], waits):
                 return timeline
 
-    async def versions_down_to(self, item_id: str, wanted: Sequence[Version]) -> list[Version]:
+    async def versions_down_to(
+        self, item_id: str, wanted: Iterable[Version], at_least: int = 1
+    ) -> list[Version]:
         """An item's newest, with the `wanted` ones and one before them that says where it was."""
-        ids = {version.id for version in wanted}
+        missing, checked = {version.id for version in wanted}, 0
 
         def enough(versions: list[Version]) -> bool:
-            newer = {version.id for version in versions[:-1]}
-            return bool(newer and ids <= newer and versions[-1].path)
+            nonlocal checked
+            missing.difference_update(version.id for version in versions[checked:-1])
+            checked = max(len(versions) - 1, 0)
+            return checked >= at_least and not missing and bool(versions[-1].path)
 
         return await self.versions_of(item_id, enough)
 
@@ -180,46 +184,6 @@ class Archive:
         if pause := next(waits, 0):
             await trio.sleep(pause)
         return bool(pause)
-
-    async def recent(
-        self,
-        session: str | None,
-        since: datetime | None,
-        limit: int | None,
-        counts: Callable[[HistoryStep], bool],
-    ) -> list[Timeline] | None:
-        """Timelines that hold the newest `limit` steps that count, found without reading all.
-
-        None if the service can't list a scope's history.
-        """
-        page = await self.first_page_of_scope(session, since)
-        if page is None:
-            return None
-        found: dict[str, Timeline] = {}
-        whole: set[str] = set()
-        counted: set[str] = set()
-        listed: list[str] = []
-        matches = 0
-        waiting = list(page.versions)
-        while (waiting or page.next_token) and (limit is None or matches < limit):
-            if not waiting:
-                page = await self.store.list_versions(token=page.next_token)
-                waiting = list(page.versions)
-            batch, waiting = waiting[:limit], waiting[limit or len(waiting) :]
-            listed += (version.id for version in batch)
-            # Only its neighbours tell a rename from an edit, and where a deletion took place.
-            unclear = {v.item_id for v in batch if v.operation is not Operation.CREATED}
-            unclear |= {v.item_id for v in batch if v.redacted}
-            histories = await self._versions_by_item(unclear - whole)
-            whole |= unclear
-            for version in batch:
-                if version.item_id in histories or version.item_id not in found:
-                    others = histories.pop(version.item_id, [])
-                    found[version.item_id] = timeline = Timeline([*others, version])
-                    counted.update(step.version.id for step in timeline.steps if counts(step))
-                matches += version.id in counted
-        place_steps(found.values(), listed)
-        return list(found.values())
 
     async def content(self, step: HistoryStep) -> bytes | None:
         """None if it is gone. A present version is read from the file, which outlives history."""

@@ -1,6 +1,7 @@
 """Erasing one scope where the service can't: each file is deleted, and each version redacted."""
 
 from collections.abc import Iterable
+from itertools import count
 
 from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.timeline import Timeline
@@ -16,8 +17,10 @@ async def erase_scope(archive: Archive, memory: Memory) -> list[str]:
     """Returns what is left. A failure that is about more than one file is raised."""
     refusals: dict[str, str] = {}  # by item
     deleted: set[str] = set()
+    changes = count(1)
 
     async def apply(change: Change, item_id: str) -> bool:
+        await archive.progress("erasing files and versions", next(changes), None)
         try:
             await memory.apply(change)
         except StoreError as error:
@@ -51,8 +54,7 @@ async def erase_scope(archive: Archive, memory: Memory) -> list[str]:
         remaining = list(filter(remains, (await archive.ledger()).timelines))
         if not (remaining and rounds_left):
             break
-        for done, line in enumerate(remaining):
-            await archive.progress("erasing files", done, len(remaining))
+        for line in remaining:
             await erase(line)
     return [
         f"{'' if line.live else 'the history of '}{line.steps[-1].path or line.item_id}: "

@@ -9,6 +9,7 @@ from itertools import takewhile
 
 from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.earlier_files import earlier_files, out_of_reach
+from agent_memory_fuse.history.recent import recent
 from agent_memory_fuse.history.results import Comparison, Entry, Exposure, Log, Text
 from agent_memory_fuse.history.timeline import (
     HistoryStep,
@@ -47,7 +48,7 @@ async def log(
             return Log([Entry.of(step) for step in steps[:limit]], archive.notes)
     timelines = None
     if is_folder and (session or since or limit):
-        timelines = await archive.recent(session, since, limit, counts)
+        timelines = await recent(archive, session, since, limit, counts)
     if timelines is None:
         ledger = await archive.ledger(path)
         is_folder = is_folder or was_folder(ledger, path)

@@ -1,6 +1,7 @@
 """The service's side of `scope delete`. What needs trio is imported in the answers."""
 
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -36,7 +37,7 @@ class SurveyScopes(Request[Survey], frozen=True):
         if not self.dry_run:
             via.memory.rules.check_writable()
         await via.store.list_page(paths.ROOT, limit=1)  # It proves the store and the credential.
-        found, takes_ranges = await self._find(via)
+        found, takes_ranges = await self._find(via, caller)
         files = []
 
         async def count(scope: Scope) -> None:
@@ -46,18 +47,20 @@ class SurveyScopes(Request[Survey], frozen=True):
             items = await archive.live_items()
             if items or scope in found or await archive.has_versions():
                 files.append((scope, len(items)))
+            await caller.progress("counting the files of scopes", len(files), len(found))
 
         await for_each(list(found or filter(None, [self.scopes.only])), count)
         files.sort(key=lambda entry: str(entry[0]))
         is_local = isinstance(via.target.service, LocalService)
         return Survey(files, takes_ranges, is_local, via.origin, bytes(via.recovery.path.parent))
 
-    async def _find(self, via: OpenScope) -> tuple[set[Scope], bool]:
+    async def _find(self, via: OpenScope, caller: Caller) -> tuple[set[Scope], bool]:
         """Either listing may be missing from a deployment, or from what the credential allows."""
         if self.scopes.only:
             return await _listed(via, self.scopes), False
         try:
-            found = await via.connection.store.ranges.in_use(self.scopes)
+            on_page = partial(caller.progress, "listing files and versions")
+            found = await via.connection.store.ranges.in_use(self.scopes, on_page)
         except StoreError as error:
             if error.retryable:
                 raise
@@ -75,6 +78,7 @@ class EraseScopes(Request[list[str]], frozen=True):
 
     async def answer(self, via: OpenScope, caller: Caller) -> list[str]:
         left: list[str] = []
+        await caller.progress("erasing")
         if self.survey.is_local:  # Within our own process it takes any range, and ends at once.
             await via.memory.apply(EraseRange(self.scopes))
         elif not (self.survey.takes_ranges and await self._erase_range(via, caller)):
@@ -98,10 +102,10 @@ class EraseScopes(Request[list[str]], frozen=True):
             ):
                 raise
             return False
-        for _ in range(_PATIENCE):
+        for waited in range(_PATIENCE):
+            await caller.progress("waiting for the service, seconds:", waited)
             if not await via.connection.store.ranges.in_use(self.scopes, first=True):
                 return True
-            await caller.progress("waiting for the service")
             await trio.sleep(1)
         return False
 
