@@ -49,7 +49,8 @@ async def a_move_that_leaves_a_link(machine, who, name, content):
 
 async def a_restored_backup(machine, who, name, content):
     folder, service = machine.writers[who].synced, machine.service
-    restore = service.files.back_up()
+    restore, clock = service.files.back_up(), service.service.clock
+    service.service.clock = lambda: clock() + 1  # the service may tell only whole seconds
     newer = await add_line(machine, who, name, content)
     await folder.sync()
     restore()

@@ -9,9 +9,15 @@ from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.scope import Scope
 from agent_memory_fuse.sync.passes import Wishes
 from agent_memory_fuse.sync.plan.sides import Direction
-from agent_memory_fuse.sync.scan.folder import MARKER, Folder
+from agent_memory_fuse.sync.scan.folder import CLOCK_TICK, MARKER, Folder
 from agent_memory_fuse.sync.state.marker import Target
 from agent_memory_fuse.sync.syncer import Syncer
+
+
+def read(file):
+    time.sleep(CLOCK_TICK)  # atime follows the real clock
+    file.read_text()
+    time.sleep(CLOCK_TICK)
 
 
 def read_unnoticed(path):

@@ -47,7 +47,10 @@ class InFolder:
         self.synced.write({name: content})
 
     async def rename(self, name, new_name):
+        replaces = (self.synced / new_name).exists()
         self.synced.rename(name, new_name)
+        if replaces:  # which its writer has read
+            self.synced.write({new_name: (self.synced / new_name).read_bytes()})
 
     async def delete(self, name):
         (self.synced / name).unlink()

@@ -9,7 +9,7 @@ from agent_memory_fuse.merge.similarity import last_seen
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.sync.passes import Wishes
 from agent_memory_fuse.sync.scan.folder import CLOCK_TICK
-from tests.sync.places import changes, problems
+from tests.sync.places import changes, problems, read
 
 
 @pytest.fixture
@@ -29,12 +29,6 @@ def by_rename(file, text):
 def made_anew(file, text):
     file.unlink()
     file.write_text(text)
-
-
-def read(file):
-    time.sleep(CLOCK_TICK)  # atime follows the real clock
-    file.read_text()
-    time.sleep(CLOCK_TICK)
 
 
 @pytest.mark.parametrize("write", [in_place, by_rename, made_anew])

@@ -14,6 +14,7 @@ from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.sync.plan.sides import Direction
 from agent_memory_fuse.sync.syncer import LONGEST_WAIT
 from tests.support import faults
+from tests.sync.places import read
 
 INTERVAL = 10
 TWO_PASSES = 2 * INTERVAL + 1
@@ -122,3 +123,33 @@ async def test_a_problem_is_logged_once(here, caplog):
     async with watching(here, ends_complete=False):
         await trio.sleep(5 * INTERVAL)
         assert caplog.text.count("picture.png") == 1
+
+
+async def test_a_pulled_line_is_deleted_by_a_writer_who_reads_before_and_after(here, scope):
+    await here.start_with({"a.md": "- tea\n"})
+    scope.put("/a.md", "- tea\n- jazz\n")
+    async with watching(here):
+        await trio.sleep(INTERVAL + 2)
+        read(here / "a.md")
+        await trio.sleep(1)
+        (here / "a.md").write_text("- tea\n- chess\n")
+        read(here / "a.md")
+    assert scope.get("/a.md") == b"- tea\n- chess\n"
+
+
+async def test_a_pass_that_the_end_cuts_short_says_what_it_did(here, remote, scope, caplog):
+    await here.start_with({"a.md": "1", "b.md": "b"})
+    here.write({"a.md": "2"})
+    (here / "b.md").unlink()
+    scope.put("/a.md", "3")
+    is_deleting = trio.Event()
+
+    async def stall(exchange):
+        is_deleting.set()
+        await trio.sleep(1)
+        return await faults.behave(exchange)
+
+    remote.inject(stall, "DeleteItem")
+    async with watching(here):
+        await is_deleting.wait()
+    assert "conflict in '/a.md'" in caplog.text

@@ -62,6 +62,8 @@ class Wishes:
     # Whether a path, with this file or with none, has stopped changing and may be sent.
     is_ready: Callable[[str, LocalFile | None], bool] = lambda path, file: True
     on_progress: OnProgress = lambda label, done, total: None
+    # Told what a pass has done, even if it is cancelled.
+    on_changes: Callable[[Report], None] = lambda report: None
 
 
 class Pass:
@@ -92,14 +94,16 @@ class Pass:
             await (self._foresee() if self._wishes.dry_run else self._synchronise())
         except StoreError as error:
             self._report.failure = error
+        finally:
+            combined = {step.path for step in self._report.changes if step.action in WRITES_BOTH}
+            self._report.unseen_pulls = sorted(combined & self._pusher.unseen_pulls)
+            self._wishes.on_changes(self._report)
         if self._is_changing:
             self._applier.puller.conclude()
             self._state.drop_spare_texts()
             self._renew_marker()
         elif not (self._wishes.dry_run or self._report.failure) and self._binding.is_behind():
             self._renew_marker()
-        combined = {step.path for step in self._report.changes if step.action in WRITES_BOTH}
-        self._report.unseen_pulls = sorted(combined & self._pusher.unseen_pulls)
         self._report.problems = self._problems()
         self._report.other_way = self._plan.other_way
         self._report.left_out = dict(sorted(self._sides.local.left_out.items()))

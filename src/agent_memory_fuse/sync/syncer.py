@@ -21,6 +21,7 @@ from agent_memory_fuse.sync.state.marker import Binding, Target
 
 # A file that has been changing for this long is sent as it is.
 LONGEST_WAIT = 30.0
+_BETWEEN_LOOKS = 0.25
 
 
 class Syncer:
@@ -58,6 +59,12 @@ class Syncer:
             raise
         self._last_seen = binding.state.stamps
         return report
+
+    async def notice_reads(self) -> None:
+        """Of the files that were pulled last, until it is cancelled."""
+        while True:
+            self._folder.readers.look()
+            await trio.sleep(_BETWEEN_LOOKS)
 
     async def sync_what_is_still(self, wishes: Wishes, stillness: float) -> Report:
         """One pass, which sends only what hasn't changed during the next `stillness` seconds."""

@@ -1,6 +1,7 @@
 """A sync that keeps going: until a signal, or while the command of `run --sync` runs."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import trio
@@ -35,7 +36,9 @@ class SyncWatch:
         self._settings_file = settings_file
         self._lifetime = lifetime
         self._for_command = for_command
-        self._wishes = wishes_of(options, self._note_progress)
+        self._wishes = replace(
+            wishes_of(options, self._note_progress), on_changes=self._log_changes
+        )
         self._stillness = min(STILLNESS, options.interval)
         self._startup = Startup(lifetime)
         self._last_passes: trio.CancelScope | None = None
@@ -60,6 +63,7 @@ class SyncWatch:
         """Sync while the lifetime lasts, and once more. Returns whether nothing is left."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._sync_forever, syncer)
+            nursery.start_soon(syncer.notice_reads)
             await self._lifetime.run()
             nursery.cancel_scope.cancel()
         return await self._send_what_is_left(syncer)
@@ -124,8 +128,7 @@ class SyncWatch:
         if self._last_passes and (total or self._complaint is None):
             self._last_passes.relative_deadline = self._options.shutdown_timeout
 
-    def _log(self, report: Report) -> None:
-        """What was done, and each problem once for as long as it lasts."""
+    def _log_changes(self, report: Report) -> None:
         self._conflicts += len(report.conflicts)
         for step in report.changes:
             if step.action is Action.CONFLICT:
@@ -137,6 +140,9 @@ class SyncWatch:
                 log.log(level, "%s %r", step.action, step.path)
         for path in report.unseen_pulls:
             log.warning("%r: %s", path, UNSEEN_PULL)
+
+    def _log(self, report: Report) -> None:
+        """Each problem once, for as long as it lasts."""
         if report.first_sync and report.scope_is_empty and not report.failure:
             log.info("the scope is empty")
         for line in report.left_out_in_brief(besides=self._known_left_out):

@@ -50,11 +50,11 @@ class Folder:
         self.spellings: dict[str, bytes] = {}  # by path, the names that aren't NFC on the disk
         self.known_folders: set[str] = set()
         self._unflushed: set[str] = set()
-        self._readers, self._writers = Readers(), Writers(str(path))
+        self.readers, self._writers = Readers(), Writers(str(path))
         self._root = self._lock()
 
     def close(self) -> None:
-        self._readers.close()
+        self.readers.close()
         os.close(self._root)
 
     def stat(self) -> os.stat_result:
@@ -113,13 +113,13 @@ class Folder:
     def notice_reads(self, staged: str, path: str) -> None:
         """Of the file that is about to move to `path`."""
         with self._reading(staged) as descriptor:
-            self._readers.hold(path, descriptor)
+            self.readers.hold(path, descriptor)
 
     def was_read_before_edit(self, path: str) -> bool:
         """Since it was pulled. False wherever our own reads would count."""
         with self._reading(path) as descriptor:
             is_quiet = fcntl.fcntl(descriptor, fcntl.F_GETFL) & _NO_ATIME
-            was_read = self._readers.read_before_writing(path, descriptor)
+            was_read = self.readers.read_before_writing(path, descriptor)
         return bool(is_quiet) and was_read and not self._refuses_every_lease()
 
     def has(self, path: str) -> bool:

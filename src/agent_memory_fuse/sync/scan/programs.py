@@ -16,6 +16,7 @@ class Readers:
     def __init__(self) -> None:
         # The files that were pulled last. Held open, they still tell once they are replaced.
         self._held: dict[str, tuple[int, os.stat_result]] = {}
+        self._read: set[str] = set()
 
     def close(self) -> None:
         while self._held:
@@ -25,14 +26,24 @@ class Readers:
         if path in self._held or len(self._held) >= _MOST_HELD:
             os.close(self._held.pop(path if path in self._held else next(iter(self._held)))[0])
         self._held[path] = os.dup(descriptor), os.fstat(descriptor)
+        self._read &= self._held.keys() - {path}
+
+    def look(self) -> None:
+        """Note each read that no write came before. A later read would hide it."""
+        for path, (held, pulled) in self._held.items():
+            with suppress(OSError):
+                now = os.fstat(held)
+                is_first = (
+                    now.st_mtime_ns == pulled.st_mtime_ns or now.st_atime_ns < now.st_mtime_ns
+                )
+                if now.st_atime_ns > pulled.st_atime_ns and is_first:
+                    self._read.add(path)
 
     def read_before_writing(self, path: str, descriptor: int) -> bool:
-        """Whether the pulled file was. A read after the write shows nothing."""
+        """Whether the pulled file was."""
         if path in self._held:
-            held, pulled = self._held[path]
-            now = os.fstat(held)
-            is_in_time = now.st_mtime_ns == pulled.st_mtime_ns or now.st_atime_ns < now.st_mtime_ns
-            return now.st_atime_ns > pulled.st_atime_ns and is_in_time
+            self.look()
+            return path in self._read
         now, birth = os.fstat(descriptor), syscalls.birth_ns(descriptor)
         return birth is not None and birth < now.st_atime_ns < now.st_mtime_ns
 
