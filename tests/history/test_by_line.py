@@ -1,5 +1,7 @@
 """`undo` by line and `blame`, against the local service. In a text, `/` ends a line."""
 
+import itertools
+
 import pytest
 
 from agent_memory_fuse.history.archive import Archive
@@ -8,6 +10,7 @@ from agent_memory_fuse.history.queries import compare
 from agent_memory_fuse.history.revert.undo import plan_undo
 from agent_memory_fuse.model.items import Dialect
 from tests.support.mounts import both_dialects
+from tests.support.traits import Trait
 
 START = {"a": "tea/vim/"}
 MOVE = "put n vim/; put a tea/"
@@ -148,6 +151,15 @@ async def test_a_long_log_is_read_a_page_at_a_time(world):
     world.service.log.clear()
     assert await authors(world, "/log.md") == " ".join(f"{n}:s{n}" for n in range(1000))
     assert world.service.count() == 1 + 10 + 50 + 1  # the first GetItem finds the dialect
+
+
+@pytest.mark.parametrize("traits", [frozenset({Trait.WHOLE_SECONDS})])
+async def test_so_is_one_whose_times_are_whole_seconds(world):
+    world.service.service.clock = itertools.count(world.now().timestamp() + 1, 0.3).__next__
+    await world.play(";".join(f"put log head/{number}/" for number in range(1000)))
+    world.service.log.clear()
+    assert await authors(world, "/log.md") == "head:agent 999:agent"
+    assert world.service.count() == 62
 
 
 @both_dialects

@@ -1,10 +1,9 @@
 """The contents of many versions, in few requests: `current` lists 20 at a time with theirs."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 
 from agent_memory_fuse.history.archive import Archive
-from agent_memory_fuse.history.timeline import HistoryStep
+from agent_memory_fuse.history.timeline import HistoryStep, end_of
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model.items import FULL_PAGE_SIZE, Dialect
 
@@ -49,7 +48,7 @@ class Contents:
             page = await self._archive.store.list_versions(
                 item_id=None if others else item_id,
                 since=min(times),
-                until=max(times) + timedelta(microseconds=1),  # the service may count nanoseconds
+                until=end_of(max(times)),
                 with_content=True,
                 token=token,
             )

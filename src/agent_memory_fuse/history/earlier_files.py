@@ -6,11 +6,10 @@ file, and among all deletions. So it can miss only a file that was renamed away 
 """
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from itertools import dropwhile
 
 from agent_memory_fuse.history.archive import Archive
-from agent_memory_fuse.history.timeline import HistoryStep, Timeline, place_steps
+from agent_memory_fuse.history.timeline import HistoryStep, Timeline, end_of, place_steps
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Operation, Version
 
@@ -55,7 +54,7 @@ async def _may_have_been_deleted(archive: Archive, path: str, birth: Version) ->
     def has_one(deletions: list[Version]) -> bool:
         return any(v.path in (None, *paths.stored_forms(path)) for v in deletions)
 
-    until = _end_of(birth.created_at)
+    until = end_of(birth.created_at)
     page = await archive.store.list_versions(until=until, operation=Operation.DELETED)
     return has_one((await archive.read_on(page, has_one))[0])
 
@@ -67,17 +66,11 @@ async def _changes_before(archive: Archive, birth: Version) -> tuple[list[Versio
         return list(dropwhile(lambda v: v.id != birth.id and v.created_at >= time, versions))
 
     time = birth.created_at
-    if (page := await archive.first_page_of_scope(until=_end_of(time))) is None:
+    if (page := await archive.first_page_of_scope(until=end_of(time))) is None:
         return None, False
     listed, is_whole = await archive.read_on(page, lambda versions: len(before(versions)) > _REACH)
     found = before(listed)
     return found[1:] if found and found[0].id == birth.id else None, is_whole
-
-
-def _end_of(time: datetime) -> datetime:
-    """The service may filter by finer times than it shows: seconds, milliseconds or less."""
-    unit = next(unit for unit in (1_000_000, 1000, 1) if time.microsecond % unit == 0)
-    return time + timedelta(microseconds=unit)
 
 
 def _first_at(path: str, versions: list[Version]) -> Version | None:

@@ -275,6 +275,12 @@ def newest_first(timelines: Iterable[Timeline]) -> list[HistoryStep]:
     return sorted(steps, key=lambda step: step.moment)[::-1]
 
 
+def end_of(time: datetime) -> datetime:
+    """The service may filter by finer times than it shows: seconds, milliseconds or less."""
+    unit = next(unit for unit in (1_000_000, 1000, 1) if time.microsecond % unit == 0)
+    return time + timedelta(microseconds=unit)
+
+
 def format_time(time: datetime) -> str:
     """In full, so that passing a version's time to --at selects that version."""
     return time.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
