@@ -7,8 +7,8 @@ metadata:
   name: agent
 spec:
   automountServiceAccountToken: false
-  # With AGENT_MEMORY_MERGE, the mount must be able to tell the agent's processes apart:
-  # shareProcessNamespace: true
+  # So that the mount can tell the agent's processes apart, and none loses another's update.
+  shareProcessNamespace: true
   # For the agent to end, and then for the mount's pending writes.
   terminationGracePeriodSeconds: 60
   securityContext:
@@ -23,7 +23,7 @@ spec:
       restartPolicy: Always
       # The mountpoint is a folder in the volume, since a dead mount on the volume itself would keep
       # this container from starting again. After a restart the folder is already there.
-      command: [tini, --, sh, -c]
+      command: [tini, -s, --, sh, -c]
       args: ['mkdir "$MOUNTPOINT" 2>/dev/null; exec agent-memory-fuse mount "$MOUNTPOINT"']
       env:
         - {name: MOUNTPOINT, value: /mnt/shared/memory}
@@ -58,7 +58,7 @@ spec:
   containers:
     - name: agent
       image: agent-memory-fuse:latest # your agent's image and command go here
-      command: [tini, --, sh, -c, "date >> /mnt/shared/memory/starts.md && exec sleep infinity"]
+      command: [tini, -s, --, sh, -c, "date >> /mnt/shared/memory/starts.md && exec sleep infinity"]
       securityContext:
         # Not the sidecar's user, who may rotate the credential and use the control commands.
         runAsUser: 1000

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.support.machine import OWNER, STRANGER
 from tests.support.mounts import PROGRAM, run
 
 NEW_KEY = "aksk:new-id:new-secret"
+SIDECAR = Path(__file__).parents[2] / "packaging/kubernetes/sidecar.yaml"
 
 
 STATUS = "agent-memory-fuse status --mountpoint home/memory"
@@ -49,6 +51,25 @@ def test_allow_other_shares_the_files_but_not_the_controls(machine, mounts, serv
     machine.sh(SET_ATTRIBUTE, OWNER)
     machine.sh(SET_ATTRIBUTE, "root")
     assert mount.log.count("credential rotated") == 2
+
+
+def test_an_agent_that_shares_the_pid_namespace_is_guarded_and_cannot_reach_the_credential(
+    machine, mounts, service
+):
+    assert "\n  shareProcessNamespace: true\n" in SIDECAR.read_text()
+    machine.sh("echo user_allow_other > fuse.conf")
+    mount = machine.launch(mounts, service, OWNER, "--allow-other").wait_until_mounted()
+    proc = f"/proc/{mount.process.pid}"
+    for probe in (f"cat {proc}/environ", f"cat {proc}/mem", f"ls {proc}/root/", f"ls {proc}/fd"):
+        assert "Permission denied" in machine.sh(f"! {probe}", STRANGER).stderr
+    assert service.credential not in machine.sh(f"cat {proc}/cmdline", STRANGER).stdout
+
+    script = """cd home/memory; echo tea > a.md; mkfifo ../../turn; set +e
+    (read line < a.md; echo > ../../turn; read < ../../turn; echo chess > a.md) &
+    (read < ../../turn; echo jazz > a.md; echo > ../../turn); wait"""
+    machine.sh("chmod 777 .")
+    assert "Stale file handle" in machine.sh(script, STRANGER).stderr
+    assert service.files.all() == {"/a.md": b"jazz\n"}
 
 
 def test_the_socket_itself_refuses_another_user(machine, mounts, service):

@@ -173,7 +173,7 @@ class Kernel:
     @path_call
     async def unlink(self, path):
         await self._get(path)
-        await self.fs.unlink(*await self._where(path))
+        await self.fs.unlink(*await self._where(path), self._caller())
         self._move_names(path, None)
 
     @path_call

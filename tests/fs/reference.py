@@ -1,5 +1,7 @@
 """The rules of docs/semantics.md for a mount that is always up to date, with no service behind it.
 
+It has one caller. guard/test_state_machine.py has several.
+
 `stored` is what the service should hold once every temporary file has had its wait.
 """
 
@@ -32,6 +34,7 @@ class Draft:
     appends: bool = False
     owner: "Handle | None" = None
     tail: bytes = b""
+    appenders: list = field(default_factory=list)  # the handle that wrote each byte
     bare: bool = True
     failed: bool = False
     tried: int = 0
@@ -58,6 +61,11 @@ class File:
         text = self.shown.data + self.shown.tail if self.shown else self.base or b""
         return text + (self.appended.data if self.appended else b"")
 
+    @property
+    def as_read(self):
+        """What a reader has seen: its own unsaved text stands for the version under it."""
+        return self.data if self.appended and not self.shown else self.base
+
 
 @dataclass(eq=False)
 class Handle:
@@ -66,7 +74,8 @@ class Handle:
     draft: Draft | None = None
     stake: str | None = None
     wrote_to: int = 0
-    has_read: bool = False
+    paged_in: bytes | None = None
+    reads_apart: bool = False
     dead: int | None = None
     number: int = field(default_factory=itertools.count().__next__)
 
@@ -89,7 +98,8 @@ class Reference:
         self.temporary = {}
         self.moved_aside = {}  # the old content of a path whose file has just got a temporary name
         self.kept_folders = set()
-        self.last_read = {}
+        self.last_read = {}  # None after the file has been removed here
+        self.refused = set()
         self.recovered = set()
         self.handles = []
         self._named = {}
@@ -137,16 +147,25 @@ class Reference:
                 refuse(errno.ESTALE)
             self._claim(handle, Draft(b"", file.base, owner=handle), "truncated")
         elif handle.reads:
-            is_behind = self.last_read.get(path, file.base) != file.base
-            if not (is_behind and file.data):
-                handle.has_read, self.last_read[path] = True, file.base
+            is_behind = self.last_read.get(path, file.as_read) != file.as_read
+            is_behind &= bool(file.data) or path not in self.refused
+            handle.reads_apart = is_behind and not file.data
+            is_alone = not file.drafts and [h.file for h in self.handles].count(file) == 1
+            if not is_behind and (not file.data or (is_alone and not handle.writes)):
+                self._note_read(path, file.as_read)
         return handle
 
     def read(self, handle):
         file = handle.file
-        for other in self.handles:
-            if other.file is file and file.path and other.reads and not other.has_read:
-                other.has_read, self.last_read[file.path] = True, file.base
+        if handle.reads_apart and file.path and handle.draft in file.drafts:
+            return handle.draft.data + handle.draft.tail
+        is_news = (
+            handle.reads_apart or handle.writes or file.data.startswith(handle.paged_in or b"")
+        )
+        handle.paged_in = file.data if is_news else handle.paged_in
+        if file.path and (is_news or file.path not in self.last_read):
+            self._note_read(file.path, file.as_read)
+            handle.draft = handle.draft if handle.draft in file.drafts else None
         return file.data
 
     def write(self, handle, chunk, offset):
@@ -155,7 +174,7 @@ class Reference:
         draft = self._draft_for(handle, None if handle.only_appends else offset)
         if handle.only_appends:
             offset = len(draft.data)
-        is_first = not (handle.has_read or draft.owner or draft in file.drafts)
+        is_first = not (draft.appends or draft is handle.draft)
         if is_first and offset < len(draft.data) and self._is_guarded(file.path, file.base):
             self._kill(handle, errno.ESTALE)
         data = draft.data.ljust(offset, b"\0")
@@ -163,6 +182,7 @@ class Reference:
         before = self.stored.get(file.path, b"") if draft.appends else draft.tail
         if file.path and len(before + data) > MAX_FILE_SIZE:
             self._kill(handle, errno.EFBIG)
+        draft.appenders += [handle] * len(chunk)
         draft.data, draft.bare, handle.wrote_to = data, False, offset + len(chunk)
         self._claim(handle, draft, "wrote")
         file.has_lines_waiting |= bool(handle.only_appends) and b"\n" in chunk
@@ -180,7 +200,8 @@ class Reference:
                 draft = self._draft_for(handle, 0)
             elif not draft or draft.appends or not handle.stake:
                 draft = Draft(b"", file.base, owner=handle)
-        if file.path and self._is_guarded(file.path, file.base):
+        is_first = not (handle.stake and not handle.draft.appends)
+        if is_first and self._is_guarded(file.path, file.base):
             self._kill(handle, errno.ESTALE)
         own = len(handle.draft.data + handle.draft.tail) if handle.draft else len(file.data)
         if file.drafts or not size == own == len(file.data):
@@ -216,8 +237,12 @@ class Reference:
 
     def unlink(self, path):
         self._check_exists(path)
+        if path in self.last_read:
+            self._store_appends(self._file(path))
+            self._check_guard(path, self.stored.get(path))
+            if path in self.stored:
+                self._note_changed(path, self.stored[path], None)
         self._remove(path)
-        self.last_read.pop(path, None)
         self._keep_if_emptied(parent(path))
 
     def rename(self, source, target):
@@ -227,6 +252,7 @@ class Reference:
             self._replace(target, self.temporary[source])
             self._remove(source)
         elif is_temporary(target):
+            self._check_guard(source, self.stored[source])
             self.temporary[target] = self.moved_aside[source] = self.stored.pop(source)
         else:
             self._rename_file(source, target)
@@ -319,6 +345,7 @@ class Reference:
         if conflict or len(content) > MAX_FILE_SIZE:
             draft.failed, draft.tried = True, len(own)
             self._recover(file, draft, own)
+            self.refused |= {file.path} & self.last_read.keys() if conflict else set()
             refuse(errno.ESTALE if conflict else errno.EFBIG)
         self._store(file.path, content)
         self.recovered -= draft.copies
@@ -330,7 +357,7 @@ class Reference:
         only_appenders = all(h.only_appends for h in self.handles if h.file is file)
         file.base = content if only_appenders else shown
         if draft.appends:
-            draft.data = draft.data[len(own) :]
+            draft.data, draft.appenders = draft.data[len(own) :], draft.appenders[len(own) :]
             for handle in self._stakeholders(draft):
                 handle.wrote_to -= len(own)
                 if handle.wrote_to <= 0:
@@ -351,9 +378,23 @@ class Reference:
 
     def _store(self, path, content):
         replaced = self.stored.get(path, self.moved_aside.pop(path, None))
-        if path in self.last_read and replaced in (None, self.last_read[path]):
-            self.last_read[path] = content
+        self._note_changed(path, replaced, content)
         self.stored[path] = content
+
+    def _note_read(self, path, content):
+        self.last_read[path] = content
+        self.refused.discard(path)
+
+    def _note_changed(self, path, old, new):
+        if path in self.last_read and old in (None, self.last_read[path]):
+            self._note_read(path, new)
+
+    def _note_moved(self, source, target, content):
+        self._note_changed(target, None, content)
+        if self.last_read.get(source) is not None:
+            self._note_read(target, self.last_read[source])
+            self.refused |= {target} if source in self.refused else set()
+        self._note_changed(source, content, None)
 
     def _put_away(self, file, draft):
         file.drafts = [other for other in file.drafts if other is not draft]
@@ -364,7 +405,21 @@ class Reference:
 
     def _kill(self, handle, number):
         handle.dead = number
-        if handle.stake:
+        file, draft = handle.file, handle.draft
+        others = self._stakeholders(draft) if file.base is not None else self.handles
+        others = [h for h in others if h.file is file and h.only_appends and not h.dead]
+        if handle.stake and draft.appends and others:
+            written = list(zip(draft.appenders, draft.data, strict=True))
+            if own := bytes(byte for h, byte in written if h is handle):
+                self.recovered.add((file.path, own))
+            draft.data = bytes(byte for h, byte in written if h is not handle)
+            draft.appenders = [h for h in draft.appenders if h is not handle]
+            for end, appender in enumerate(draft.appenders, 1):
+                appender.wrote_to = end
+            handle.draft = handle.stake = None
+            if not self._stakeholders(draft):
+                self._claim(others[0], draft, "truncated")
+        elif handle.stake:
             self._recover(handle.file, handle.draft, handle.draft.data + handle.draft.tail)
             self._revert(handle.file, handle.draft, number)
         refuse(number)
@@ -392,6 +447,8 @@ class Reference:
             self.recovered |= draft.copies
 
     def _replace(self, path, content):
+        if path in self.last_read and (file := self._file(path)):
+            self._store_appends(file)
         newest = self.stored.get(path, self.moved_aside.get(path))
         self._check_guard(path, newest)
         self._store(path, content)
@@ -412,7 +469,7 @@ class Reference:
         self._follow(source, target)
         if file.base is not None:
             del self.stored[source]
-            self.last_read.pop(source, None)
+            self._note_moved(source, target, content)
             return
         for draft in file.drafts:
             self.recovered -= draft.copies
@@ -423,11 +480,9 @@ class Reference:
 
     def _move(self, source, target):
         self._remove(target)
+        self._note_moved(source, target, self._file(source).base)
         if self._file(source).base is not None:
             self.stored[target] = self.stored.pop(source)
-            self.last_read.pop(target, None)
-            if source in self.last_read:
-                self.last_read[target] = self.last_read.pop(source)
         self._follow(source, target)
 
     def _follow(self, source, target):
@@ -457,7 +512,10 @@ class Reference:
             self.kept_folders.add(folder)
 
     def _is_guarded(self, path, content):
-        return content is not None and self.last_read.get(path, content) != content
+        """If so, the caller refuses."""
+        is_stale = content is not None and self.last_read.get(path, content) != content
+        self.refused |= {path} if is_stale else set()
+        return is_stale
 
     def _check_guard(self, path, content):
         if self._is_guarded(path, content):

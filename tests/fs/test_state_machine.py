@@ -104,9 +104,7 @@ class Mount(RuleBasedStateMachine):
     def mount(self, tuning):
         self.reference.stored = {"/a.md": b"first\n", "/d/a.md": b"second\n"}
         self.world.files.put_all(self.reference.stored)
-        self.kernel = self.loop.run(
-            self.world.mount, max_file_size=MAX_FILE_SIZE, read_guard=1e6, **tuning
-        )
+        self.kernel = self.loop.run(self.world.mount, max_file_size=MAX_FILE_SIZE, **tuning)
 
     def both(self, call, *args, handle=None, reference_call=None):
         ours, theirs = ([handle[0]], [handle[1]]) if handle else ([], [])

@@ -29,10 +29,11 @@ class World:
         self._proc.mkdir(exist_ok=True)
         (self._proc / "self").symlink_to(str(os.getpid()))
 
-    def process(self, pid, *, parent=0, thread_of=None):
+    def process(self, pid, *, parent=0, thread_of=None, name="agent"):
         """List a process, or one more thread of one, in the mounts' /proc."""
         (self._proc / str(pid)).mkdir()
-        (self._proc / f"{pid}/status").write_text(f"Tgid:\t{thread_of or pid}\nPPid:\t{parent}\n")
+        status = f"Name:\t{name}\nTgid:\t{thread_of or pid}\nPPid:\t{parent}\n"
+        (self._proc / f"{pid}/status").write_text(status)
         return pid
 
     def end_process(self, pid):

@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import Future
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from agent_memory_fuse.app.ops.context import OpenScope
@@ -241,17 +242,39 @@ async def test_a_base_that_the_copy_lacks_comes_from_history(world):
     assert world.files.get("/a.md") == b"- mine\n- a\n- theirs\n"
 
 
+@pytest.mark.parametrize("knows_its_item", [True, False])
+@pytest.mark.parametrize("is_renamed", [True, False])
+async def test_a_copy_is_not_merged_into_a_namesake(world, knows_its_item, is_renamed):
+    k = await world.mount()
+    await k.save("/a.md", b"# Notes\n")
+    world.service.inject(faults.throttle(), times=None, actions=WRITES)
+    with fails_with(errno.EAGAIN):
+        await k.save("/a.md", b"- mine\n# Notes\n")
+    world.service.heal()
+    [copy] = world.recovery.copies()
+    assert copy.item_id
+    if not knows_its_item:
+        world.recovery.amend(copy.id, lambda copy: msgspec.structs.replace(copy, item_id=None))
+    if is_renamed:
+        await k.rename("/a.md", "/b.md")
+    world.files.put("/a.md", b"# Notes\n- new\n")
+    errors = (await apply_all(world, k, merge=True)).errors
+    assert ("another file" in str(errors)) == is_renamed
+    assert world.files.get("/a.md") == (b"" if is_renamed else b"- mine\n") + b"# Notes\n- new\n"
+
+
 @pytest.mark.parametrize(
     ("path", "mine", "facts", "cause"),
     [
         ("/a.md", b"port 8081\n", {}, "conflict"),
         ("/a.json", b"port 8080\nmine\n", {}, "only .md and .txt"),
         ("/a.md", b"port 8080\nmi", {"incomplete": True}, "cut off"),
-        ("/a.md", b"port 8080\nmine\n", {"has_base": False}, "isn't known"),
+        ("/a.md", b"port 8080\nmine\n", {"base_sha256": "0" * 64, "item_id": None}, "another"),
     ],
 )
 async def test_what_cannot_be_merged_stays(world, path, mine, facts, cause):
     k = await world.mount()
+    await k.save(path, b"port 8080\n")
     await k.save(path, b"port 9080\n")
     keep(world.recovery, path, mine, base=b"port 8080\n", **facts)
     assert cause in str((await apply_all(world, k, merge=True)).errors)

@@ -85,11 +85,11 @@ class HeldLog:
 class Agent:
     """Works in a folder that nobody else touches, and in four that all share."""
 
-    def __init__(self, mountpoint, name, seed, *, rereads, merges):
+    def __init__(self, mountpoint, name, seed, *, rereads, edits):
         self._mountpoint = mountpoint
         self._name = name
         self._mount = name.partition("-")[0]
-        self._merges = merges
+        self._edits = edits
         self._rereads = rereads
         self._random = random.Random(f"{seed} {name}")
         self._tokens = (f"{name}-{n}" for n in itertools.count())
@@ -103,7 +103,7 @@ class Agent:
             self._stay_private: 22,
             self._use_shared: 26,
             self._use_logs: 10,
-            self._use_notes: 7 if self._merges else 1,
+            self._use_notes: 7 if self._edits else 1,
             self._use_projects: 2,
         }
         while not is_over():
@@ -209,7 +209,9 @@ class Agent:
         old = list(filter(is_old, paths or ()))
         for path in self._random.sample(old, min(len(old), SWEPT_AT_ONCE)):
             with self._turn("unlink", path, ""):
-                self._use_file("unlink", path)
+                is_left = not self._use_file("unlink", path)
+            if is_left and not path.startswith(self._name):
+                self._use_file("read", path)  # or it would be refused for ever
         return paths
 
     @contextmanager
@@ -271,7 +273,7 @@ class Agent:
         path = f"notes/{era}-{self._random.randrange(NOTES)}.md"
         if self._chance(0.02):
             self._sweep("notes", lambda path: _age_mark(path) < era - ERAS_KEPT)
-        elif self._merges and (text := self._use_file("read", path)):
+        elif self._edits and (text := self._use_file("read", path)):
             self._edit(path, text)
         else:
             self._use_file("append", path, next(self._tokens))
@@ -357,8 +359,8 @@ def _agrees(kind, result, content):
     return kind not in READS or result == content
 
 
-def main(mountpoint, name, seed, rereads, merges=""):
-    agent = Agent(Path(mountpoint), name, seed, rereads=int(rereads), merges=bool(merges))
+def main(mountpoint, name, seed, rereads, edits=""):
+    agent = Agent(Path(mountpoint), name, seed, rereads=int(rereads), edits=bool(edits))
     agent.work(lambda: select.select([sys.stdin], [], [], 0)[0])
 
 

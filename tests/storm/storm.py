@@ -30,7 +30,7 @@ OWN_PID_NAMESPACE = ("unshare", "-pf")
 
 @dataclass(frozen=True)
 class Plan:
-    """Even mounts merge, the second has its own PID namespace, and the first is never stopped."""
+    """Mounts 0 and 3 merge, 1 has no flags, 2 has its own PID namespace, and 0 never stops."""
 
     seed: int = 1
     mounts: int = 4
@@ -136,7 +136,7 @@ class Storm:
             self._record.crashes.append(f"{what}: {text[start : start + 2000]}")
 
     def _launch(self, launcher, index):
-        service, is_apart = self._service, index == 1 and can_unshare()
+        service, is_apart = self._service, _is_apart(index)
         self._record.namespaces += is_apart
         self._mounts[f"m{index}"] = launcher.launch(
             None,
@@ -155,14 +155,9 @@ class Storm:
                 for number in range(self._plan.agents):
                     settings = map(str, (self._plan.seed, self._plan.rereads))
                     arguments = [mount.path, f"{session}-{number}", *settings]
+                    arguments += [] if _is_apart(index) else ["edits"]
                     agent = subprocess.Popen(
-                        [
-                            sys.executable,
-                            "-Sm",
-                            "tests.storm.agents",
-                            *arguments,
-                            *_merge_flag(index),
-                        ],
+                        [sys.executable, "-Sm", "tests.storm.agents", *arguments],
                         cwd=Path(__file__).parents[2],
                         stdin=subprocess.PIPE,
                         stdout=journal,
@@ -274,7 +269,12 @@ class Storm:
 
 
 def _merge_flag(index):
-    return () if index % 2 else ("--merge",)
+    return () if index % 3 else ("--merge",)
+
+
+def _is_apart(index):
+    """Its agents can't be told apart, so they only append to notes."""
+    return index == 2 and can_unshare()
 
 
 def _pid_of(mount):

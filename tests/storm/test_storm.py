@@ -55,6 +55,7 @@ def test_a_short_storm_has_no_finding(tmp_path, dialect, traits, plan):
     if not traits:
         assert {event.kind for event in outcome.events} >= {"SIGKILL", "SIGTERM"}
         done = {entry.kind for entry in outcome.journal if not entry.error}
+        assert any(e.mount == "m1" and e.kind in EDITS and not e.error for e in outcome.journal)
         assert done > {*WHOLE_TEXTS, *EDITS, "append", "log", "replace", "stat-read", "unlink"}
 
 

@@ -41,7 +41,7 @@ class Files:
             self.seen.pop(path, None)
             raise await self._no_file(path)
         text = file.content.decode()
-        self.seen[path] = Base(file.item.sha256)
+        self.seen[path] = Base(file.item.sha256, item_id=file.item.id)
         return text
 
     async def entries(self, top: str, *, recursive: bool) -> list[Entry]:

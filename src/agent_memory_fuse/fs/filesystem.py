@@ -9,11 +9,15 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from agent_memory_fuse.fs.guard.overwrites import Overwrites
+from agent_memory_fuse.fs.guard.processes import Processes
+from agent_memory_fuse.fs.guard.reads import ReadGuard
 from agent_memory_fuse.fs.io.commit import Committer
 from agent_memory_fuse.fs.io.folders import Folders
 from agent_memory_fuse.fs.io.open import Opener
@@ -22,13 +26,13 @@ from agent_memory_fuse.fs.io.rename import Renamer
 from agent_memory_fuse.fs.io.shutdown import Shutdown
 from agent_memory_fuse.fs.io.temporary import Temporaries
 from agent_memory_fuse.fs.io.write import Writer
-from agent_memory_fuse.fs.processes import Processes
 from agent_memory_fuse.fs.status import FilesystemStatus
 from agent_memory_fuse.fs.tree.attributes import AttributeBuilder, Attributes
-from agent_memory_fuse.fs.tree.files import Handle, Inode
+from agent_memory_fuse.fs.tree.files import Handle
 from agent_memory_fuse.fs.tree.folder_nodes import FolderNode
 from agent_memory_fuse.fs.tree.handles import HandleId, Mode
 from agent_memory_fuse.fs.tree.lookup import Resolver
+from agent_memory_fuse.fs.tree.states import Inode
 from agent_memory_fuse.fs.tree.tree import Node, Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model import names, paths
@@ -76,16 +80,16 @@ class Filesystem:
     def __init__(self, memory: Memory, proc: Path = Path("/proc")) -> None:
         self._memory = memory
         self._tree = tree = Tree(memory.index, memory.clock.now)
-        self._processes = Processes(memory.clock, proc)
+        self._guard = guard = ReadGuard(memory, Processes(memory.clock, proc))
         self._attributes = AttributeBuilder(memory, tree)
-        self._resolver = Resolver(memory, tree, self._attributes, self._processes)
-        committer = Committer(memory, tree)
+        self._resolver = Resolver(memory, tree, self._attributes, guard)
+        overwrites, committer = Overwrites(memory, tree, guard), Committer(memory, tree, guard)
         self._temporaries = Temporaries(memory, tree, committer)
-        self._reader = Reader(memory)
-        self._writer = Writer(memory, tree, committer, self._temporaries)
-        self._opener = Opener(memory, tree, self._resolver, self._writer, self._processes)
-        self._renamer = Renamer(memory, tree, committer, self._temporaries)
-        self._folders = Folders(memory, tree, committer, self._temporaries)
+        self._reader = Reader(memory, tree, guard)
+        self._writer = Writer(overwrites, self._reader, committer, self._temporaries)
+        self._opener = Opener(memory, tree, self._resolver, self._reader, self._writer, guard)
+        self._renamer = Renamer(overwrites, committer, self._temporaries)
+        self._folders = Folders(memory, tree, guard, committer, self._temporaries)
         shutdown = Shutdown(memory, tree, self._temporaries, self._writer)
         self.settle, self.rescue = shutdown.settle, shutdown.rescue
         self._open_folders: dict[HandleId, _OpenFolder] = {}
@@ -164,7 +168,7 @@ class Filesystem:
 
     def attributes(self, inode: Inode, caller: int = 0) -> Attributes:
         """As far as they are known, for a call that is no stat."""
-        process = self._processes.of_thread(caller) if self._memory.settings.merge else None
+        process = partial(self._guard.process_of, caller)
         return self._attributes.stat(self._tree.node(inode), self._memory.clock.now(), process)
 
     def set_attributes(self, inode: Inode, *, mode: int | None, mtime_ns: int | None) -> None:
@@ -188,10 +192,10 @@ class Filesystem:
         with self._changing("rmdir", path):
             await self._folders.remove(path)
 
-    async def unlink(self, parent: Inode, name: bytes) -> None:
+    async def unlink(self, parent: Inode, name: bytes, caller: int = 0) -> None:
         path = await self._path(parent, name)
         with self._changing("unlink", path):
-            await self._renamer.unlink(path)
+            await self._renamer.unlink(path, self._guard.process_of(caller))
 
     async def rename(
         self, old: tuple[Inode, bytes], new: tuple[Inode, bytes], caller: int = 0, *, replace: bool
@@ -201,14 +205,11 @@ class Filesystem:
         with self._changing("rename", source, target):
             if source == target:
                 return
-            if self._tree.is_folder(source):
-                await self._folders.rename(source, target, replace=replace)
-            else:
-                process = self._processes.of_thread(caller)
-                await self._renamer.rename(source, target, process, replace=replace)
+            mover = self._folders if self._tree.is_folder(source) else self._renamer
+            await mover.rename(source, target, self._guard.process_of(caller), replace=replace)
 
     async def link(self, inode: Inode, parent: Inode, name: bytes, caller: int = 0) -> Attributes:
-        target, process = await self._path(parent, name), self._processes.of_thread(caller)
+        target, process = await self._path(parent, name), self._guard.process_of(caller)
         with self._changing("link", target):
             return self._entry(await self._renamer.link(self._tree.file(inode), target, process))
 
@@ -284,10 +285,10 @@ class Filesystem:
         with self._memory.failures.watch("write", handle.file.path):
             await self._writer.write(handle, offset, chunk)
 
-    async def ftruncate(self, handle_id: HandleId, size: int, *, by_path: bool = False) -> None:
+    async def ftruncate(self, handle_id: HandleId, size: int) -> None:
         handle = self._tree.handles[handle_id]
         with self._memory.failures.watch("truncate", handle.file.path):
-            await self._writer.truncate(handle, size, by_path=by_path)
+            await self._writer.truncate(handle, size)
 
     async def truncate(self, inode: Inode, size: int, caller: int = 0) -> Attributes:
         """Truncation by path, which commits at once."""
@@ -295,7 +296,7 @@ class Filesystem:
         with self._memory.failures.watch("open", file.path, file.path):
             handle = (await self._opener.open(file, Mode.of(os.O_WRONLY), caller, resizes=True)).id
         try:
-            await self.ftruncate(handle, size, by_path=True)
+            await self.ftruncate(handle, size)
             await self.flush(handle)
             return self.attributes(inode, caller)
         finally:
@@ -360,7 +361,6 @@ def _opened(handle: Handle) -> Opened:
     # Appends ignore their offset, so a shared mapping's pages would land at the end. Direct I/O
     # makes the kernel refuse such a mapping.
     is_direct = handle.snapshot is not None or (mode.appends and mode.reads and mode.writes)
-    is_direct |= handle.reads_alone
     keep_pages = not (file.pages_stale or handle.snapshot)
     file.pages_stale &= bool(file.drafts)
     return Opened(handle.id, keep_pages, is_direct)

@@ -14,8 +14,8 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
 from agent_memory_fuse.fs.filesystem import Creator, Filesystem, Opened
 from agent_memory_fuse.fs.tree.attributes import Attributes
-from agent_memory_fuse.fs.tree.files import Inode
 from agent_memory_fuse.fs.tree.handles import HandleId
+from agent_memory_fuse.fs.tree.states import Inode
 from agent_memory_fuse.model.errors import ConfigError, PosixError, StoreError
 
 log = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ class Operations(pyfuse3.Operations):
 
     @answers_with_errno
     async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
-        await self._fs.unlink(Inode(parent_inode), name)
+        await self._fs.unlink(Inode(parent_inode), name, ctx.pid)
 
     @answers_with_errno
     async def rename(

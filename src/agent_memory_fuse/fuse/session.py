@@ -8,7 +8,7 @@ import pyfuse3
 import trio
 
 from agent_memory_fuse.fs.filesystem import Filesystem
-from agent_memory_fuse.fs.tree.files import Inode
+from agent_memory_fuse.fs.tree.states import Inode
 from agent_memory_fuse.fuse.operations import Operations
 from agent_memory_fuse.fuse.pyfuse3_hook import waiting_through
 from agent_memory_fuse.fuse.waiting import waiting_for_calls

@@ -14,15 +14,13 @@ from agent_memory_fuse.memory.read.remote import Listing, Remote
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.memory.tasks import Tasks
 from agent_memory_fuse.memory.write.gate import Gate
-from agent_memory_fuse.memory.write.guard import ReadGuard
 from agent_memory_fuse.memory.write.locks import Locks
 from agent_memory_fuse.memory.write.rebase import Rebaser
 from agent_memory_fuse.memory.write.rules import Rules
 from agent_memory_fuse.memory.write.sender import WriteSender
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.changes import Process
 from agent_memory_fuse.model.errors import StoreError
-from agent_memory_fuse.model.items import Dialect, sha256
+from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.store import WritableStore
 from agent_memory_fuse.recovery.folder import ScopeRecovery
 
@@ -47,15 +45,14 @@ class Memory:
         self.tasks = Tasks(nursery)
         self.locks = Locks(settings.mutation_timeout)
         self.failures = Failures(recovery)
-        self.guard = ReadGuard(settings, self.clock)
         self.remote = Remote(store, settings.cache_size, self.clock, self.tasks)
         self.remote.cache = shared_cache or self.remote.cache
         self.index = self.remote.index
         self.fresh = Freshness(self.remote, settings, self.tasks)
         self.rules = Rules(settings, self.remote, self.fresh)
-        self.rebaser = Rebaser(settings, self.remote, self.fresh, self.guard)
+        self.rebaser = Rebaser(settings, self.remote, self.fresh)
         self._sender = WriteSender(store, self.remote)
-        parts = (self.remote, self.fresh, self.guard, self.rebaser, self.rules, self.locks)
+        parts = (self.remote, self.fresh, self.rebaser, self.rules, self.locks)
         gate = Gate(self._sender, *parts, self.failures)
         self.apply, self.check, self.merge = gate.apply, self.rules.check, self.rebaser.merge
         self.merge_counts = gate.merge_counts
@@ -64,12 +61,6 @@ class Memory:
     @property
     def write_failure(self) -> StoreError | None:
         return self._sender.failure
-
-    def note_read(self, path: str, content: bytes, process: Process | None) -> None:
-        """`content` is the base of the next save by `process`, so keep it for a merge."""
-        digest = sha256(content)
-        self.remote.cache.offer(digest, content)
-        self.guard.note_read(path, digest, process)
 
     async def load(self) -> None:
         """List the whole scope. There is no deadline but each page's, since it can be large."""

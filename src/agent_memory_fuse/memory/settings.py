@@ -1,5 +1,6 @@
 """What the flags tell `memory`. Times are seconds and sizes are bytes."""
 
+import math
 from dataclasses import dataclass
 
 from agent_memory_fuse.model.items import MAX_FILE_SIZE, MAX_FILES
@@ -16,7 +17,7 @@ class Settings:
     metadata_ttl: float = 5
     directory_ttl: float = 10
     stale_if_error: float = 0
-    read_guard: float = 600
+    read_guard: float = math.inf
     merge: bool = False
     file_mode: int = 0o644
     dir_mode: int = 0o755

@@ -2,20 +2,12 @@
 
 from datetime import UTC, datetime
 from enum import Enum, auto
-from typing import Protocol, Self
+from typing import Self
 
 import msgspec
 
 from agent_memory_fuse.model.items import Item, Version, sha256
 from agent_memory_fuse.model.scope import ScopeRange
-
-
-class Process(Protocol):
-    has_ended: bool
-
-    @property
-    def lineage(self) -> tuple["Process", ...]:
-        """Itself and its ancestors, nearest first."""
 
 
 class WriteKind(Enum):
@@ -29,6 +21,7 @@ class Base(msgspec.Struct, frozen=True):
 
     sha256: str | None  # None if there was no file
     content: bytes | None = None  # where it is known
+    item_id: str | None = None  # whose history has it, where that is known
 
     @classmethod
     def of(cls, content: bytes) -> Self:
@@ -46,7 +39,7 @@ class Exact(Base, frozen=True):
 
     @classmethod
     def at(cls, item: Item | None) -> Self:
-        return cls(item.sha256 if item else None, item=item)
+        return cls(item.sha256, None, item.id, item) if item else cls(None)
 
 
 class NewName(Enum):
@@ -81,8 +74,7 @@ class Write(msgspec.Struct):
     path: str
     content: bytes  # of an append, only the bytes to add
     kind: WriteKind = WriteKind.REPLACE
-    base: Base | None = None  # None: whatever is there, if the read guard allows
-    process: Process | None = None  # the writer, where it is known
+    base: Base | None = None  # None: whatever is there
     name: NewName = NewName.UNKNOWN
     is_only_copy: bool = False  # so a failure puts the bytes in recovery
     expected: Base | None = None  # with no base: what it was to replace, for its recovery copy
@@ -99,7 +91,6 @@ class Move(msgspec.Struct, frozen=True):
     path: str
     to: str
     base: Base | None = None
-    process: Process | None = None
     name: NewName = NewName.UNKNOWN
 
 

@@ -133,6 +133,12 @@ class FinalConflict(StoreError):
     """A conflict with another writer that trying again on the newest version must not get past."""
 
 
+class ChangedMeanwhile(FinalConflict):
+    def __init__(self) -> None:
+        message = "someone else changed the file after it was last read here; read it again"
+        super().__init__(Reason.STALE_VERSION, message)
+
+
 class NameTaken(FinalConflict):
     """The destination of a move."""
 

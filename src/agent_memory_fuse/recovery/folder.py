@@ -181,7 +181,7 @@ class RecoveryFolder:
     def _remove(self, copy_id: str) -> bool:
         removed = False
         for kind in ("json", "base", "data", "open"):
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, IsADirectoryError):  # a folder is none of ours
                 self._file(copy_id, kind).unlink()
                 removed = True
         return removed

@@ -70,6 +70,7 @@ class Copy(msgspec.Struct, frozen=True, kw_only=True):
     superseded: bool = False
     replaces: tuple[CopyId, ...] = ()  # copies that count no more, should a crash have left them
     attempts: tuple[Sent, ...] = ()
+    item_id: str | None = None  # whose version the base was, where that is known
 
     @classmethod
     def of(cls, write: Write, cause: str, time: datetime, origin: Origin, session: str) -> Self:
@@ -77,6 +78,7 @@ class Copy(msgspec.Struct, frozen=True, kw_only=True):
         attempts: tuple[Sent, ...] = ()
         if (attempt := write.unsettled) and (append or attempt.own_text == write.content):
             attempts = (Sent.of(attempt, write.path, len(attempt.own_text), origin, session),)
+        same_text = [b for b in (base, write.expected) if b and base and b.sha256 == base.sha256]
         return cls(
             id=secrets.token_hex(6),
             service=origin.service,
@@ -93,6 +95,7 @@ class Copy(msgspec.Struct, frozen=True, kw_only=True):
             may_be_stored=attempt is not None,
             incomplete=write.incomplete,
             attempts=attempts,
+            item_id=next((b.item_id for b in same_text if b.item_id), None),
         )
 
     def is_from(self, origin: Origin) -> bool:

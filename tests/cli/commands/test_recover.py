@@ -1,6 +1,7 @@
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 
@@ -205,6 +206,16 @@ def test_a_copy_whose_bytes_cannot_be_read_stops_no_other(service, mount, keep):
     data.mkdir()
     assert "applied 1 of 2; left: 1 failed" in apply(mount, "--all", code=4).stdout
     assert service.files.all() == {"/2.md": b"2"}
+    mount.cli("recover", "drop", unreadable)
+    assert list(mount.recovery.path.iterdir()) == [data]
+
+
+def test_a_record_dated_year_1_lists_or_is_named_as_damaged(mount, keep):
+    keep(b"1", time=datetime.fromisoformat("0001-01-01T00:00:00Z"))
+    before_time = keep(b"2", time=datetime.fromisoformat("0001-01-01T00:00:00+01:00"))
+    listed = mount.cli("recover", "list")
+    assert "0001-01-01T00:00:00Z" in listed.stdout
+    assert before_time in listed.stderr
 
 
 def test_drop_takes_several_ids_or_the_superseded(mount, keep):

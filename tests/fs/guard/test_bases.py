@@ -25,7 +25,7 @@ async def child_of(world, parent, work):
 async def shells(world, **settings):
     """Two, which have each read the file through `cat`."""
     world.files.put(M, "- a\n")
-    k, parent = await world.mount(**settings), world.process(1)
+    k, parent = await world.mount(**settings), world.process(2)
     found = [k.called_by(world.process(pid, parent=parent)) for pid in (10, 11)]
     for shell in found:
         await child_of(world, shell, lambda cat: cat.cat(M))
@@ -41,7 +41,7 @@ async def test_a_shells_base_is_what_its_own_cat_read(world):
     with fails_with(errno.ESTALE):
         await one.save(M, b"- a\n- mine\n")
     await other.save(M, b"- a\n- theirs\n- other\n")
-    assert len(one.memory.guard._reads[M]) < 8
+    assert len(one.fs._guard._records[M]) < 8
 
 
 async def test_shells_that_save_with_mv_merge(world):
@@ -61,7 +61,7 @@ async def test_a_shell_is_refused_after_anothers_save_but_not_after_its_own(worl
 
 async def test_a_save_on_a_relatives_read_leaves_the_relatives_base_alone(world):
     world.files.put(M, "- a\n")
-    k, parent = await world.mount(merge=True), world.process(1)
+    k, parent = await world.mount(merge=True), world.process(2)
     agent, logger = (k.called_by(world.process(pid, parent=parent)) for pid in (10, 11))
     await agent.cat(M)
     await logger.append(M, b"- logged\n")
@@ -69,15 +69,18 @@ async def test_a_save_on_a_relatives_read_leaves_the_relatives_base_alone(world)
     assert world.files.get(M) == b"- a\n- logged\n- mine\n"
 
 
-async def test_a_refusal_lets_one_read_lift_the_guard_and_not_every_later_one(world):
+async def test_only_its_own_family_lifts_a_refusal(world):
     agent, other = await agents(world, 2)
     for text in "- b\n", "- b\n- theirs\n":
         world.files.put(M, text)
         await trio.sleep(2)
-        await other.cat(M)
-        with fails_with(errno.ESTALE):
-            await agent.save(M, b"- mine\n")
-        await other.cat(M)
+        await child_of(world, agent, lambda cat: cat.cat(M))
+        for _ in range(2):
+            with fails_with(errno.ESTALE):
+                await agent.save(M, b"- mine\n")
+            await other.cat(M)
+        await child_of(world, agent, lambda cat: cat.cat(M))
+        await agent.cat(M)
     await agent.save(M, b"- mine\n")
 
 
@@ -247,10 +250,12 @@ async def overlapping_saves(writers):
         await k.close(handle)
 
 
-async def test_shells_that_save_through_tee_at_once_merge(world):
-    found = await shells(world, merge=True)
-    await overlapping_saves([k.called_by(world.process(k.pid + 10, parent=k.pid)) for k in found])
-    assert world.files.get(M) == b"- a\n- 20\n- 21\n"
+@pytest.mark.parametrize("merge", [False, True])
+async def test_a_shell_is_refused_at_open_while_another_is_saving(world, merge):
+    one, other = await shells(world, merge=merge)
+    await one.open(M, OVERWRITE)
+    with fails_with(errno.ESTALE):
+        await other.open(M, OVERWRITE)
 
 
 async def test_a_grep_does_not_set_writers_that_never_read_against_each_other(world):
@@ -312,3 +317,51 @@ async def test_editors_that_hold_a_counter_open_take_turns(world, path, empties)
         await editor.ftruncate(handle, len(text))
         await editor.flush(handle)
     assert world.files.get(path) == b"13"
+
+
+async def test_a_read_outlasts_any_number_of_other_readers(world):
+    agent, *others = await agents(world, 400)
+    await others[-1].save(M, b"- a\n- theirs\n")
+    for k in agent, others[-2]:
+        with fails_with(errno.ESTALE):
+            await k.save(M, b"- a\n- mine\n")
+
+
+@pytest.mark.parametrize(("pid", "name"), [(1, "anything"), (2, "systemd"), (2, "docker-init")])
+async def test_a_program_that_init_started_binds_no_other(world, pid, name):
+    world.files.put(M, "- a\n")
+    init = (await world.mount()).called_by(world.process(pid, name=name))
+    await child_of(world, init, lambda grep: grep.grep())
+    world.files.put(M, "- theirs\n")
+    await child_of(world, init, lambda job: job.save(M, b"- mine\n"))
+    assert world.files.get(M) == b"- mine\n"
+
+
+async def test_a_script_that_waited_for_a_file_can_remove_it(world):
+    shell = (await world.mount()).called_by(world.process(10))
+    await look_in_vain(shell)
+    world.files.put(M, "done\n")
+    await trio.sleep(2)
+    await child_of(world, shell, lambda rm: rm.unlink(M))
+    assert world.files.all() == {}
+
+
+@pytest.mark.parametrize("merge", [False, True])
+async def test_a_reader_whose_pages_changed_under_it_is_refused_and_never_merged(world, merge):
+    reader, writer = await agents(world, 2, merge=merge)
+    held = await reader.open(M, READ)
+    saving = await writer.open(M, OVERWRITE)
+    assert reader.read(held) == b""
+    await writer.write(saving, b"- a\n- theirs\n")
+    await writer.close(saving)
+    with fails_with(errno.ESTALE):
+        await reader.save(M, b"- mine\n")
+
+
+async def test_a_base_comes_from_the_history_of_the_file_that_was_read(world):
+    [agent] = await agents(world, 1, merge=True, cache_size=0)
+    world.files.delete(M)
+    world.files.put(M, "- a\n- theirs\n")
+    await trio.sleep(60)
+    await agent.save(M, b"- a\n- mine\n")
+    assert world.files.get(M) == b"- a\n- theirs\n- mine\n"

@@ -161,15 +161,15 @@ async def test_a_shell_that_has_not_read_is_refused_at_open(world):
     [cat] = await agents(world, 1, merge=True)
     world.files.put(M, "- a\n- theirs\n")
     with fails_with(errno.ESTALE):
-        await cat.called_by(world.process(20)).open(M, OVERWRITE)
+        await cat.called_by(world.process(20, parent=cat.pid)).open(M, OVERWRITE)
 
 
 async def test_a_reader_never_sees_half_a_save(world):
     writer, reader = await agents(world, 2, merge=True)
     handle = await writer.open(M, OVERWRITE)
     await writer.write(handle, b"- ")
-    assert await reader.cat(M) == b"- a\n"
     assert (await reader.stat(M)).size == 4
+    assert await reader.cat(M) == b"- a\n"
 
 
 @both_ways

@@ -1,4 +1,5 @@
 import errno
+from contextlib import nullcontext
 
 import pytest
 import trio
@@ -43,10 +44,16 @@ async def test_replacing_is_refused_until_the_file_is_read_again(world, k, repla
     assert world.files.get("/a.md") in (b"ours", b"th")
 
 
-async def test_the_guard_expires(world, k):
-    await trio.sleep(600)
-    await overwrite(k)
-    assert world.files.get("/a.md") == b"ours"
+@pytest.mark.parametrize("flag", [{}, {"read_guard": 600}], ids=["by default", "if told to"])
+async def test_a_read_expires_only_if_told_to(world, flag):
+    world.files.put("/a.md", "read")
+    k = await world.mount(**flag)
+    await k.cat("/a.md")
+    world.files.put("/a.md", "theirs")
+    await trio.sleep(601)
+    with nullcontext() if flag else fails_with(errno.ESTALE):
+        await overwrite(k)
+    assert world.files.get("/a.md") == (b"ours" if flag else b"theirs")
 
 
 async def test_an_append_goes_through_but_does_not_lift_the_guard(world, k):
@@ -56,10 +63,12 @@ async def test_an_append_goes_through_but_does_not_lift_the_guard(world, k):
         await overwrite(k)
 
 
-async def test_unlink_is_not_guarded(world, k):
+async def test_unlink_is_refused_until_the_file_is_read_again(world, k):
+    with fails_with(errno.ESTALE):
+        await k.unlink("/a.md")
+    assert await k.cat("/a.md") == b"theirs"
     await k.unlink("/a.md")
-    await overwrite(k)
-    assert world.files.get("/a.md") == b"ours"
+    assert world.files.get("/a.md") is None
 
 
 async def test_the_guard_follows_a_rename(k):
@@ -68,11 +77,9 @@ async def test_the_guard_follows_a_rename(k):
         await k.save("/b.md", b"ours")
 
 
-async def test_an_editor_that_is_refused_can_move_its_backup_back(world, k):
-    await k.rename("/a.md", "/a.md~")
+async def test_an_editor_is_refused_before_it_moves_the_file_aside(world, k):
     with fails_with(errno.ESTALE):
-        await overwrite(k)
-    await k.rename("/a.md~", "/a.md")
+        await k.rename("/a.md", "/a.md~")
     await trio.sleep(3)
     assert world.files.contents("/a.md") == [b"read", b"theirs"]
 

@@ -103,14 +103,32 @@ async def test_a_refused_write_kills_the_save_and_stores_no_prefix(world):
     assert world.recovered() == [("/a.md", b"12345678")]
 
 
-async def test_a_refused_new_file_leaves_the_tree_and_fails_its_other_writers(world):
+async def test_a_refused_new_file_leaves_the_tree(world):
     k = await world.mount()
-    first, second = await k.open("/a.md", APPEND), await k.open("/a.md", APPEND)
     with fails_with(errno.EILSEQ):
-        await k.write(first, b"\xff")
+        await k.write(await k.open("/a.md", APPEND), b"\xff")
     assert await k.ls() == []
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+@pytest.mark.parametrize("bad", [[b"\xff"], [b"start", b"\xff"], [b"caf\xe9"]], ids=repr)
+@pytest.mark.parametrize("bad_is_first", [True, False])
+async def test_bytes_that_are_not_text_fail_only_their_own_appender(
+    world, is_new, bad, bad_is_first
+):
+    world.files.put_all({} if is_new else {"/a.md": ""})
+    k = await world.mount()
+    handles = [await k.open("/a.md", APPEND) for _ in range(2)]
+    spoiler, logger = handles if bad_is_first else handles[::-1]
     with fails_with(errno.EILSEQ):
-        await k.write(second, b"text")
+        for chunk in bad:
+            await k.write(spoiler, chunk)
+            await k.write(logger, b"+")
+        await k.flush(spoiler)
+    await k.write(logger, b"text")
+    await k.close(logger)
+    assert world.files.get("/a.md").lstrip(b"+") == b"text"
+    assert world.recovered() == [("/a.md", c) for c in (b"start", b"caf") if bad[0].startswith(c)]
 
 
 @pytest.mark.parametrize("step", [1, 2, 3, 5])

@@ -118,6 +118,8 @@ class PlanCopy(Request[CopyPlan], frozen=True):
             objection = "has been deleted since; pass --force to bring it back"
         elif copy.incomplete:
             objection = f"would be replaced by a save that was cut off part-way; pass {_WAYS_OUT}"
+        elif await self._is_namesake(scope, current.item):
+            objection = "is another file than the one that was edited; pass --to PATH to choose"
         elif current.item.sha256 == copy.base_sha256:
             return self.content
         elif not self.merge:
@@ -132,6 +134,20 @@ class PlanCopy(Request[CopyPlan], frozen=True):
         if not self.force:
             raise self._refusal(objection)
         return self.content
+
+    async def _is_namesake(self, scope: OpenScope, item: Item) -> bool:
+        """Whether the edited file has been renamed or deleted, and `item` has taken its name."""
+        from agent_memory_fuse.memory.read.versions import read_until  # it imports trio
+
+        digest = self.copy.base_sha256
+        if self.to or digest is None:
+            return False
+        if self.copy.item_id:
+            return item.id != self.copy.item_id
+        if digest == item.sha256 or not self.merge:
+            return False
+        versions = await read_until(scope.store, item.id, lambda v: v.sha256 == digest)
+        return all(version.sha256 != digest for version in versions)
 
     async def _merged(self, scope: OpenScope, current: "Fetched") -> bytes:
         # Of a new file, only its namesake is a version.

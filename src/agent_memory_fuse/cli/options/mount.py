@@ -59,9 +59,12 @@ _settings_options = option_group(
     _duration("--metadata-ttl", "How old the answer to a stat may be."),
     _duration("--directory-ttl", "How old a listing may be."),
     _duration("--stale-if-error", "In an outage, read cached content up to this old. 0 is off."),
-    _duration(
+    flag(
         "--read-guard",
-        "For this long after a read, refuse to replace what someone else has changed. 0 is off.",
+        "For how long after a read a process can't replace what someone else has changed since. "
+        "0 is off.  [default: while it lives]",
+        type=values.DURATION,
+        callback=lambda ctx, option, value: _DEFAULTS.read_guard if value is None else value,
     ),
     flag(
         "--merge", "Merge a save of *.md or *.txt with what others saved meanwhile.", is_flag=True

@@ -10,8 +10,8 @@ from typing import Protocol
 from agent_memory_fuse.fs.amf.error_report import error_report
 from agent_memory_fuse.fs.amf.nodes import FIRST_NUMBER, GeneratedFile, GeneratedFolder, Nodes
 from agent_memory_fuse.fs.tree.attributes import Attributes
-from agent_memory_fuse.fs.tree.files import Inode
 from agent_memory_fuse.fs.tree.handles import HandleId
+from agent_memory_fuse.fs.tree.states import Inode
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.settings import STAT_THEN_OPEN

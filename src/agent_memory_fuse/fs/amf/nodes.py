@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
-from agent_memory_fuse.fs.tree.files import Inode
+from agent_memory_fuse.fs.tree.states import Inode
 from agent_memory_fuse.model.errors import PosixError
 
 # Of inodes and handles alike, so that one comparison tells whose a call is.

@@ -15,9 +15,9 @@ from agent_memory_fuse.fs.amf.contents import CHANGES, ERRORS, HISTORY, TOP, Con
 from agent_memory_fuse.fs.amf.nodes import FIRST_NUMBER
 from agent_memory_fuse.fs.filesystem import Filesystem, Opened
 from agent_memory_fuse.fs.tree.attributes import Attributes
-from agent_memory_fuse.fs.tree.files import Inode
 from agent_memory_fuse.fs.tree.folder_nodes import FolderNode
 from agent_memory_fuse.fs.tree.handles import HandleId, Mode
+from agent_memory_fuse.fs.tree.states import Inode
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model import names, paths
 from agent_memory_fuse.model.errors import PosixError, StoreError

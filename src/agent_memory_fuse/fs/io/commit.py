@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 
-from agent_memory_fuse.fs.tree.files import Draft, File, FileState
+from agent_memory_fuse.fs.guard.processes import Process
+from agent_memory_fuse.fs.guard.reads import ReadGuard
+from agent_memory_fuse.fs.tree.files import Draft, File
+from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model.changes import Attempt
-from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.model.errors import FinalConflict, StoreError
+from agent_memory_fuse.model.items import sha256
 
 
 class Committer:
-    def __init__(self, memory: Memory, tree: Tree) -> None:
+    def __init__(self, memory: Memory, tree: Tree, guard: ReadGuard) -> None:
         self._memory = memory
         self._tree = tree
+        self._guard = guard
 
     async def commit(self, file: File, draft: Draft, size: int | None = None) -> None:
         """Store the draft, or `size` bytes of it. The caller holds the file's lock.
@@ -24,7 +29,9 @@ class Committer:
         try:
             with draft.saving():
                 await self._memory.apply(write)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, FinalConflict):
+                self._guard.refuse(file.path, draft.process)
             if write.landed:  # an earlier try had
                 self._note_landed(file, draft, write.landed, write.landed.own_text)
             raise
@@ -60,18 +67,34 @@ class Committer:
                 await self._memory.failures.keep(file.as_write(draft), error.message)
             raise
 
+    async def store_appends(self, file: File) -> None:
+        if (draft := file.appended) and draft.data:
+            await self.commit_in_turn(file, draft)
+
+    def note_saved(
+        self, path: str, landed: Attempt, process: Process | None, draft: Draft | None = None
+    ) -> None:
+        """Tell the guard, and the texts that others are writing there."""
+        replaced = landed.base.sha256 if landed.base else None
+        appended = landed.own_text if draft and draft.appends else b""
+        for version in self._tree.all_at(path):
+            version.follow(replaced, landed.content, appended, process, draft)
+        if landed.merged_from:  # the writer knows only its own text
+            self._guard.note_changed(
+                path, process, landed.merged_from.sha256, sha256(landed.own_text)
+            )
+        else:
+            self._guard.note_changed(path, process, replaced, sha256(landed.content))
+
     def _note_landed(self, file: File, draft: Draft, landed: Attempt, own_text: bytes) -> None:
         appended = own_text if draft.appends else b""
         shown = (file.base or b"") + appended if draft.appends else own_text
         if shown != landed.content:
             # It holds someone else's text, which must not reach a reader of the kernel's pages.
-            if any(not handle.snapshot for handle in file.handles) or not file.handles:
-                self._tree.detach(file)
+            self._tree.detach(file)
             if all(h.snapshot or not (h.mode.reads or h.mode.overwrites) for h in file.handles):
                 shown = landed.content
-        replaced = landed.base.sha256 if landed.base else None
-        for version in self._tree.all_at(file.path) | {file}:
-            version.follow(replaced, landed.content, appended, draft)
+        self.note_saved(file.path, landed, draft.process, draft)
         self._tree.rebase(file, shown)
         file.note_stored(draft, own_text)
         if file.pages_stale:

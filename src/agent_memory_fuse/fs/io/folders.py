@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 
 import trio
 
+from agent_memory_fuse.fs.guard.processes import Process
+from agent_memory_fuse.fs.guard.reads import ReadGuard
 from agent_memory_fuse.fs.io.commit import Committer
 from agent_memory_fuse.fs.io.temporary import Temporaries
 from agent_memory_fuse.fs.tree.folder_nodes import FolderNode
@@ -24,10 +26,16 @@ _STAT_WAITS = 2.0
 
 class Folders:
     def __init__(
-        self, memory: Memory, tree: Tree, committer: Committer, temporaries: Temporaries
+        self,
+        memory: Memory,
+        tree: Tree,
+        guard: ReadGuard,
+        committer: Committer,
+        temporaries: Temporaries,
     ) -> None:
         self._memory = memory
         self._tree = tree
+        self._guard = guard
         self._committer = committer
         self._temporaries = temporaries
         self._moving: dict[tuple[str, str], trio.Event] = {}
@@ -71,7 +79,7 @@ class Folders:
     def is_moving(self, path: str) -> bool:
         return any(path == source for source, _ in self._moving)
 
-    async def rename(self, source: str, target: str, *, replace: bool) -> None:
+    async def rename(self, source: str, target: str, process: Process, *, replace: bool) -> None:
         """Move the files one by one, so that each is always at exactly one of its two names."""
         names.check_new_folder(target)
         half_made, cause = self._unfinished.get(source, ("", 0))
@@ -89,7 +97,7 @@ class Folders:
         moved: list[str] = []
         with self._holding_calls(source, target):
             try:
-                await self._move_files(source, target, moved)
+                await self._move_files(source, target, process, moved)
             except (StoreError, PosixError) as error:
                 if moved or (isinstance(error, StoreError) and error.outcome_open):
                     self._unfinished[source] = target, error.errno
@@ -107,7 +115,9 @@ class Folders:
             self._moving.pop((source, target), None)
             ended.set()
 
-    async def _move_files(self, source: str, target: str, moved: list[str]) -> None:
+    async def _move_files(
+        self, source: str, target: str, process: Process, moved: list[str]
+    ) -> None:
         tried: set[str] = set()
         # The second time is for what other clients add meanwhile. A name that they take anew is a
         # new file, as if they had come after the rename.
@@ -121,12 +131,12 @@ class Folders:
                 for move in moves:
                     self._memory.check(move)
                 for move in moves:
-                    await self._move_file(move)
+                    await self._move_file(move, process)
                     tried.add(move.path)
                     moved.append(move.to)
                 await self._temporaries.carry_out_within(source)
 
-    async def _move_file(self, move: Move) -> None:
+    async def _move_file(self, move: Move, process: Process) -> None:
         source, target = move.path, move.to
         async with self._memory.locks.paths(source, target):
             file = self._tree.file_at(source)
@@ -147,6 +157,7 @@ class Folders:
                 raise PosixError(errno.EEXIST) from None
             except PosixError:  # someone else deleted it
                 return
+            self._guard.note_moved(source, target, file.base_sha256, process)
             self._tree.move(file, target)
             self._tree.show_newest(target)
 

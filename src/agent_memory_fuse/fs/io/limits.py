@@ -2,7 +2,8 @@
 
 import codecs
 
-from agent_memory_fuse.fs.tree.files import Draft, File, FileState
+from agent_memory_fuse.fs.tree.files import Draft, File, Handle
+from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.write.rules import NOT_TEXT
@@ -48,3 +49,14 @@ def check_text(file: File, draft: Draft, offset: int, chunk: bytes) -> None:
         codecs.getincrementaldecoder("utf-8")().decode(text, final=False)
     except UnicodeDecodeError:
         raise StoreError(Reason.INVALID_ENCODING, NOT_TEXT) from None
+
+
+def whole_characters(handle: Handle, chunk: bytes) -> bytes:
+    """Of an append: others' bytes may come next, so half a character waits with its handle."""
+    chunk = handle.half_character + chunk
+    try:
+        _, whole = codecs.utf_8_decode(chunk, "strict", False)
+    except UnicodeDecodeError:
+        raise StoreError(Reason.INVALID_ENCODING, NOT_TEXT) from None
+    handle.half_character = chunk[whole:]
+    return chunk[:whole]

@@ -4,43 +4,45 @@ Everything that a handle will read is fetched here, so that read never waits.
 """
 
 import errno
-import logging
 
 from cachetools import TTLCache
 
+from agent_memory_fuse.fs.guard.processes import Process
+from agent_memory_fuse.fs.guard.reads import ReadGuard
+from agent_memory_fuse.fs.io.read import Reader
 from agent_memory_fuse.fs.io.write import Writer
-from agent_memory_fuse.fs.processes import Processes
-from agent_memory_fuse.fs.tree.files import Draft, File, FileState, Handle, Inode
-from agent_memory_fuse.fs.tree.handles import Dirty, Mode, Snapshot
+from agent_memory_fuse.fs.tree.files import Draft, File, Handle
+from agent_memory_fuse.fs.tree.handles import Dirty, Mode
 from agent_memory_fuse.fs.tree.lookup import Resolver
+from agent_memory_fuse.fs.tree.states import FileState, Inode
 from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.read.versions import past_content
 from agent_memory_fuse.memory.settings import STAT_THEN_OPEN
 from agent_memory_fuse.model import names
-from agent_memory_fuse.model.changes import Base, Process, Write, WriteKind
+from agent_memory_fuse.model.changes import Base, Write, WriteKind
 from agent_memory_fuse.model.errors import PosixError
 from agent_memory_fuse.model.items import sha256
 
-log = logging.getLogger(__name__)
-
 _REOPENED_WITHIN = 1.0
-_UNKNOWN_CALLER = (
-    "--merge can't tell apart callers in another PID namespace, so among them the last save wins; "
-    "share the namespace, or give each agent a mount of its own"
-)
 
 
 class Opener:
     def __init__(
-        self, memory: Memory, tree: Tree, resolver: Resolver, writer: Writer, processes: Processes
+        self,
+        memory: Memory,
+        tree: Tree,
+        resolver: Resolver,
+        reader: Reader,
+        writer: Writer,
+        guard: ReadGuard,
     ) -> None:
         self._memory = memory
         self._tree = tree
         self._resolver = resolver
         self._writer = writer
-        self._processes = processes
-        self._has_warned = False
+        self._reader = reader
+        self._guard = guard
         self._refused = TTLCache[tuple[int, Inode], None](1024, _REOPENED_WITHIN, memory.clock.now)
 
     def open_at_hand(self, file: File, mode: Mode, caller: int) -> Handle | None:
@@ -53,8 +55,8 @@ class Opener:
         if fetched is None or fetched.item.sha256 != file.base_sha256:
             return None
         file.base = fetched.content
-        handle = self._add_handle(file, mode, self._processes.of_thread(caller))
-        self._note_open_to_read(handle)
+        handle = self._tree.add_handle(file, mode, self._guard.process_of(caller))
+        self._reader.note_open(handle)
         return handle
 
     async def open(self, file: File, mode: Mode, caller: int, *, resizes: bool = False) -> Handle:
@@ -66,7 +68,7 @@ class Opener:
         if mode.writes:
             self._memory.rules.check_writable()
             self._memory.check_writing_works(creating=file.item_id is None)
-        process, began_at = self._processes.of_thread(caller), self._memory.clock.now()
+        process, began_at = self._guard.process_of(caller), self._memory.clock.now()
         since = self._freshness_needed(file, mode, caller, began_at)
         newest = None
         if file.state is not FileState.UNLINKED:
@@ -77,7 +79,7 @@ class Opener:
             return await self._attach(file, newest[1], mode, process)
         if (mode.truncates or resizes) and newest:  # a refusal must come on the kernel's two tries
             self._tree.show_newest(file.path)
-            self._writer.base_for_truncation(file, newest[1], process, by_path=True)
+            self._writer.base_for(file, newest[1], process)
         text = await self._outdated_text(file, mode, caller, began_at, newest)
         # It may have been dropped during the waits, and then nothing written to it is stored.
         can_save = newest and file.state is not FileState.UNLINKED
@@ -92,7 +94,8 @@ class Opener:
         """The handle, and whether the file is new."""
         if not names.is_temporary(path, exclusive=mode.exclusive):
             self._memory.check_writing_works(creating=path not in self._tree.held_renames)
-        process, since = self._processes.of_thread(caller), self._memory.clock.now()
+        process, since = self._guard.process_of(caller), self._memory.clock.now()
+        self._guard.note_creating(path, process)
         while True:
             async with self._memory.locks.paths(path):
                 if self._memory.remote.failing and not self._tree.is_ours_alone(path):
@@ -111,16 +114,15 @@ class Opener:
                 self._tree.show_newest(path)
                 return await self._attach(*newest, mode, process), False
 
-    async def _add(self, path: str, mode: Mode, process: Process | None) -> Handle | None:
+    async def _add(self, path: str, mode: Mode, process: Process) -> Handle | None:
         """Open a new file. None if checking the quota revealed that the name is taken."""
         dirty = Dirty.WROTE if mode.exclusive else Dirty.TRUNCATED
         if held := self._tree.held_renames.get(path):
             # Moved aside and written anew: one update of the file that was here.
-            rebaser = self._memory.rebaser
-            base = rebaser.base_for_truncation(path, Base.of(held.content), process, by_path=True)
+            base = self._writer.overwrites.base_for(path, Base.of(held.content), process)
             file = self._tree.add_file(path, FileState.REGULAR)
             self._tree.rebase(file, held.content)
-            handle = self._add_handle(file, mode, process)
+            handle = self._tree.add_handle(file, mode, process)
             self._writer.empty(handle, base, dirty)
             return handle
         state = FileState.REGULAR
@@ -131,17 +133,14 @@ class Opener:
             if self._tree.file_at(path):
                 return None
         file = self._tree.add_file(path, state)
-        handle = self._add_handle(file, mode, process)
-        kind = (
-            WriteKind.CREATE
-            if mode.exclusive
-            else WriteKind.REPLACE
-            if mode.truncates
-            else WriteKind.APPEND
-        )
+        handle = self._tree.add_handle(file, mode, process)
+        kind = WriteKind.REPLACE if mode.truncates else WriteKind.APPEND
+        kind = WriteKind.CREATE if mode.exclusive else kind
         owner = handle if state is FileState.REGULAR and kind is not WriteKind.APPEND else None
         draft = Draft(kind, file.stored, owner=owner, process=process)
-        draft.overrides = not (process and handle.snapshot)  # it has seen that there was no file
+        if seen := self._guard.seen_by(path, process):
+            draft.reader = seen.holder
+        file.changing_since = handle.active_at
         file.claim(handle, draft, dirty)
         return handle
 
@@ -165,7 +164,7 @@ class Opener:
         if file.base is not None:
             return file, file.stored
         assert fetched is not None and fetched.item.sha256 == file.base_sha256
-        return file, Base(file.base_sha256, fetched.content)
+        return file, Base(file.base_sha256, fetched.content, file.item_id)
 
     def _stand_in(self, file: File, mode: Mode, newest: tuple[File, Base] | None) -> bytes | None:
         """For a version whose bytes are gone, so that a writer doesn't hear of a second ESTALE."""
@@ -197,74 +196,33 @@ class Opener:
             return await past_content(self._memory.remote, file.item_id, file.base_sha256)
         return text
 
-    async def _attach(
-        self, file: File, stored: Base, mode: Mode, process: Process | None
-    ) -> Handle:
+    async def _attach(self, file: File, stored: Base, mode: Mode, process: Process) -> Handle:
         if file.base is None:
             file.base = stored.content
         # The handle comes first, since it keeps the bytes loaded during the wait below.
-        handle = self._add_handle(file, mode, process)
+        handle = self._tree.add_handle(file, mode, process)
         if not mode.truncates:
             if mode.reads:
-                self._note_open_to_read(handle)
+                self._reader.note_open(handle)
             if handle.snapshot and any(d.owner not in (None, *file.handles) for d in file.drafts):
                 await self._memory.locks.wait_for(file)  # its close has returned, so it must show
             return handle
         try:
-            await self._writer.wait_to_truncate(file)
+            await self._writer.wait_to_overwrite(handle)
             present = self._newest_at_path_of(file)  # only now, as a save may have ended the wait
-            base = self._writer.base_for_truncation(file, present, process, by_path=True)
+            base = self._writer.base_for(file, present, process)
         except BaseException:
             self._tree.close(handle)
             raise
         if mode.reads:
-            self._keep_reads_apart(handle, is_behind=False)
+            self._reader.note_open(handle)
         self._writer.empty(handle, base, Dirty.TRUNCATED)
         return handle
-
-    def _note_open_to_read(self, handle: Handle) -> None:
-        """An open counts as a read, since the kernel's pages may serve the rest.
-
-        But many programs open only to write or to lock, which must not lift a guard.
-        """
-        file, guard = handle.file, self._memory.guard
-        if handle.snapshot and handle.mode.writes:
-            return
-        is_behind = guard.is_behind(file.path, file.base_sha256, handle.process)
-        if len(file.handles) > 1:
-            self._keep_reads_apart(handle, is_behind=is_behind)
-        # Many readers of an empty file stop at its size, and their retry must get through.
-        is_empty = not (file.base_size or file.drafts)
-        if is_behind and not (is_empty and guard.was_refused(file.path, handle.process)):
-            # A read must reach us, which one of an empty file's pages never does.
-            file.pages_stale = True
-            handle.reads_alone |= not file.size
-            return
-        handle.has_read = True
-        guard.note_read(file.path, file.base_sha256, handle.process)
-
-    def _keep_reads_apart(self, handle: Handle, *, is_behind: bool) -> None:
-        """Processes can't share the kernel's pages while one of them has an old base."""
-        file, guard = handle.file, self._memory.guard
-        handle.reads_alone = any(
-            is_behind
-            or (not h.has_read and guard.is_behind(file.path, file.base_sha256, h.process))
-            for h in file.handles
-            if h.mode.reads and h.process is not handle.process
-        )
 
     def _newest_at_path_of(self, file: File) -> Base:
         named = None if file.state is FileState.UNLINKED else self._tree.file_at(file.path)
         if named is None or named.base is not None:
             return (named or file).stored
-        return Base(named.base_sha256, self._memory.remote.cache.get(named.base_sha256 or ""))
-
-    def _add_handle(self, file: File, mode: Mode, process: Process | None) -> Handle:
-        snapshot = None
-        if self._memory.rebaser.merges(file.path) and file.state is FileState.REGULAR:
-            if process is None and not self._has_warned:
-                self._has_warned = True
-                log.warning(_UNKNOWN_CALLER)
-            snapshot = Snapshot()
-            snapshot.note_stat(len(text := file.saved_and_appended), text)
-        return self._tree.add_handle(file, mode, process, snapshot)
+        return Base(
+            named.base_sha256, self._memory.remote.cache.get(named.base_sha256 or ""), named.item_id
+        )

@@ -1,80 +1,197 @@
-"""What a handle reads, and what that tells the read guard."""
+"""What a handle reads, and what that tells the read guard.
+
+Most reads are served from the kernel's pages, unknown to us, so an open counts as a read. That is
+too coarse for a file that one process changes while another has it open. New handles of such a
+file get a snapshot instead: each read reaches us, and is of one whole text.
+"""
 
 from contextlib import suppress
 
 import trio
 
-from agent_memory_fuse.fs.tree.files import DraftState, FileState, Handle
+from agent_memory_fuse.fs.guard.reads import ReadGuard
+from agent_memory_fuse.fs.tree.files import CLOSE_COMES_WITHIN, Draft, Handle
 from agent_memory_fuse.fs.tree.handles import Snapshot
+from agent_memory_fuse.fs.tree.states import DraftState, FileState
+from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.model.changes import UNKNOWN_TEXT
 from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.model.items import sha256
 
-_CLOSE_COMES_WITHIN = 1.0
+_READ_ENDS_WITHIN = 0.25
 _SAVE_ENDS_WITHIN = 10.0
+_CONTENDED_FOR = 10.0
 _POLL = 0.002
 
 
 class Reader:
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, tree: Tree, guard: ReadGuard) -> None:
         self._memory = memory
+        self._tree = tree
+        self._guard = guard
+        self._now = memory.clock.now
+
+    def note_open(self, handle: Handle) -> None:
+        """Many programs open a file only to write or to lock it, which must lift no guard."""
+        file, process = handle.file, handle.process
+        if process.is_bystander:
+            return
+        is_shared = len(file.handles) > 1 or bool(file.drafts)
+        digest = self._digest(handle, self._whole_text(handle)) if file.drafts else file.base_sha256
+        is_behind = self._guard.is_behind(file.path, digest, process)
+        is_empty = not file.size  # so no read of its pages reaches us
+        if is_behind and is_empty and (seen := self._guard.seen_by(file.path, process)):
+            is_behind = not seen.was_refused  # many readers stop at the size, and retry
+        for other in file.handles if is_shared else ():
+            if other.may_only_lock and other.process in process.lineage[1:]:
+                self._guard.yield_to_children(file.path, other.process)
+        if file.state is FileState.REGULAR and (
+            handle.active_at < file.contended_until
+            or (is_behind and is_empty)
+            or (is_shared and self._must_read_apart(handle, is_behind=is_behind))
+        ):
+            handle.snapshot = Snapshot()
+            handle.snapshot.note_stat(file.size, bytes(self._whole_text(handle)))
+            self._tree.on_stale_attributes(file.inode)
+        elif is_behind or is_shared or handle.mode.writes:
+            file.pages_stale = True  # so that a read reaches us
+        else:
+            handle.paged_in = file.base
+        may_read_unseen = handle.paged_in is not None or (is_empty and not handle.mode.truncates)
+        if may_read_unseen and not is_behind and file.state is not FileState.UNLINKED:
+            handle.may_only_lock = True
+            self._guard.note_read(file.path, digest, file.item_id, process)
+
+    async def wait_for_readers(self, writer: Handle) -> None:
+        """Before old text changes: a reader in mid-file would get parts of two texts."""
+        file = writer.file
+
+        def in_mid_read() -> list[Handle]:
+            since = self._now() - _READ_ENDS_WITHIN
+            return [handle for handle in _other_readers(writer) if handle.active_at > since]
+
+        if file.state is FileState.REGULAR and in_mid_read():
+            file.contended_until = self._now() + _CONTENDED_FOR
+            with trio.move_on_after(_READ_ENDS_WITHIN):
+                while any(handle.reads_pages for handle in in_mid_read()):
+                    await trio.sleep(_POLL)
+
+    def note_overwrite(self, writer: Handle) -> None:
+        """Whoever still has the pages may see anything, and must read again before it saves."""
+        file = writer.file
+        for handle in _other_readers(writer) if file.state is FileState.REGULAR else ():
+            has_its_text = handle.mode.writes and (handle.paged_in is not None or handle.draft)
+            if handle.reads_pages and not has_its_text:
+                self._guard.note_torn(file.path, handle.process)
 
     async def wait_for_other_editors(self, handle: Handle) -> None:
-        """Editors that take turns under `flock` often unlock before they close.
-
-        Where saves merge, only a close shows what they wrote, and the lock is hidden from us.
-        """
-        if not (handle.snapshot and handle.mode.writes) or handle.draft in handle.file.drafts:
+        """Editors that take turns under `flock` often unlock before they close."""
+        file = handle.file
+        if not file.drafts or handle.draft in file.drafts:
             return
-        written = [
-            draft
-            for draft in handle.file.drafts
-            if not (draft.appends or draft.is_bare or draft.process is handle.process)
-        ]
-        with trio.move_on_after(_CLOSE_COMES_WITHIN):
+        written = [d for d in file.drafts if _is_anothers_text(d, handle) and not d.is_bare]
+        with trio.move_on_at(file.changing_since + CLOSE_COMES_WITHIN):
             while any(draft.state is DraftState.PENDING for draft in written):
                 await trio.sleep(_POLL)
         if written:
             with trio.move_on_after(_SAVE_ENDS_WITHIN), suppress(StoreError):
-                await self._memory.locks.wait_for(handle.file)
+                await self._memory.locks.wait_for(file)
 
     def read(self, handle: Handle, offset: int, size: int) -> bytes:
         file = handle.file
         if handle.snapshot and file.state is FileState.REGULAR:
-            text = self._text_of_snapshot(handle, handle.snapshot, offset, size)
+            text = self._read_snapshot(handle, handle.snapshot, offset, size)
         else:
-            self._note_read_by(handle)
             text = file.content
+            self._note_paged_in(handle, offset)
+        handle.active_at, handle.may_only_lock = self._now(), False
         return bytes(text[offset : offset + size])
 
-    def _note_read_by(self, reader: Handle) -> None:
-        """Once the kernel has the pages, any handle that uses them may read unknown to us."""
-        file = reader.file
-        sharers = [reader] if reader.reads_alone else [h for h in file.handles if not h.reads_alone]
-        for handle in () if file.state is FileState.UNLINKED else sharers:
-            if handle.mode.reads and not handle.has_read:
-                handle.has_read = True
-                self._memory.guard.note_read(file.path, file.base_sha256, handle.process)
+    def _must_read_apart(self, handle: Handle, *, is_behind: bool) -> bool:
+        """Whether the pages would show it half a save, or hide a read that we must know of."""
+        file = handle.file
 
-    def _text_of_snapshot(
+        def awaits_read(other: Handle) -> bool:
+            if other.mode.writes and handle.mode.writes:
+                return True
+            is_other_behind = self._guard.is_behind(file.path, file.base_sha256, other.process)
+            return is_behind or (other.paged_in is None and is_other_behind)
+
+        others = (h for h in file.handles if h.reads_pages and h.process is not handle.process)
+        return self._hides_draft(handle) or any(map(awaits_read, others))
+
+    def _hides_draft(self, handle: Handle) -> bool:
+        return handle.file.hides_draft_from(handle.process, handle.active_at)
+
+    def _whole_text(self, handle: Handle) -> bytes | bytearray:
+        return handle.file.saved_and_appended if self._hides_draft(handle) else handle.file.content
+
+    def _note_paged_in(self, reader: Handle, offset: int) -> None:
+        file = reader.file
+        if file.state is FileState.UNLINKED:
+            return
+        text, earlier = bytes(file.content), reader.paged_in
+        # The kernel asks for whole pages, so reading on in a changed text looks like starting over.
+        if earlier is None or text.startswith(earlier) or (reader.mode.writes and offset == 0):
+            reader.paged_in = text
+            self._note_read(reader, text)
+
+        def is_behind(other: Handle) -> bool:
+            return self._guard.is_behind(file.path, self._digest(other, text), other.process)
+
+        for other in _other_readers(reader):  # which may now read unknown to us
+            if other.reads_pages and other.paged_in is None and not is_behind(other):
+                self._note_read(other, text)
+                other.may_only_lock = True
+
+    def _read_snapshot(
         self, handle: Handle, snapshot: Snapshot, offset: int, size: int
     ) -> bytes | bytearray:
-        file = handle.file
+        file, present = handle.file, self._whole_text(handle)
         saved = handle.draft if offset == 0 and handle.draft not in file.drafts else None
         # An editor that has saved reads anew, unless a read that fstat sized would be cut short.
-        if saved and not size == len(saved.text) < len(file.saved_and_appended):
+        if saved and not size == len(saved.text) < len(present):
             handle.draft = None
             snapshot.by_size.clear()
         if handle.draft and not handle.draft.appends:
             return handle.draft.text
         if offset == 0 or snapshot.text is None:
-            text = snapshot.begin(size, file.saved_and_appended)
-        elif offset < len(snapshot.text):
+            text = snapshot.begin(size, bytes(present))
+        elif offset < len(snapshot.text) or not present.startswith(snapshot.text):
             return snapshot.text
         else:  # as for `tail -f`
-            text = bytes(file.whole_text_for(handle))
-            if text == snapshot.text:
-                return text
-            snapshot.text = text
-        handle.has_read = True
-        self._memory.note_read(file.path, text, handle.process)
+            text = snapshot.text = bytes(present)
+        self._note_read(handle, text)
         return text
+
+    def _note_read(self, handle: Handle, text: bytes) -> None:
+        file = handle.file
+        if handle.draft not in file.drafts:  # what it has written since its last save is no news
+            handle.draft = None
+        digest = file.base_sha256 if text == file.base else self._digest(handle, text)
+        if digest and digest != UNKNOWN_TEXT.sha256 and digest == sha256(text):
+            self._memory.remote.cache.offer(digest, text)  # for a merge
+        self._guard.note_read(file.path, digest, file.item_id, handle.process)
+
+    def _digest(self, handle: Handle, text: bytes | bytearray) -> str | None:
+        """What having read `text` stands for. Only a stored text can be a base."""
+        file, shown = handle.file, handle.file.shown_draft
+        if shown is None or file.state is not FileState.REGULAR or text != file.content:
+            return sha256(text)
+        is_unstored = _is_anothers_text(shown, handle) and text != file.base
+        return UNKNOWN_TEXT.sha256 if is_unstored else file.base_sha256
+
+
+def _other_readers(own: Handle) -> list[Handle]:
+    """Its ancestors hold the file open for it, or to lock it."""
+    return [
+        handle
+        for handle in own.file.handles
+        if handle.mode.reads
+        and not (handle.process.is_bystander or handle.process in own.process.lineage)
+    ]
+
+
+def _is_anothers_text(draft: Draft, handle: Handle) -> bool:
+    return not (draft.appends or handle.process.is_kin(draft.process))

@@ -1,33 +1,36 @@
 """Renaming, linking and removing files."""
 
 import errno
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
+from agent_memory_fuse.fs.guard.overwrites import Overwrites
+from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.io.commit import Committer
 from agent_memory_fuse.fs.io.temporary import Temporaries, delete_if_unchanged
-from agent_memory_fuse.fs.tree.files import File, FileState
+from agent_memory_fuse.fs.tree.files import File
 from agent_memory_fuse.fs.tree.handles import Dirty
-from agent_memory_fuse.fs.tree.tree import HeldRename, Tree
-from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.fs.tree.states import FileState
+from agent_memory_fuse.fs.tree.tree import HeldRename
 from agent_memory_fuse.memory.read.freshness import Fetched
 from agent_memory_fuse.model import names
-from agent_memory_fuse.model.changes import Delete, Move, NewName, Process, Write, WriteKind
-from agent_memory_fuse.model.errors import NameTaken, PosixError, StoreError
+from agent_memory_fuse.model.changes import Base, Delete, Move, NewName, Write, WriteKind
+from agent_memory_fuse.model.errors import FinalConflict, NameTaken, PosixError, StoreError
+from agent_memory_fuse.model.items import sha256
 
 
 class Renamer:
     def __init__(
-        self, memory: Memory, tree: Tree, committer: Committer, temporaries: Temporaries
+        self, overwrites: Overwrites, committer: Committer, temporaries: Temporaries
     ) -> None:
-        self._memory = memory
-        self._tree = tree
+        self._overwrites = overwrites
+        self._memory = overwrites.memory
+        self._tree = overwrites.tree
+        self._guard = overwrites.guard
         self._committer = committer
         self._temporaries = temporaries
 
-    async def rename(
-        self, source: str, target: str, process: Process | None, *, replace: bool
-    ) -> None:
+    async def rename(self, source: str, target: str, process: Process, *, replace: bool) -> None:
         held = self._tree.held_rename_of(self._existing(source))
         if held is not None and held.path != target:
             await self._temporaries.carry_out(held)
@@ -36,11 +39,11 @@ class Renamer:
             await self._commit_first(self._existing(source))
             file = self._existing(source)
             if file.is_local:
-                await self._rename_local(file, write, replace=replace)
+                await self._rename_local(file, write, process, replace=replace)
             else:
-                await self._rename_stored(file, write, replace=replace)
+                await self._rename_stored(file, write, process, replace=replace)
 
-    async def link(self, file: File, target: str, process: Process | None) -> File:
+    async def link(self, file: File, target: str, process: Process) -> File:
         """Save a temporary file under a second name, as an independent file."""
         if not file.state.is_side_file:
             raise PosixError(errno.EPERM)
@@ -53,19 +56,22 @@ class Renamer:
                 copy.fill(bytes(file.content))
                 self._temporaries.store_later(copy)
             else:
-                await self._save_as(file, write, replace=False)
+                await self._save_as(file, write, process, replace=False)
                 self._tree.held_renames.pop(target, None)
                 self._tree.folders.touch_parent(target)
                 copy = self._existing(target)
             copy.mode = file.mode
             return copy
 
-    async def unlink(self, path: str) -> None:
+    async def unlink(self, path: str, process: Process) -> None:
         async with self._memory.locks.paths(path):
+            base = await self._base_by_name(path, process, deletes=True)
             file = self._existing(path)
             held = self._tree.held_rename_of(file)
             if not file.is_local:
-                await self._memory.apply(Delete(path))
+                with self._noting_refusal(path, process):
+                    await self._memory.apply(Delete(path, base))
+                self._guard.note_changed(path, process, file.base_sha256, None)
             for draft in file.drafts if file.is_local else ():
                 if attempt := draft.save.unsettled:
                     await self._memory.fresh.current(path)
@@ -74,7 +80,9 @@ class Renamer:
         if held is not None:
             await self._temporaries.carry_out(held)
 
-    async def _rename_local(self, file: File, write: Write, *, replace: bool) -> None:
+    async def _rename_local(
+        self, file: File, write: Write, process: Process, *, replace: bool
+    ) -> None:
         target, content = write.path, bytes(file.content)
         held = self._tree.held_rename_of(file)
         if file.state.is_side_file and self._stays_local(target):
@@ -83,16 +91,18 @@ class Renamer:
             self._temporaries.store_later(file)
             return
         if held is None or held.content != content:  # else it only moves back
-            await self._save_as(file, write, replace=replace)
+            await self._save_as(file, write, process, replace=replace)
         saves = [draft.save for draft in file.drafts]
-        self._move_as_saved(file, target)
+        self._move_as_saved(file, target, process)
         self._tree.rebase(file, content)
         file.note_renamed_into_place()
         self._tree.put_to_rest(file)
         for save in saves:
             await self._memory.failures.withdraw_copies(save)
 
-    async def _rename_stored(self, file: File, write: Write, *, replace: bool) -> None:
+    async def _rename_stored(
+        self, file: File, write: Write, process: Process, *, replace: bool
+    ) -> None:
         target, write.is_only_copy = write.path, False
         source = file.path
         has_writer = any(
@@ -100,12 +110,16 @@ class Renamer:
             for version in self._tree.all_at(source)
         )
         aside = names.is_temporary(target) and not has_writer
+        if names.is_temporary(target):  # were the next save refused, only this would stay
+            content = (await self._current(source)).content
+            self._overwrites.base_for(source, Base.of(content), process)
         if self._memory.index.find(target) is None:
             if aside:
-                await self._move_aside(source, target)
+                await self._move_aside(source, target, content)
                 return
             with suppress(NameTaken):
-                await self._memory.apply(Move(source, target, None, write.process, NewName.LISTED))
+                moved = await self._memory.apply(Move(source, target, name=NewName.LISTED))
+                self._guard.note_moved(source, target, moved.sha256, process)
                 self._tree.move(file, target)
                 return
             if not replace:
@@ -114,11 +128,13 @@ class Renamer:
         while True:
             original = (await self._current(source)).content
             write.content = original
-            await self._memory.apply(write)
+            await self._save(write, process)
             # If someone changed the source meanwhile, their version is the one to move.
             if aside or await delete_if_unchanged(self._memory, source, original):
                 break
-        self._move_as_saved(file, target)
+        if not aside:
+            self._guard.note_moved(source, target, sha256(original), process)
+        self._move_as_saved(file, target, process)
         if aside:
             self._temporaries.hold(HeldRename(source, original, renamed=None))
         else:
@@ -131,31 +147,58 @@ class Renamer:
                 cause = "someone else removed the file during a rename onto it"
                 await self._memory.failures.keep(Write(target, content), cause)
 
-    def _move_as_saved(self, file: File, target: str) -> None:
-        """Where saves merge, one that is under way must not go to a file that has no name."""
-        self._tree.move(file, target, as_a_save=self._memory.rebaser.merges(target))
+    def _move_as_saved(self, file: File, target: str, process: Process) -> None:
+        """What someone else is writing there must not go to a file that has no name."""
+        handles = (handle for version in self._tree.all_at(target) for handle in version.handles)
+        is_shared = any(h.mode.writes and h.process is not process for h in handles)
+        self._tree.move(file, target, as_a_save=is_shared and not self._stays_local(target))
 
-    async def _move_aside(self, source: str, target: str) -> None:
+    async def _move_aside(self, source: str, target: str, content: bytes) -> None:
         self._memory.check_writing_works()  # nobody will hear from the real rename
-        content = (await self._current(source)).content
         file = self._existing(source)
         file.set_aside(content)
         self._tree.move(file, target)
         self._temporaries.hold(HeldRename(source, content, renamed=file))
         self._temporaries.store_later(file)
 
-    async def _save_as(self, file: File, write: Write, *, replace: bool) -> None:
+    async def _save_as(self, file: File, write: Write, process: Process, *, replace: bool) -> None:
         write.content = bytes(file.content)
         is_exclusive = not replace and write.path not in self._tree.held_renames
         write.kind = WriteKind.CREATE if is_exclusive else WriteKind.REPLACE
         if self._memory.index.find(write.path) is None:
             await self._memory.rules.check_quota(lambda: self._tree.count_unstored(file))
-        await self._memory.apply(write)
+        await self._save(write, process)
+
+    async def _save(self, write: Write, process: Process) -> None:
+        if write.kind is WriteKind.REPLACE:
+            write.base = await self._base_by_name(write.path, process)
+        with self._noting_refusal(write.path, process):
+            await self._memory.apply(write)
+        assert write.landed
+        self._committer.note_saved(write.path, write.landed, process)
+
+    async def _base_by_name(
+        self, path: str, process: Process, *, deletes: bool = False
+    ) -> Base | None:
+        """The lock is held. Appends that wait are stored first, or they would go unseen."""
+        if seen := self._guard.seen_by(path, process):
+            if file := self._tree.file_at(path):
+                await self._committer.store_appends(file)
+            elif seen.sha256:
+                await self._memory.fresh.current(path)
+        return self._overwrites.base_by_name(path, process, deletes=deletes)
+
+    @contextmanager
+    def _noting_refusal(self, path: str, process: Process) -> Iterator[None]:
+        try:
+            yield
+        except FinalConflict:
+            self._guard.refuse(path, process)
+            self._tree.show_newest(path)
+            raise
 
     @asynccontextmanager
-    async def _saving_as(
-        self, file: File, target: str, process: Process | None
-    ) -> AsyncIterator[Write]:
+    async def _saving_as(self, file: File, target: str, process: Process) -> AsyncIterator[Write]:
         """Lock both paths. On a failure or a time-out, a new file's bytes go to recovery.
 
         Tools delete their side file when they can't put it in place. Or they try again, as the
@@ -163,7 +206,10 @@ class Renamer:
         """
         write = file.renaming if file.renaming and file.renaming.path == target else None
         write = write or Write(target, b"", name=NewName.LISTED, is_only_copy=True)
-        write.process, write.expected = process, self._memory.rebaser.base_for(target, process)
+        seen, known = self._guard.seen_by(target, process), self._memory.index.find(target)
+        write.expected = (
+            self._guard.base_of(seen) if seen else Base(known.item.sha256 if known else None)
+        )
         file.renaming = write if file.is_local else None
         try:
             async with self._memory.locks.paths(file.path, target):

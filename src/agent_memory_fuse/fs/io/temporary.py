@@ -10,7 +10,8 @@ from functools import partial
 
 from agent_memory_fuse.fs.io.commit import Committer
 from agent_memory_fuse.fs.io.delays import Delay, may_pass
-from agent_memory_fuse.fs.tree.files import File, FileState
+from agent_memory_fuse.fs.tree.files import File
+from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import HeldRename, Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model import paths

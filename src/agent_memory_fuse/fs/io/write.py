@@ -6,16 +6,19 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
+from agent_memory_fuse.fs.guard.overwrites import Overwrites
+from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.io import limits
 from agent_memory_fuse.fs.io.commit import Committer
 from agent_memory_fuse.fs.io.delays import Delay
+from agent_memory_fuse.fs.io.read import Reader
 from agent_memory_fuse.fs.io.temporary import Temporaries
-from agent_memory_fuse.fs.tree.files import Draft, DraftState, File, FileState, Handle
+from agent_memory_fuse.fs.tree.files import Draft, File, Handle
 from agent_memory_fuse.fs.tree.handles import Dirty
-from agent_memory_fuse.fs.tree.tree import Tree
-from agent_memory_fuse.memory.memory import Memory
-from agent_memory_fuse.model.changes import Base, Process, WriteKind
-from agent_memory_fuse.model.errors import PosixError, StoreError
+from agent_memory_fuse.fs.tree.states import DraftState, FileState
+from agent_memory_fuse.memory.write.rules import NOT_TEXT
+from agent_memory_fuse.model.changes import Base, Write, WriteKind
+from agent_memory_fuse.model.errors import PosixError, Reason, StoreError
 
 LINES_WAIT = 1.0  # before whole lines that were appended are stored unasked
 _RELEASE_COMES_WITHIN = 0.5
@@ -23,13 +26,15 @@ _RELEASE_COMES_WITHIN = 0.5
 
 class Writer:
     def __init__(
-        self, memory: Memory, tree: Tree, committer: Committer, temporaries: Temporaries
+        self, overwrites: Overwrites, reader: Reader, committer: Committer, temporaries: Temporaries
     ) -> None:
-        self._memory = memory
-        self._tree = tree
+        self.overwrites = overwrites
+        self._memory = overwrites.memory
+        self._tree = overwrites.tree
+        self._reader = reader
         self._committer = committer
         self._temporaries = temporaries
-        self._lines = Delay(memory, LINES_WAIT, LINES_WAIT)
+        self._lines = Delay(self._memory, LINES_WAIT, LINES_WAIT)
 
     async def write(self, handle: Handle, offset: int, chunk: bytes) -> None:
         file, appending = handle.file, handle.mode.appends
@@ -37,7 +42,9 @@ class Writer:
         if appending:
             offset = len(draft.data)  # the kernel's idea of the end may be out of date
         async with self._ending_save_if_refused(handle):
-            draft = self._edit_of_last_read(handle, draft, offset, by_path=False)
+            draft = self._edit_of_last_read(handle, draft, offset)
+            if draft.appends and file.state is FileState.REGULAR:
+                chunk = limits.whole_characters(handle, chunk)
             size = max(len(draft.data), offset + len(chunk))
             limits.check_growth(self._memory, self._tree, file, draft, size)
             limits.check_text(file, draft, offset, chunk)
@@ -46,55 +53,58 @@ class Writer:
             self._store_lines_later(file)
             self._temporaries.store_later(file)
 
-    async def truncate(self, handle: Handle, size: int, *, by_path: bool = False) -> None:
+    async def truncate(self, handle: Handle, size: int) -> None:
         file = handle.file
         if size == 0:
-            await self.wait_to_truncate(file)
+            await self.wait_to_overwrite(handle)
         draft = None if size == 0 else await self._draft_for(handle, size)
         async with self._ending_save_if_refused(handle):
             if draft and size > len(draft.data):
                 limits.check_growth(self._memory, self._tree, file, draft, size)
-            base = file.stored
-            if not (self._memory.settings.merge and handle.reads_pages):
-                base = self.base_for_truncation(file, base, handle.process, by_path=by_path)
-            draft = draft and self._edit_of_last_read(handle, draft, size, by_path=by_path)
-        if size == len(file.whole_text_for(handle)) == file.size and not file.drafts:
-            return
+            base: tuple[Base, Process | None] = file.stored, None
+            if not _is_overwriting(handle):
+                base = self.base_for(file, file.stored, handle.process)
+            if size == len(file.whole_text_for(handle)) == file.size and not file.drafts:
+                return
+            draft = draft and self._edit_of_last_read(handle, draft, size)
         if draft is None:
             self.empty(handle, base, Dirty.WROTE)
         else:
             file.resize(handle, draft, size, Dirty.WROTE)
 
-    async def wait_to_truncate(self, file: File) -> None:
+    async def wait_to_overwrite(self, handle: Handle) -> None:
         """What was appended before a truncation is stored before it, as far as it can be."""
-        with suppress(StoreError), self._memory.failures.watch("store", file.path):
-            await self._store_appends(file)
-        await self._memory.locks.wait_for(file)
+        await self._reader.wait_for_readers(handle)
+        with suppress(StoreError), self._memory.failures.watch("store", handle.file.path):
+            await self._committer.store_appends(handle.file)
+        await self._memory.locks.wait_for(handle.file)
 
-    def base_for_truncation(
-        self, file: File, present: Base, process: Process | None, *, by_path: bool
-    ) -> Base:
-        if file.state is FileState.UNLINKED:  # it replaces nothing, whatever has its path now
-            return present
-        rebaser = self._memory.rebaser
-        return rebaser.base_for_truncation(file.path, present, process, by_path=by_path)
+    def base_for(self, file: File, present: Base, process: Process) -> tuple[Base, Process | None]:
+        if file.state is not FileState.REGULAR:  # it replaces nothing, whatever has its path now
+            return present, None
+        return self.overwrites.base_for(file.path, present, process)
 
-    def empty(self, handle: Handle, base: Base, dirty: Dirty) -> None:
+    def empty(self, handle: Handle, base: tuple[Base, Process | None], dirty: Dirty) -> None:
         """Truncate to nothing, which gives `handle` a draft of its own."""
         file, draft = handle.file, handle.draft
         if file.state is not FileState.REGULAR:
             draft = file.draft_for(handle, appending=False)
             file.make_whole()
-        elif draft is None or draft.appends or (handle.dirty is Dirty.NONE and draft.owner):
-            draft = Draft(WriteKind.REPLACE, base, owner=handle, process=handle.process)
-            draft.family = self._family_of(handle)
-            draft.overrides = draft.family is None
+        elif draft is None or not _is_overwriting(handle):
+            draft = Draft(WriteKind.REPLACE, base[0], owner=handle, process=handle.process)
+            draft.reader = base[1]
+            if file.size:
+                self._reader.note_overwrite(handle)
+            file.changing_since = self._memory.clock.now()
         file.resize(handle, draft, 0, dirty)
 
     async def flush(self, handle: Handle) -> None:
         """Comes at every close, a duplicate's too, so it commits only if this handle wrote."""
         handle.was_flushed = True
         _repeat_error(handle)
+        if handle.half_character:
+            async with self._ending_save_if_refused(handle):
+                raise StoreError(Reason.INVALID_ENCODING, NOT_TEXT)
         if (draft := handle.draft) and handle.dirty is Dirty.WROTE:
             handle.closing_until = math.inf
             try:
@@ -180,8 +190,10 @@ class Writer:
             return draft  # appends that come during one save go together in the next
         # A change in place is a change of what the file shows, appends included.
         in_place = offset is not None and (draft.owner is not handle or offset > len(draft.data))
-        if in_place and not handle.snapshot:
-            await self._store_appends(file)
+        if offset is not None and not _is_overwriting(handle):
+            await self._reader.wait_for_readers(handle)
+        if in_place:
+            await self._committer.store_appends(file)
         await self._memory.locks.wait_for(file)
         draft = file.draft_for(handle, appending=offset is None)
         if in_place:
@@ -190,29 +202,25 @@ class Writer:
                 file.make_whole()
         return draft
 
-    def _edit_of_last_read(
-        self, handle: Handle, draft: Draft, offset: int, *, by_path: bool
-    ) -> Draft:
-        """A first change in place, by a handle that hasn't read, is guarded as a truncation is."""
-        file = handle.file
-        is_first = not (handle.has_read or draft.owner or draft in file.drafts)
-        if not is_first or file.state is not FileState.REGULAR or offset >= len(draft.data):
+    def _edit_of_last_read(self, handle: Handle, draft: Draft, offset: int) -> Draft:
+        """A first change in place is guarded as a truncation is, unless it only adds to the end."""
+        file, guard = handle.file, self.overwrites.guard
+        if draft.appends or file.state is not FileState.REGULAR or _is_overwriting(handle):
             return draft
-        base = self.base_for_truncation(file, file.stored, handle.process, by_path=by_path)
-        if base.content is None or offset > len(base.content):
-            raise self._memory.rebaser.refusal(file.path, handle.process, by_path=by_path)
-        has_read = handle.process and self._family_of(handle) is handle.process
-        return file.draft_to_merge(base, handle) if has_read else draft
-
-    def _family_of(self, handle: Handle) -> Process | None:
-        """Saves from outside it count as someone else's. None if none of this mount's do."""
-        if not self._memory.settings.merge or handle.reads_pages:
-            return None
-        return self._memory.guard.family_of(handle.file.path, handle.process)
-
-    async def _store_appends(self, file: File) -> None:
-        if (draft := file.appended) and draft.data:
-            await self._committer.commit_in_turn(file, draft)
+        seen = guard.seen_by(file.path, handle.process)
+        if (seen or draft.reader) and not handle.process.is_kin(draft.process):
+            draft = file.own_draft_of(file.stored, handle)  # only unguarded writers share one
+        if draft is not handle.draft and offset < len(draft.data):
+            base, _ = self.base_for(file, file.stored, handle.process)
+            if base.sha256 != file.base_sha256:
+                if base.content is None or offset > len(base.content):
+                    raise guard.refuse(file.path, handle.process)
+                draft = file.own_draft_of(base, handle)
+        draft.reader = draft.reader or (seen.holder if seen else None)
+        if offset < len(draft.data):
+            self._reader.note_overwrite(handle)
+        file.changing_since = self._memory.clock.now()
+        return draft
 
     @asynccontextmanager
     async def _ending_save_if_refused(self, handle: Handle) -> AsyncIterator[None]:
@@ -226,10 +234,30 @@ class Writer:
                 handle.dead_save = error.errno
                 await self._memory.locks.wait_for(file)
                 if draft and handle.dirty is not Dirty.NONE:
-                    write = file.as_write(draft, cut_off=True)
-                    self._tree.revert(file, draft, error.errno)
+                    write = self._give_up(handle, draft, error.errno)
                     await self._memory.failures.keep(write, error.message)
             raise
+
+    def _give_up(self, handle: Handle, draft: Draft, errno: int) -> Write:
+        """End a handle's save, and return its bytes. Others' appends go on without them."""
+        file = handle.file
+        others = file.handles if file.is_local else file.writers_of(draft)
+        others = [h for h in others if h is not handle and h.mode.appends and not h.dead_save]
+        if not (draft.appends and others) or draft.save.unsettled:
+            write = file.as_write(draft, cut_off=True)
+            self._tree.revert(file, draft, errno)
+            return write
+        own = draft.withdraw(handle)
+        if not file.writers_of(draft):  # the file is still to be created
+            file.claim(others[0], draft, Dirty.TRUNCATED)
+        file.pages_stale = True
+        self._tree.on_stale_attributes(file.inode)
+        return Write(file.path, own, WriteKind.APPEND, file.stored, incomplete=True)
+
+
+def _is_overwriting(handle: Handle) -> bool:
+    """Whether it has begun a whole text, which has its base by now."""
+    return handle.dirty is not Dirty.NONE and handle.draft is not None and not handle.draft.appends
 
 
 def _repeat_error(handle: Handle) -> None:

@@ -1,12 +1,15 @@
 """What stat shows for a node, and for how long the kernel may repeat it."""
 
+from collections.abc import Callable
+
 import msgspec
 
-from agent_memory_fuse.fs.tree.files import File, FileState, Inode
+from agent_memory_fuse.fs.guard.processes import Process
+from agent_memory_fuse.fs.tree.files import File
 from agent_memory_fuse.fs.tree.folder_nodes import FolderNode
+from agent_memory_fuse.fs.tree.states import FileState, Inode
 from agent_memory_fuse.fs.tree.tree import Node, Tree
 from agent_memory_fuse.memory.memory import Memory
-from agent_memory_fuse.model.changes import Process
 
 # A stored inode's attributes change only by this mount's doing, and then the kernel is told.
 _UNTIL_TOLD = 3600.0
@@ -27,7 +30,6 @@ class Attributes(msgspec.Struct, gc=False):
 
 class AttributeBuilder:
     def __init__(self, memory: Memory, tree: Tree) -> None:
-        self._memory = memory
         self._settings = memory.settings
         self._index = memory.index
         self._tree = tree
@@ -37,13 +39,15 @@ class AttributeBuilder:
         """The TTLs are what is left of the bound, since the answer has aged here already."""
         return self.file(node, now) if isinstance(node, File) else self._folder(node, now)
 
-    def stat(self, node: Node, now: float, process: Process | None) -> Attributes:
+    def stat(self, node: Node, now: float, process: Callable[[], Process]) -> Attributes:
         attributes = self.entry(node, now)
+        if isinstance(node, File) and node.drafts and node.hides_draft_from(process(), now):
+            attributes.size = max(attributes.size, len(node.saved_and_appended))
         if isinstance(node, File) and any(handle.snapshot for handle in node.handles):
             # Its handles see different texts. A size that is too large cuts no read short.
-            own = [h for h in node.handles if process is None or h.process is process]
-            sizes = (len(node.whole_text_for(handle)) for handle in own)
-            attributes.size = max(sizes, default=attributes.size)
+            own = [handle for handle in node.handles if handle.process.is_kin(process())]
+            sizes = (len(node.whole_text_for(handle)) for handle in own if handle.snapshot)
+            attributes.size = max([attributes.size, *sizes])
             for handle in own:
                 if handle.snapshot:
                     handle.snapshot.note_stat(attributes.size, node.saved_and_appended)
@@ -64,13 +68,13 @@ class AttributeBuilder:
         if known and not file.drafts and self._tree.is_named(file):
             name_ttl = max(0.0, known.confirmed_at + self._file_ttl - now)
             attribute_ttl = _UNTIL_TOLD
-        size = file.size
-        if self._memory.rebaser.merges(file.path) and file.state is FileState.REGULAR:
-            size = file.base_size + (len(file.appended.data) if file.appended else 0)
-            attribute_ttl = 0  # another's truncation resets the kernel's size
+        if file.handles and any(handle.snapshot for handle in file.handles):
+            attribute_ttl = 0  # its fstat must reach us
         has_name = file.state is not FileState.UNLINKED
         times = file.mtime_ns, file.mtime_ns
-        return Attributes(file.inode, False, mode, size, *times, has_name, name_ttl, attribute_ttl)
+        return Attributes(
+            file.inode, False, mode, file.size, *times, has_name, name_ttl, attribute_ttl
+        )
 
     def _folder(self, node: FolderNode, now: float) -> Attributes:
         mode = self._settings.dir_mode if node.mode is None else node.mode

@@ -10,58 +10,39 @@ The file shows the whole text that was changed last, and the appends after it. A
 unlinked file have a single draft, as on a disk.
 """
 
+import io
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import NewType
+from itertools import accumulate
 
 import msgspec
 
+from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.tree.handles import Dirty, HandleId, Mode, Snapshot
+from agent_memory_fuse.fs.tree.states import DraftState, FileState, Inode, KernelCache
 from agent_memory_fuse.memory.clock import NEVER
-from agent_memory_fuse.model import names
-from agent_memory_fuse.model.changes import Base, NewName, Process, Write, WriteKind
+from agent_memory_fuse.model.changes import Base, NewName, Write, WriteKind
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import sha256
 
-Inode = NewType("Inode", int)
-
-
-class FileState(Enum):
-    REGULAR = auto()  # is stored at close
-    TEMPORARY = auto()  # lives in this mount alone, and is stored only if it stays
-    SCRATCH = auto()  # a lock or swap file: lives in this mount alone, however long it stays
-    UNLINKED = auto()  # has no name, and is never stored again
-
-    @staticmethod
-    def of_side_file(path: str) -> "FileState":
-        return FileState.SCRATCH if names.is_lock_or_swap(path) else FileState.TEMPORARY
-
-    @property
-    def is_side_file(self) -> bool:
-        return self in (FileState.TEMPORARY, FileState.SCRATCH)
-
-
-class DraftState(Enum):
-    UNCHANGED = auto()  # has nothing to store: it is new, or its owner may yet write more
-    PENDING = auto()  # waits for a flush, fsync or release
-    SAVING = auto()
-    FAILED = auto()  # a handle may try again, else it is dropped at release
+CLOSE_COMES_WITHIN = 1.0  # of the start of a save. After that, others see its unsaved text
 
 
 class Handle(msgspec.Struct, eq=False):
     id: HandleId
     file: "File"
     mode: Mode
-    process: Process | None  # that opened it
-    snapshot: Snapshot | None  # None if it reads what the file shows, through the kernel's pages
-    draft: "Draft | None" = None  # the one that it has a stake in, or owns
+    process: Process  # that opened it
+    active_at: float  # when it was opened, or last known to read
+    snapshot: Snapshot | None = None  # None if it reads through the kernel's pages
+    paged_in: bytes | None = None  # the text that it is, or may be, reading from those
+    may_only_lock: bool = False  # it counts as a reader, though no read of its has reached us
+    draft: "Draft | None" = None  # the one that it has written into, or owns
     dirty: Dirty = Dirty.NONE
     unsaved_to: int = 0  # where its last write ends in that draft
-    has_read: bool = False  # as far as the read guard has been told
-    reads_alone: bool = False  # past the kernel's pages, so that no other handle seems to have read
+    half_character: bytes = b""  # appended, and held back until the rest comes
     was_flushed: bool = False
     closing_until: float = NEVER  # until then, its last flush may turn out to be its end
     dead_save: int | None = None  # the errno that ended its save, repeated from then on
@@ -69,7 +50,7 @@ class Handle(msgspec.Struct, eq=False):
     @property
     def reads_pages(self) -> bool:
         """Then it may have seen any of this mount's changes to its inode, unknown to us."""
-        return self.has_read and self.snapshot is None
+        return self.mode.reads and self.snapshot is None and not self.process.is_bystander
 
 
 @dataclass(slots=True, eq=False)
@@ -78,10 +59,11 @@ class Draft:
     base: Base  # what a whole text replaces
     data: bytearray = field(default_factory=bytearray)
     owner: Handle | None = None
-    process: Process | None = None
-    overrides: bool = True  # this mount's other saves, rather than conflict or merge with them
-    family: Process | None = None  # the process by or under which its base was read
+    process: Process | None = None  # its writer, or the nearest ancestor of all its writers
+    reader: Process | None = None  # whose read it builds on. With none, the last close wins
+    appenders: list[tuple[Handle, int]] = field(default_factory=list)  # how many bytes, in turn
     tail: bytes = b""  # appends that were stored since it began, and so belong after it
+    keeps_tail: bool = False  # it is someone else's, which no later write may cover or cut
     is_bare: bool = True  # nothing was written into it
     state: DraftState = DraftState.UNCHANGED
     save: Write = field(
@@ -102,14 +84,32 @@ class Draft:
         lines = self.data.rfind(b"\n") + 1
         return max(lines, len(self.save.content)) if self.appends else lines
 
-    def shares_base_with(self, other: "Draft") -> bool:
-        """Writers that go by one relative's read can't be told apart, so the last one wins."""
-        lineage = other.process.lineage if other.process else ()
-        return self.family is not self.process and self.family in lineage
+    def is_by_family_of(self, reader: Process) -> bool:
+        """Writers that go by one read can't be told apart."""
+        return self.process is not None and reader in self.process.lineage
+
+    def withdraw(self, handle: Handle) -> bytes:
+        """Take out what one handle has appended, and return it."""
+        data, appenders, own = io.BytesIO(self.data), self.appenders, bytearray()
+        self.data, self.appenders = bytearray(), []
+        for appender, size in appenders:
+            (own if appender is handle else self.data).extend(data.read(size))
+            if appender is not handle:
+                self.appenders.append((appender, size))
+                appender.unsaved_to = len(self.data)
+        handle.draft, handle.dirty = None, Dirty.NONE
+        return bytes(own)
+
+    def drop_start(self, size: int) -> None:
+        del self.data[:size]
+        ends = accumulate(count for _, count in self.appenders)
+        runs = zip(self.appenders, ends, strict=True)
+        self.appenders = [(h, min(count, end - size)) for (h, count), end in runs if end > size]
 
     def take_in_tail(self) -> None:
-        self.data += self.tail
-        self.tail = b""
+        if not self.keeps_tail:
+            self.data += self.tail
+            self.tail = b""
 
     @contextmanager
     def saving(self) -> Iterator[None]:
@@ -126,17 +126,6 @@ class Draft:
     def time_out(self) -> None:
         if self.state is DraftState.PENDING:
             self.state = DraftState.FAILED
-
-
-@dataclass(slots=True, eq=False)
-class KernelCache:
-    """What the kernel was last told of an inode. Times are on the mount's clock."""
-
-    confirmed_at: float = NEVER  # when the service had last been asked
-    name_until: float = NEVER  # until then, a call can reach it by name with no lookup
-    stat_until: float = NEVER  # until then, a program may have been shown its attributes
-    name_is_cached: bool = False
-    was_outdated: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -160,6 +149,8 @@ class File:
     handles: list[Handle] = field(default_factory=list)
     kernel: KernelCache = field(default_factory=KernelCache)
     pages_stale: bool = False  # the kernel's pages may hold something other than what shows
+    changing_since: float = NEVER  # when its newest unsaved whole text began
+    contended_until: float = NEVER  # until then, its readers get snapshots
     is_unstorable: bool = False  # a temporary file that outstayed its wait and could not be stored
     renaming: Write | None = None  # its last try to be saved under another name
 
@@ -178,7 +169,7 @@ class File:
 
     @property
     def stored(self) -> Base:
-        return Base(self.base_sha256, self.base)
+        return Base(self.base_sha256, self.base, self.item_id)
 
     @property
     def appended(self) -> Draft | None:
@@ -208,6 +199,12 @@ class File:
         appended = self.appended
         return (self.base or b"") + appended.data if appended else self.base or b""
 
+    def hides_draft_from(self, process: Process, now: float) -> bool:
+        """Someone else's save that has only just begun would show as an empty or a cut file."""
+        is_young = now < self.changing_since + CLOSE_COMES_WITHIN or self.is_saving
+        shown = self.shown_draft if self.state is FileState.REGULAR else None
+        return shown is not None and is_young and not process.is_kin(shown.process)
+
     def whole_text_for(self, handle: Handle) -> bytes | bytearray:
         """What `handle` is writing or reading, with no whole text that others have yet to save."""
         if handle.draft and not handle.draft.appends:
@@ -226,19 +223,17 @@ class File:
             return handle.draft
         if appending:
             return self.appended or Draft(WriteKind.APPEND, self.stored, process=handle.process)
-        if handle.snapshot and handle.snapshot.text is not None:
-            return self.draft_to_merge(Base.of(handle.snapshot.text), handle)
         return self._draft_to_join(handle) or self._draft_of(self.stored, handle)
 
-    def draft_to_merge(self, base: Base, handle: Handle) -> Draft:
+    def own_draft_of(self, base: Base, handle: Handle) -> Draft:
         draft = self._draft_of(base, handle)
-        draft.owner, draft.overrides = handle, False
+        draft.owner = handle
         return draft
 
     def as_write(self, draft: Draft, size: int | None = None, *, cut_off: bool = False) -> Write:
         """The save of a draft, or of its first `size` bytes."""
         write = draft.save
-        write.path, write.process, write.incomplete = self.path, draft.process, cut_off
+        write.path, write.incomplete = self.path, cut_off
         write.kind, write.base = draft.kind, self.stored if draft.appends else draft.base
         write.content = bytes(draft.data[:size]) + draft.tail
         return write
@@ -249,12 +244,14 @@ class File:
         draft.data.extend(bytes(max(0, offset - len(draft.data))))
         draft.data[offset : offset + len(chunk)] = chunk
         draft.is_bare = False
+        if draft.appends:
+            draft.appenders.append((handle, len(chunk)))
         self.claim(handle, draft, Dirty.WROTE)
         handle.unsaved_to = offset + len(chunk)
 
     def resize(self, handle: Handle, draft: Draft, size: int, dirty: Dirty) -> None:
         draft.data[size:] = bytes(max(0, size - len(draft.data)))
-        draft.tail, draft.is_bare = b"", size == 0
+        draft.tail, draft.is_bare = draft.tail if draft.keeps_tail else b"", size == 0
         self.claim(handle, draft, dirty)
         handle.unsaved_to = size
 
@@ -264,8 +261,10 @@ class File:
         if former and former is not draft and former.is_bare and not self.writers_of(former):
             self._remove(former)
         self.drafts = [*(other for other in self.drafts if other is not draft), draft]
-        if draft.owner is None and draft.process is not handle.process:
-            draft.process = None  # or the first writer would be taken to know the others' text
+        if draft.owner is None and draft.process not in handle.process.lineage:
+            # Or the first writer would be taken to know the others' text.
+            kin = draft.process.lineage if draft.process else ()
+            draft.process = next((p for p in kin if p in handle.process.lineage), None)
         # Its owner comes back to a text that others have since replaced.
         self.pages_stale |= draft is former and draft.state is DraftState.UNCHANGED
         if draft.state is not DraftState.SAVING:
@@ -286,7 +285,7 @@ class File:
         size = len(own_text) - len(draft.tail)
         is_all = size == len(draft.data) and (draft.appends or own_text == draft.text)
         if draft.appends:
-            del draft.data[:size]
+            draft.drop_start(size)
             for handle in self.writers_of(draft):
                 handle.unsaved_to -= size
                 if handle.unsaved_to <= 0:
@@ -304,14 +303,20 @@ class File:
         self.state, self.is_unstorable = FileState.REGULAR, False
 
     def follow(
-        self, replaced: str | None, stored: bytes, appended: bytes, saved: Draft | None
+        self,
+        replaced: str | None,
+        stored: bytes,
+        appended: bytes,
+        saver: Process | None,
+        saved: Draft | None = None,
     ) -> None:
-        """This mount has stored a version, which the other whole texts now replace in turn."""
+        """This mount has stored a version, which unsaved texts replace in turn where they may."""
         for draft in {*self.drafts, *(handle.draft for handle in self.handles)} - {saved}:
             if not draft or draft.appends or draft.base.sha256 != replaced:
                 continue
-            is_own_append = appended and saved and saved.process is draft.process
-            if draft.overrides or is_own_append or (saved and draft.shares_base_with(saved)):
+            may_lose_it = draft.reader is None or (saver and draft.reader in saver.lineage)
+            if appended or may_lose_it:
+                draft.keeps_tail |= not may_lose_it
                 draft.kind, draft.base = WriteKind.REPLACE, Base.of(stored)
                 draft.tail += appended
                 self.pages_stale = True

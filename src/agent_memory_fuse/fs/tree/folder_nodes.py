@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from agent_memory_fuse.fs.tree.files import Inode
+from agent_memory_fuse.fs.tree.states import Inode
 from agent_memory_fuse.model import paths
 
 

@@ -51,7 +51,7 @@ class Dirty(Enum):
 
 @dataclass(slots=True, eq=False)
 class Snapshot:
-    """What a handle reads where saves merge: no unsaved text but appends, as a part is a cut."""
+    """What a handle reads past the kernel's pages: one whole text, whatever others write."""
 
     text: bytes | None = None  # the version that it is reading
     by_size: dict[int, bytes] = field(default_factory=dict)  # what fstat has promised before that

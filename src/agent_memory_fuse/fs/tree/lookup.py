@@ -20,14 +20,15 @@ from dataclasses import dataclass
 import trio
 from cachetools import LRUCache
 
-from agent_memory_fuse.fs.processes import Processes
+from agent_memory_fuse.fs.guard.reads import ReadGuard
 from agent_memory_fuse.fs.tree.attributes import AttributeBuilder, Attributes
-from agent_memory_fuse.fs.tree.files import File, FileState, Inode
+from agent_memory_fuse.fs.tree.files import File
+from agent_memory_fuse.fs.tree.states import FileState, Inode
 from agent_memory_fuse.fs.tree.tree import Node, Tree
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.settings import STAT_THEN_OPEN
-from agent_memory_fuse.model import paths
+from agent_memory_fuse.model import names, paths
 from agent_memory_fuse.model.errors import PosixError
 
 _RETRY_WITHIN = 2.0
@@ -45,12 +46,12 @@ class Lookup:
 
 class Resolver:
     def __init__(
-        self, memory: Memory, tree: Tree, attributes: AttributeBuilder, processes: Processes
+        self, memory: Memory, tree: Tree, attributes: AttributeBuilder, guard: ReadGuard
     ) -> None:
         self._memory = memory
         self._tree = tree
         self._attributes = attributes
-        self._processes = processes
+        self._guard = guard
         self._now = memory.clock.now
         self._retried: dict[str, float] = {}  # by path: until when a second try is expected
         self._lookups = LRUCache[int, Lookup](1024)
@@ -64,8 +65,8 @@ class Resolver:
                     await memory.fresh.content(path, NEVER)  # a second try can't be refused
         node = tree.node_at(path)
         if node is None:
-            if memory.rebaser.merges(path) and not tree.is_ours_alone(path):
-                memory.guard.note_missing(path, self._processes.of_thread(caller))
+            if not (tree.is_ours_alone(path) or names.is_temporary(path)):
+                self._guard.note_missing(path, self._guard.process_of(caller))
             raise PosixError(errno.ENOENT)
         if not isinstance(node, File):
             return self._attributes.entry(node, self._now())

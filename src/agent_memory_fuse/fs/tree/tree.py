@@ -14,13 +14,14 @@ from dataclasses import dataclass, field
 
 from cachetools import LRUCache
 
-from agent_memory_fuse.fs.tree.files import Draft, DraftState, File, FileState, Handle, Inode
+from agent_memory_fuse.fs.guard.processes import Process
+from agent_memory_fuse.fs.tree.files import Draft, File, Handle
 from agent_memory_fuse.fs.tree.folder_nodes import FolderNode, FolderNodes
-from agent_memory_fuse.fs.tree.handles import HandleId, Mode, Snapshot
+from agent_memory_fuse.fs.tree.handles import HandleId, Mode
 from agent_memory_fuse.fs.tree.local_names import LocalNames
+from agent_memory_fuse.fs.tree.states import DraftState, FileState, Inode
 from agent_memory_fuse.memory.read.index import Index
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.changes import Process
 from agent_memory_fuse.model.errors import PosixError
 
 log = logging.getLogger(__name__)
@@ -166,10 +167,8 @@ class Tree:
         self.active.add(file)
         return file
 
-    def add_handle(
-        self, file: File, mode: Mode, process: Process | None, snapshot: Snapshot | None
-    ) -> Handle:
-        handle = Handle(HandleId(next(self._handle_ids)), file, mode, process, snapshot)
+    def add_handle(self, file: File, mode: Mode, process: Process) -> Handle:
+        handle = Handle(HandleId(next(self._handle_ids)), file, mode, process, self._now())
         self.handles[handle.id] = handle
         file.handles.append(handle)
         self.active.add(file)

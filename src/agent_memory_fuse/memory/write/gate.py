@@ -14,9 +14,8 @@ from msgspec.structs import replace
 from agent_memory_fuse.memory.failures import Failures
 from agent_memory_fuse.memory.read.freshness import Freshness
 from agent_memory_fuse.memory.read.remote import Remote
-from agent_memory_fuse.memory.write.guard import ReadGuard
 from agent_memory_fuse.memory.write.locks import Locks
-from agent_memory_fuse.memory.write.rebase import CHANGED_SINCE_READ, MergeConflict, Rebaser
+from agent_memory_fuse.memory.write.rebase import MergeConflict, Rebaser
 from agent_memory_fuse.memory.write.rules import Rules
 from agent_memory_fuse.memory.write.sender import WriteSender
 from agent_memory_fuse.model.changes import (
@@ -32,7 +31,14 @@ from agent_memory_fuse.model.changes import (
     Write,
     WriteKind,
 )
-from agent_memory_fuse.model.errors import FinalConflict, NameTaken, PosixError, Reason, StoreError
+from agent_memory_fuse.model.errors import (
+    ChangedMeanwhile,
+    FinalConflict,
+    NameTaken,
+    PosixError,
+    Reason,
+    StoreError,
+)
 from agent_memory_fuse.model.items import Item, sha256
 
 log = logging.getLogger(__name__)
@@ -55,7 +61,6 @@ class Gate:
     sender: WriteSender
     remote: Remote
     fresh: Freshness
-    guard: ReadGuard
     rebaser: Rebaser
     rules: Rules
     locks: Locks
@@ -81,8 +86,8 @@ class Gate:
             await self.sender.erase_range(change.scopes)
             return None
         touched = [change.path, change.to] if isinstance(change, Move) else [change.path]
-        if isinstance(change, Write):
-            change.expected = self.rebaser.base_for(change.path, change.process)
+        if isinstance(change, Write) and (known := self._newest(change.path)):
+            change.expected = Base(known.sha256, self.remote.cache.get(known.sha256), known.id)
         try:
             async with self.locks.paths(*touched):
                 await self.rules.look_around(change)
@@ -122,29 +127,26 @@ class Gate:
     async def _take(self, change: Move | Delete, newest: Item | None) -> Item | None:
         """Take the file from its path."""
         if newest and change.base and change.base.sha256 != newest.sha256:
-            raise FinalConflict(Reason.STALE_VERSION, CHANGED_SINCE_READ)
+            raise ChangedMeanwhile
         if isinstance(change, Delete):
             if newest:
                 await self.sender.delete(newest)
-            self.guard.note_removed(change.path, newest.sha256 if newest else None)
             return None
         if newest is None:
             raise PosixError(errno.ENOENT)
         try:
-            moved = await self.sender.rename(newest, change.to)
+            return await self.sender.rename(newest, change.to)
         except StoreError as error:
             if error.reason is Reason.ALREADY_EXISTS:
                 raise NameTaken(error.reason, f"another file is at {change.to}") from None
             raise
-        self.guard.note_moved(change.path, change.to, newest.sha256, change.process)
-        return moved
 
     async def _try(self, write: Write, newest: Item | None) -> Item:
         attempt = await self.rebaser.onto(newest, write)
         base = attempt.base
         if base is None or base.sha256 != sha256(attempt.content):
             return await self._send(write, attempt)
-        if write.base is None:  # no open has asked, and no write will prove that it's still so
+        if write.kind is not WriteKind.APPEND:  # no write will prove that it is still so
             await self.fresh.current(write.path)
             if (now := self._newest(write.path)) is None or now.sha256 != base.sha256:
                 return await self._try(write, now)
@@ -167,21 +169,13 @@ class Gate:
         return saved
 
     def _note_landed(self, write: Write, attempt: Attempt, item: Item) -> Item:
-        write.landed, replaced = attempt, attempt.base.sha256 if attempt.base else None
+        write.landed = attempt
         write.landed_merge = attempt if attempt.merge else None
-        successors = {replaced: item.sha256}
         if attempt.merged_from:
             self.merge_counts.merged += 1
             log.info("merged the save of %r with someone else's change", write.path)
             # The writer knows only its own text, so its next save is an edit of that.
-            successors[attempt.merged_from.sha256] = own = sha256(attempt.own_text)
-            self.remote.cache.offer(own, attempt.own_text)
-        if not isinstance(write.base, Exact):
-            self.guard.note_saved(write.path, write.process, successors)
-        # A file that is appended to all day would fill the cache with its own past.
-        is_past = replaced and not self.remote.index.has_content(replaced)
-        if replaced and is_past and not self.guard.is_a_base(write.path, replaced):
-            self.remote.cache.discard(replaced)
+            self.remote.cache.offer(sha256(attempt.own_text), attempt.own_text)
         return replace(item, content=attempt.content)
 
     async def _settle_earlier_attempt(self, write: Write) -> Item | None:

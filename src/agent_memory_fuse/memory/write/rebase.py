@@ -10,22 +10,10 @@ from agent_memory_fuse.memory.read.freshness import Fetched, Freshness
 from agent_memory_fuse.memory.read.remote import Remote
 from agent_memory_fuse.memory.read.versions import past_content
 from agent_memory_fuse.memory.settings import Settings
-from agent_memory_fuse.memory.write.guard import ReadGuard
 from agent_memory_fuse.merge import three_way
-from agent_memory_fuse.model.changes import (
-    UNKNOWN_TEXT,
-    Attempt,
-    Base,
-    Merge,
-    Process,
-    Write,
-    WriteKind,
-)
-from agent_memory_fuse.model.errors import FinalConflict, PosixError, Reason
+from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Attempt, Base, Merge, Write, WriteKind
+from agent_memory_fuse.model.errors import ChangedMeanwhile, FinalConflict, PosixError, Reason
 from agent_memory_fuse.model.items import Item
-
-CHANGED_SINCE_READ = "someone else changed the file after it was last read here; read it again"
-_CHANGED_SINCE_OPEN = "someone else changed the file after it was opened here"
 
 
 class MergeConflict(FinalConflict):
@@ -40,31 +28,9 @@ class Rebaser:
     settings: Settings
     remote: Remote
     fresh: Freshness
-    guard: ReadGuard
 
     def merges(self, path: str) -> bool:
         return self.settings.merge and three_way.can_merge(path)
-
-    def base_for(self, path: str, process: Process | None) -> Base:
-        """The version that `process` means to replace, if it replaces `path` now."""
-        read, known = self.guard.base_for(path, process), self.remote.index.find(path)
-        digest = (read.sha256 if read else known.item.sha256) if known else None
-        return Base(digest, self.remote.cache.get(digest or ""))
-
-    def base_for_truncation(
-        self, path: str, present: Base, process: Process | None, *, by_path: bool
-    ) -> Base:
-        """As `base_for`, but a conflict that no merge can follow is raised now, not at close."""
-        read = self.guard.base_for(path, process)
-        if read is None or present.sha256 in (None, read.sha256):
-            return present
-        if self.merges(path) and self.guard.own_read(path, process):
-            return self.base_for(path, process)
-        raise self.refusal(path, process, by_path=by_path)
-
-    def refusal(self, path: str, process: Process | None, *, by_path: bool) -> FinalConflict:
-        self.guard.note_refused(path, process, by_path=by_path)
-        return FinalConflict(Reason.STALE_VERSION, CHANGED_SINCE_READ)
 
     async def onto(self, newest: Item | None, write: Write) -> Attempt:
         """Raises FinalConflict if `write` would destroy what its writer has not seen."""
@@ -74,17 +40,12 @@ class Rebaser:
             if write.base is None:
                 raise PosixError(errno.EEXIST)
             raise FinalConflict(Reason.ALREADY_EXISTS, "someone else created the file meanwhile")
-        base = write.base or self.base_for(write.path, write.process)
-        if base.sha256 == (newest.sha256 if newest else None):
+        base = write.base
+        if base is None or base.sha256 == (newest.sha256 if newest else None):
             return Attempt(newest, write.content, write.content)
-        try:
-            if self.merges(write.path) and (theirs := await self.fresh.content(write.path, NEVER)):
-                return await self.merge(write, base, theirs)
-            message = _CHANGED_SINCE_OPEN if write.base else CHANGED_SINCE_READ
-            raise FinalConflict(Reason.STALE_VERSION, message)
-        except FinalConflict:
-            self.guard.note_refused(write.path, write.process, by_path=write.base is None)
-            raise
+        if self.merges(write.path) and (theirs := await self.fresh.content(write.path, NEVER)):
+            return await self.merge(write, base, theirs)
+        raise ChangedMeanwhile
 
     async def _append(self, newest: Item | None, write: Write) -> Attempt:
         base = write.base
@@ -99,8 +60,8 @@ class Rebaser:
         if not three_way.can_merge(write.path):
             raise MergeConflict("only .md and .txt files merge")
         original = base.content if base.sha256 else b""
-        if base.sha256 and original is None and base != UNKNOWN_TEXT:
-            original = await past_content(self.remote, theirs.item.id, base.sha256)
+        if base.sha256 and original is None and base.sha256 != UNKNOWN_TEXT.sha256:
+            original = await past_content(self.remote, base.item_id or theirs.item.id, base.sha256)
         if original is None:
             raise MergeConflict("the text that this edit was based on isn't known")
         merge_of = Merge(original, theirs.content)

@@ -1,7 +1,6 @@
 """What may be changed, and what the service will take.
 
 The gate applies these to every change. A mount asks earlier too, since shells ignore an error
-from itertools import chain
 from close, and a sync asks while it plans.
 """
 

@@ -1,0 +1,1 @@
+"""The read guard: what each process has seen of each file."""

@@ -1,0 +1,113 @@
+"""Which process a call comes from. The kernel names only a thread, and only in our PID namespace.
+
+Of /proc, only `status` is read: `stat` waits for a lock that a process holds while its exec waits
+for us to answer a flush.
+"""
+
+import os
+import re
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from agent_memory_fuse.memory.clock import Clock
+
+_MOST_DESCRIPTORS = 256
+_MOST_THREADS = 4096
+_MOST_GENERATIONS = 32
+_THREAD_ID_TRUSTED_FOR = 1.0
+_SWEPT_PER_NEWCOMER = 16
+_STATUS = re.compile(rb"(?:Name:\t([^\n]*))?.*?^Tgid:\s*(\d+)$.*?^PPid:\s*(\d+)$", re.M | re.S)
+_IS_ZOMBIE = re.compile(rb"^State:\s*[ZX].*^Threads:\s*1$", re.M | re.S)
+# These only start programs, or open a file to lock it for them. In a container, process 1 may be
+# the agent itself.
+_BYSTANDERS = re.compile(rb"flock|systemd|tini|pause|.*init")
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"
+
+
+class Process:
+    def __init__(self, parent: "Process | None" = None, folder: Path | int | None = None) -> None:
+        """A descriptor of its `folder` in /proc goes empty at exit, even if the id is reused."""
+        self._folder = folder
+        ancestors = parent.lineage[:_MOST_GENERATIONS] if parent else ()
+        self.lineage: tuple[Process, ...] = (self, *ancestors)  # nearest first
+        self.has_ended = False  # as far as `is_running` has been asked
+        self.is_bystander = False
+
+    def is_running(self) -> bool:
+        if self._folder is not None and not self.has_ended:
+            try:
+                self.has_ended = bool(_IS_ZOMBIE.search(_read_status(self._folder)))
+            except (FileNotFoundError, ProcessLookupError):
+                self.has_ended = True
+            if self.has_ended and isinstance(self._folder, int):
+                os.close(self._folder)
+        return not self.has_ended
+
+    def is_kin(self, other: "Process | None") -> bool:
+        """Whether one is the other, or descends from it."""
+        return other is not None and (other in self.lineage or self in other.lineage)
+
+
+class Processes:
+    def __init__(self, clock: Clock, proc: Path) -> None:
+        self._clock = clock
+        self._proc = proc
+        self._by_pid: dict[int, Process] = {}
+        self._by_thread: dict[int, tuple[Process, float]] = {}
+        self._newcomers = 0  # since the last sweep
+        self.unknown = Process()  # all the callers that can't be told apart
+        self._is_ours = False  # after `unshare -pf`, /proc is still that of the outer namespace
+        self._system_init: int | None = 1
+        with suppress(OSError):
+            self._is_ours = os.readlink(proc / "self") == str(os.getpid())
+            if os.readlink(proc / "self/ns/pid") != _FIRST_PID_NAMESPACE:
+                self._system_init = None
+
+    def of_thread(self, thread: int) -> Process:
+        now = self._clock.now()
+        process, trusted_until = self._by_thread.get(thread, (self.unknown, 0))
+        if now < trusted_until and not process.has_ended:
+            return process
+        if len(self._by_thread) >= _MOST_THREADS:
+            self._by_thread.clear()
+        process = (self._find(thread) if thread and self._is_ours else None) or self.unknown
+        if not process.is_bystander:  # which may become another program
+            self._by_thread[thread] = process, now + _THREAD_ID_TRUSTED_FOR
+        return process
+
+    def _find(self, thread: int, generations: int = _MOST_GENERATIONS) -> Process | None:
+        try:
+            if not (status := _STATUS.match(_read_status(self._proc / str(thread)))):
+                return None
+            name, pid, parent_pid = status[1] or b"", int(status[2]), int(status[3])
+            if (known := self._by_pid.get(pid)) and known.is_running():
+                return known
+            parent = self._find(parent_pid, generations - 1) if parent_pid and generations else None
+            if parent and parent.is_bystander:
+                parent = next(iter(parent.lineage[1:]), None)
+            if pid == self._system_init or _BYSTANDERS.fullmatch(name):
+                bystander = Process(parent)
+                bystander.is_bystander = True
+                return bystander
+            self._sweep_if_due()
+            folder: Path | int = self._proc / str(pid)
+            if len(self._by_pid) < _MOST_DESCRIPTORS:
+                folder = os.open(self._proc / str(pid), os.O_PATH | os.O_DIRECTORY)
+        except OSError:
+            return None
+        process = self._by_pid[pid] = Process(parent, folder)
+        return process
+
+    def _sweep_if_due(self) -> None:
+        self._newcomers += 1
+        if self._newcomers * _SWEPT_PER_NEWCOMER >= len(self._by_pid):
+            self._by_pid = {pid: p for pid, p in self._by_pid.items() if p.is_running()}
+            self._newcomers = 0
+
+
+def _read_status(folder: Path | int) -> bytes:
+    if isinstance(folder, Path):
+        return (folder / "status").read_bytes()
+    with open("status", "rb", buffering=0, opener=partial(os.open, dir_fd=folder)) as status:
+        return status.read()

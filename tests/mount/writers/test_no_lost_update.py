@@ -1,0 +1,161 @@
+"""With no flags: real programs lose no update, and those that can lose none are never refused."""
+
+import errno
+import mmap
+import os
+import shlex
+import sys
+
+import pytest
+
+STALE = os.strerror(errno.ESTALE)
+PYTHON = f"{shlex.quote(sys.executable)} -ISc"
+both_modes = pytest.mark.parametrize("flags", [(), ("--merge",)], ids=["default", "merge"])
+
+EDITOR = """
+import errno, os, sys
+name, how = sys.argv[1:]
+def save(line):
+    if how == "r+":
+        with open("a.md", "r+") as file:
+            text = file.read(); file.seek(0); file.write(line + text); file.truncate()
+        return
+    with open("a.md") as file:
+        text = line + file.read()
+    with open("a.md" if how == "w" else f".{name}.tmp", "w") as file:
+        file.write(text)
+    if how == "rename":
+        os.replace(file.name, "a.md")
+for number in range(10):
+    while True:
+        try:
+            save(f"- {name}{number}\\n")
+            break
+        except OSError as error:
+            assert error.errno == errno.ESTALE
+"""
+
+
+def four_at_once(here, script):
+    """Each is a process of its own, with `$n` as its name."""
+    each = f"bash -ec {shlex.quote(script)}"
+    start = f"for n in a b c d; do n=$n {each} & all+=($!); done"
+    here.sh(start + "; for pid in ${all[@]}; do wait $pid; done")
+
+
+@both_modes
+@pytest.mark.parametrize("how", ["w", "r+", "rename", "shells"])
+def test_four_agents_that_retry_keep_every_line(here, how):
+    here.sh("echo '- first' > a.md")
+    edit = 'until text=$(cat a.md) && sh -c \'printf "%s\\n" "$0" "$1" > a.md\' "- $n$i" "$text"'
+    shells = f"for i in $(seq 0 9); do {edit}; do :; done; done"
+    four_at_once(here, shells if how == "shells" else f"{PYTHON} {shlex.quote(EDITOR)} $n {how}")
+    wanted = ["- first", *(f"- {name}{number}" for name in "abcd" for number in range(10))]
+    assert sorted(here.stored()["a.md"].decode().splitlines()) == sorted(wanted)
+
+
+def after_a_stale_read(here, tmp_path, script):
+    """The script has read `tea`. Its sibling, which began before, has since added `jazz`."""
+    for name in ("read", "changed"):
+        os.mkfifo(tmp_path / name)
+    (tmp_path / "new").write_text("tea\nchess\n")
+    other = "read < $T/read; echo jazz >> a.md; echo > $T/changed"
+    agent = f"cat a.md; echo > $T/read; read < $T/changed; {script}"
+    both = f"bash -c {shlex.quote(other)} & bash -c {shlex.quote(agent + '; exit')}"
+    return here.sh(f"echo tea > a.md; export T={tmp_path}; {both}", code=None)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "cat $T/new > a.md",
+        "cp -f $T/new a.md",
+        "mv $T/new a.md",
+        "install $T/new a.md",
+        "rm a.md",
+        "mv a.md a.md~; cat $T/new > a.md",
+    ],
+)
+def test_no_tool_replaces_a_line_that_its_script_has_not_seen(here, tmp_path, script):
+    assert STALE in after_a_stale_read(here, tmp_path, script).stderr
+    assert here.stored() == {"a.md": b"tea\njazz\n"}
+    assert os.listdir(here.path) == ["a.md"]
+
+
+@both_modes
+def test_a_script_edits_its_own_file_in_any_way(here):
+    steps = [
+        "cat a.md",
+        "read line < a.md",
+        "sed -i s/x/xx/ a.md",
+        "echo x > a.md",
+        "echo x >> a.md",
+        "echo x | tee a.md",
+        "echo x | tee -a a.md",
+        "cp b.md a.md",
+        "cp b.md c.md; mv c.md a.md",
+        "rm a.md; echo x > a.md",
+        "grep -r x . > /dev/null || :",
+    ]
+    pairs = (f"{first}\n{second}\necho x$RANDOM > a.md" for first in steps for second in steps)
+    here.sh("echo x > a.md; echo xb > b.md\n" + "\n".join(pairs))
+    assert here.events() == []
+
+
+LOCKED = """
+import fcntl, os, sys
+how = sys.argv[1]
+held = open("n.md", "r+")
+for _ in range(10):
+    file = held if how == "held" else open("n.md", "r" if how == "r" else "r+")
+    fcntl.flock(file, fcntl.LOCK_EX)
+    file.seek(0)
+    text = str(int(file.read()) + 1)
+    if how == "r":
+        with open("n.md", "w") as out:
+            out.write(text)
+    else:
+        file.seek(0); file.truncate(); file.write(text); file.flush()
+    if how == "held":
+        os.fsync(file.fileno())
+    fcntl.flock(file, fcntl.LOCK_UN)
+    if file is not held:
+        file.close()
+"""
+COUNT = "n=$(cat n.md); echo -n $((n + 1)) > n.md"
+
+
+@both_modes
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"for i in $(seq 10); do flock lock sh -ec '{COUNT}'; done",
+        f"for i in $(seq 10); do flock n.md sh -ec '{COUNT}'; done",
+        f"for i in $(seq 10); do (flock 9; {COUNT}) 9< n.md; done",
+        f"for i in $(seq 10); do (flock 9; {COUNT}) 9> lock.md; done",
+        *(f"{PYTHON} {shlex.quote(LOCKED)} {how}" for how in ("r", "r+", "held")),
+    ],
+    ids=["a lock file", "itself", "a descriptor", "a truncated lock", "r", "r+", "held"],
+)
+def test_a_counter_under_flock_is_never_refused(here, script):
+    here.sh("echo -n 0 > n.md; touch lock.md; grep -r 0 .")
+    four_at_once(here, script)
+    assert (here.stored()["n.md"], here.events()) == (b"40", [])
+
+
+@both_modes
+@pytest.mark.parametrize("wrapper", ["", "flock a.md"])
+def test_writers_that_never_read_are_never_refused(here, wrapper):
+    saves = "echo $n > a.md; echo $n >> a.md; echo $n | tee a.md"
+    if not wrapper:
+        saves += "; echo $n > .$n.tmp; mv .$n.tmp a.md"
+    here.sh("echo old > a.md")
+    four_at_once(here, f"for i in $(seq 5); do {wrapper} sh -ec '{saves}'; done")
+    assert here.events() == []
+
+
+@both_modes
+def test_a_file_that_nobody_is_writing_can_be_mapped(here):
+    here.sh("echo old > a.md; sed -i s/old/new/ a.md")
+    with (here / "a.md").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        assert mapped[:] == b"new\n"
