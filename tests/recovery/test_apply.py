@@ -222,7 +222,8 @@ async def test_it_goes_on_past_a_refusal_and_stops_at_an_outage(world):
 
 
 async def test_a_merge_that_was_killed_is_not_made_again(world):
-    world.files.put("/a.md", b"- a\n- theirs\n")
+    for text in b"- a\n", b"- a\n- theirs\n":
+        world.files.put("/a.md", text)
     k = await world.mount()
     keep(world.recovery, "/a.md", b"- mine\n- a\n", base=b"- a\n")
     with pytest.raises(Killed):
@@ -247,14 +248,16 @@ async def test_a_base_that_the_copy_lacks_comes_from_history(world):
 async def test_a_copy_is_not_merged_into_a_namesake(world, knows_its_item, is_renamed):
     k = await world.mount()
     await k.save("/a.md", b"# Notes\n")
-    world.service.inject(faults.throttle(), times=None, actions=WRITES)
+    world.service.inject(faults.throttle(), *WRITES, times=None)
     with fails_with(errno.EAGAIN):
         await k.save("/a.md", b"- mine\n# Notes\n")
     world.service.heal()
     [copy] = world.recovery.copies()
     assert copy.item_id
     if not knows_its_item:
-        world.recovery.amend(copy.id, lambda copy: msgspec.structs.replace(copy, item_id=None))
+        world.recovery.amend(
+            copy.id, lambda copy: msgspec.structs.replace(copy, item_id=msgspec.UNSET)
+        )
     if is_renamed:
         await k.rename("/a.md", "/b.md")
     world.files.put("/a.md", b"# Notes\n- new\n")
@@ -269,7 +272,7 @@ async def test_a_copy_is_not_merged_into_a_namesake(world, knows_its_item, is_re
         ("/a.md", b"port 8081\n", {}, "conflict"),
         ("/a.json", b"port 8080\nmine\n", {}, "only .md and .txt"),
         ("/a.md", b"port 8080\nmi", {"incomplete": True}, "cut off"),
-        ("/a.md", b"port 8080\nmine\n", {"base_sha256": "0" * 64, "item_id": None}, "another"),
+        ("/a.md", b"port 8080\nmine\n", {"base_sha256": "0" * 64}, "another"),
     ],
 )
 async def test_what_cannot_be_merged_stays(world, path, mine, facts, cause):

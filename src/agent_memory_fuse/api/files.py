@@ -138,7 +138,7 @@ class Files:
                     if file is None:
                         raise await self._no_file(path)
                     content = change(file.content.decode()).encode()
-                    memory.rules.check_content(content)
+                    memory.rules.check_replacement(path, file.item, content)
                 except (OSError, PosixError, StoreError):
                     if not is_guess:
                         raise
@@ -192,7 +192,8 @@ class Files:
     async def _apply_all(self, changes: list[Move | Delete]) -> None:
         """One by one, since the service has no batches."""
         for change in changes:
-            if not isinstance(change, Move) or change.name is NewName.LISTED:
+            self.memory.rules.check_may_go(change.path)
+            if isinstance(change, Move) and change.name is NewName.LISTED:
                 self.memory.check(change)
         for done, change in enumerate(changes):
             try:
@@ -240,6 +241,7 @@ class Files:
         self.memory.rules.check_writable()
         if path == paths.ROOT:
             raise PosixError(errno.EISDIR)
+        self.memory.rules.check_unprotected(path)
 
     async def _files_at(self, path: str) -> list[str]:
         """The file, or else those in the folder. In this order, NAME.amf.md goes before NAME."""

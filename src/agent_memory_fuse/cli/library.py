@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 # The fields of Settings that the API and `mcp` take, each by the flag that `mount` has for it.
 _SETTINGS = (
     "read_only",
+    "protect",
+    "append_only",
     "merge",
     "content_ttl",
     "mutation_timeout",
@@ -60,7 +62,7 @@ def connect(*, local: bool = False, profile: str | None = None, **flags: object)
     flags |= {"local": local or None, "profile": profile}
     if not flags.get("read_only"):  # a program's default must not outrank its operator's setting
         flags.pop("read_only", None)
-    words = [_as_flag(name, value) for name, value in flags.items() if value is not None]
+    words = [word for name, value in flags.items() for word in _as_flags(name, value)]
     with as_os_errors():
         try:
             ctx = _keywords.make_context("connect", words, parent=profiles.Context(cli))
@@ -85,13 +87,17 @@ def _target(given: dict[str, Any]) -> ConnectionOptions:
     return flags(**{name: given[name] for name in flags.__slots__}).checked(needs_store=True)
 
 
-def _as_flag(name: str, value: object) -> str:
+def _as_flags(name: str, value: object) -> list[str]:
+    if value is None:
+        return []
     parameter = next((known for known in _keywords.params if known.name == name), None)
     if parameter is None:
         raise TypeError(f"connect() got an unexpected keyword argument {name!r}")
+    if parameter.multiple and isinstance(value, list | tuple | set):
+        return [word for one in value for word in _as_flags(name, one)]
     if parameter.type.name == "duration" and isinstance(value, int | float):
         value = f"{value:f}s"
     text = os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
     if not text.strip():  # such as from a variable that isn't set
         raise OSError(errno.EINVAL, f"{name} is empty")
-    return f"{parameter.opts[0]}={text}"
+    return [f"{parameter.opts[0]}={text}"]

@@ -111,8 +111,12 @@ class Filesystem:
     def read_only(self) -> bool:
         return self._memory.rules.read_only
 
-    def is_writable(self, inode: Inode) -> bool:
-        return not self.read_only
+    def check_writable(self, inode: Inode) -> None:
+        node = self._tree.node(inode)
+        if self.read_only:
+            raise PosixError(errno.EROFS)
+        if self._memory.rules.protect.naming(node.path, is_folder=isinstance(node, FolderNode)):
+            raise PosixError(errno.EPERM)
 
     def status(self) -> FilesystemStatus:
         return FilesystemStatus(
@@ -174,8 +178,7 @@ class Filesystem:
     def set_attributes(self, inode: Inode, *, mode: int | None, mtime_ns: int | None) -> None:
         """Remembered in this mount alone. Owners aren't."""
         node = self._resolver.present(inode)
-        if self.read_only:
-            raise PosixError(errno.EROFS)
+        self.check_writable(inode)
         if mode is not None:
             node.mode = mode & _MODE_BITS
         if mtime_ns is not None:

@@ -97,8 +97,8 @@ class Operations(pyfuse3.Operations):
     @answers_with_errno
     async def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:
         node = self._fs.attributes(Inode(inode))
-        if mode & os.W_OK and not self._fs.is_writable(Inode(inode)):
-            raise PosixError(errno.EROFS)
+        if mode & os.W_OK:
+            self._fs.check_writable(Inode(inode))
         return node.is_folder or not mode & os.X_OK or bool(node.mode & 0o111)
 
     @answers_with_errno

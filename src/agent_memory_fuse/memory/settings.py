@@ -12,6 +12,8 @@ STAT_THEN_OPEN = 0.12
 @dataclass(frozen=True, slots=True)
 class Settings:
     read_only: bool = False
+    protect: tuple[str, ...] = ()
+    append_only: tuple[str, ...] = ()
     content_ttl: float = 1
     negative_ttl: float = 1
     metadata_ttl: float = 5

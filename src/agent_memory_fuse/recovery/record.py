@@ -70,7 +70,7 @@ class Copy(msgspec.Struct, frozen=True, kw_only=True):
     superseded: bool = False
     replaces: tuple[CopyId, ...] = ()  # copies that count no more, should a crash have left them
     attempts: tuple[Sent, ...] = ()
-    item_id: str | None = None  # whose version the base was, where that is known
+    item_id: str | msgspec.UnsetType = msgspec.UNSET  # whose version the base was, if known
 
     @classmethod
     def of(cls, write: Write, cause: str, time: datetime, origin: Origin, session: str) -> Self:
@@ -95,7 +95,7 @@ class Copy(msgspec.Struct, frozen=True, kw_only=True):
             may_be_stored=attempt is not None,
             incomplete=write.incomplete,
             attempts=attempts,
-            item_id=next((b.item_id for b in same_text if b.item_id), None),
+            item_id=next((b.item_id for b in same_text if b.item_id), msgspec.UNSET),
         )
 
     def is_from(self, origin: Origin) -> bool:

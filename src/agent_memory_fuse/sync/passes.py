@@ -12,7 +12,7 @@ import trio
 
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.merge.similarity import Features, features
-from agent_memory_fuse.model.errors import ConfigError, StoreError
+from agent_memory_fuse.model.errors import ConfigError, Refusal, StoreError
 from agent_memory_fuse.model.items import Item
 from agent_memory_fuse.sync.apply.applier import Applier
 from agent_memory_fuse.sync.apply.displaced import collect_late_writes
@@ -237,7 +237,7 @@ class Pass:
                 try:
                     local_path = local_paths.get(step.path, step.path)
                     changes.append(await self._pusher.foresee(step, local_path))
-                except (Withheld, OSError) as error:
+                except (Withheld, Refusal, OSError) as error:
                     self._outcomes.note(step, error)
 
     async def _list(self) -> None:

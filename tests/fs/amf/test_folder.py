@@ -62,7 +62,9 @@ async def test_nothing_in_it_can_be_changed(world):
     inode = (await k.stat(ERRORS)).inode
     with pytest.raises(PosixError, match="Read-only"):
         k.fs.set_attributes(inode, mode=0o600, mtime_ns=None)
-    assert (k.fs.is_writable(inode), k.fs.is_writable(ROOT_INODE)) == (False, True)
+    k.fs.check_writable(ROOT_INODE)
+    with pytest.raises(PosixError):
+        k.fs.check_writable(inode)
     assert world.files.all() == {"/a.md": b"a", "/d/b.md": b"b"}
 
 

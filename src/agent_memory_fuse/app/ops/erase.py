@@ -35,7 +35,7 @@ class SurveyScopes(Request[Survey], frozen=True):
         from agent_memory_fuse.history.archive import Archive
 
         if not self.dry_run:
-            via.memory.rules.check_writable()
+            via.memory.check(EraseRange(self.scopes))
         await via.store.list_page(paths.ROOT, limit=1)  # It proves the store and the credential.
         found, takes_ranges = await self._find(via, caller)
         files = []

@@ -68,7 +68,7 @@ async def open_store(
 def direct_sender(target: ConnectionOptions, state_dir: Path) -> Iterator[Sender]:
     """Answers a command's requests, over one connection."""
     # With no flag to say what a deployment allows, the size of a file is for the service to judge.
-    settings = Settings(read_only=target.read_only, max_file_size=sys.maxsize)
+    settings = replace(target.rules, max_file_size=sys.maxsize)
 
     @asynccontextmanager
     async def open_scope() -> AsyncIterator[OpenScope]:

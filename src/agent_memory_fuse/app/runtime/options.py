@@ -46,7 +46,7 @@ class ConnectionOptions:
     scope: Scope
     session: str
     dialect: Dialect | None  # None: tell from the first reply
-    read_only: bool = False  # by a profile or the variable, for a command that has no such flag
+    rules: Settings = field(default_factory=Settings)  # for a command that has no flags for them
 
     @property
     def files(self) -> dict[str, Path]:

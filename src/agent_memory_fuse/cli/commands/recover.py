@@ -153,7 +153,7 @@ def _name_damage(damage: DamagedRecord) -> None:
 
 def _as_json(folder: RecoveryFolder, copy: Copy) -> dict[str, object]:
     fields: dict[str, object] = msgspec.to_builtins(copy)
-    del fields["attempts"], fields["replaces"], fields["item_id"]
+    del fields["attempts"], fields["replaces"]
     return fields | {"may_be_stored": copy.is_in_doubt, "file": str(folder.data_path(copy))}
 
 

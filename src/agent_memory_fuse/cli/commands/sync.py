@@ -26,8 +26,10 @@ from agent_memory_fuse.cli.options.common import (
 )
 from agent_memory_fuse.cli.options.connection import connection_options
 from agent_memory_fuse.cli.options.mount import (
+    append_only_option,
     max_file_size_option,
     max_files_option,
+    protect_option,
     shutdown_timeout_option,
 )
 from agent_memory_fuse.cli.output import complain, print_json, say, showing_progress
@@ -79,6 +81,8 @@ allow_deletes_option = click.option(
 @interval_option
 @json_option
 @connection_options
+@protect_option
+@append_only_option
 @max_files_option
 @max_file_size_option
 @state_dir_option
@@ -95,6 +99,8 @@ def sync(
     watch: bool,
     interval: float,
     as_json: bool,
+    protect: tuple[str, ...],
+    append_only: tuple[str, ...],
     max_files: int,
     max_file_size: int,
     state_dir: Path,
@@ -109,10 +115,13 @@ def sync(
         raise ConfigError("--watch can't be combined with --dry-run or --json")
     if not watch and (needless := typed("interval", "shutdown_timeout")):
         raise ConfigError(f"give --watch, or leave out {as_flags(needless)}")
-    read_only = connection.read_only and not typed("direction")
+    read_only = connection.rules.read_only and not typed("direction")
+    settings = Settings(
+        read_only, protect, append_only, max_files=max_files, max_file_size=max_file_size
+    )
     options = SyncOptions(
         connection=connection,
-        settings=Settings(read_only=read_only, max_files=max_files, max_file_size=max_file_size),
+        settings=settings,
         state_dir=state_dir,
         shutdown_timeout=shutdown_timeout,
         folder=_folder_path(folder),

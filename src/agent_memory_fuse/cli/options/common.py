@@ -11,8 +11,13 @@ import click
 from agent_memory_fuse import PROGRAM
 from agent_memory_fuse.app.reporting import logs
 from agent_memory_fuse.cli.options import values
-from agent_memory_fuse.cli.options.profiles import VARIABLE_PREFIX, source_of
-from agent_memory_fuse.cli.options.settings import MountpointArgument, SettingOption, Source
+from agent_memory_fuse.cli.options.profiles import source_of
+from agent_memory_fuse.cli.options.settings import (
+    MountpointArgument,
+    SettingOption,
+    Source,
+    variable_for,
+)
 from agent_memory_fuse.control import mount_table
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -20,13 +25,13 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 def flag(name: str, help: str, **attributes: Any) -> Decorator:
     """An option that a profile or its AGENT_MEMORY_* variable can set too."""
-    variable = VARIABLE_PREFIX + name.removeprefix("--").replace("-", "_").upper()
-    return setting(name, help, envvar=variable, **attributes)
+    return setting(name, help, envvar=variable_for(name), **attributes)
 
 
 def setting(name: str, help: str, **attributes: Any) -> Decorator:
     """An option that a profile can set too."""
-    return click.option(name, cls=SettingOption, help=help, show_default=True, **attributes)
+    attributes.setdefault("cls", SettingOption)
+    return click.option(name, help=help, show_default=True, **attributes)
 
 
 def option_group(name: str, build: Callable[..., object], *options: Decorator) -> Decorator:

@@ -43,7 +43,9 @@ def load(file: str | None, name: str | None, settings: Settings) -> dict[str, Gi
         if name not in profiles:
             known = ", ".join(profiles) or "none"
             raise ConfigError(f"{path} has no [profiles.{name}]; it has {known}")
-        given.update(_Table(path, name, settings).check(profiles[name]))
+        for key, (value, source) in _Table(path, name, settings).check(profiles[name]):
+            adds_up = key in given and _is_list(key, settings)
+            given[key] = Given(f"{given[key].value}\n{value}" if adds_up else value, source)
     if "credential" in given and is_public:
         complain(f"anyone can read the credential in {path}; restrict it with chmod 600")
     return given
@@ -51,6 +53,10 @@ def load(file: str | None, name: str | None, settings: Settings) -> dict[str, Gi
 
 def as_key(word: str) -> str:
     return word.strip().lstrip("-").lower().replace("_", "-")
+
+
+def _is_list(key: str, settings: Settings) -> bool:
+    return next(setting.multiple for setting in settings() if setting.key == key)
 
 
 def _read(path: Path, settings: Settings) -> tuple[dict[str, Any], bool]:
@@ -106,7 +112,10 @@ class _Table:
                 if (key := as_key(word)) in seen:
                     raise ConfigError("it is given twice")
                 seen.add(key)
-                yield key, Given(self._as_typed(value, self._setting(key)), source)
+                setting = self._setting(key)
+                each = value if setting.multiple and isinstance(value, list) else [value]
+                if texts := [self._as_typed(one, setting) for one in each]:
+                    yield key, Given("\n".join(texts), source)
             except (ConfigError, click.BadParameter) as error:
                 raise ConfigError(f"{place}: {word}: {error}") from None
 

@@ -33,8 +33,8 @@ from agent_memory_fuse.cli.options.common import (
     setting,
     typed,
 )
-from agent_memory_fuse.cli.options.profiles import VARIABLE_PREFIX, source_of, strongest
-from agent_memory_fuse.cli.options.settings import Source
+from agent_memory_fuse.cli.options.profiles import source_of, strongest
+from agent_memory_fuse.cli.options.settings import Source, variable_for
 from agent_memory_fuse.control.mount_table import (
     MountEntry,
     locate,
@@ -90,7 +90,7 @@ def _credential_on_demand(
     credential_stdin_timeout: float,
 ) -> Callable[[], CredentialOptions]:
     """A command that goes through a mount doesn't mind what the environment says of these."""
-    if credential is not None or VARIABLE_PREFIX + "CREDENTIAL" in os.environ:
+    if credential is not None or variable_for("credential") in os.environ:
         _hide_secret()
     sources = (credential, credential_file, credential_command, credential_stdin)
     return partial(_credential, *sources, credential_stdin_timeout)
@@ -109,7 +109,7 @@ def _hide_secret() -> None:
             words.append(f"{name}=***" if equals and name in spellings else word)
     # This also wipes /proc/self/environ, but only as far as no variable has been removed yet.
     setproctitle(os.fsencode(" ".join(words)).decode(errors="replace"))
-    os.environ.pop(VARIABLE_PREFIX + "CREDENTIAL", None)
+    os.environ.pop(variable_for("credential"), None)
 
 
 _credential_flags = option_group(
@@ -154,7 +154,7 @@ class _ConnectionFlags:
             scope=self.scope or Scope(),
             session=self.session or f"fuse-{secrets.token_hex(6)}",
             dialect=None if self.protocol == "auto" else Dialect(self.protocol),
-            read_only=profiles.forbids_changes(),
+            rules=profiles.inherited_rules(),
         )
 
     def _local_service(self) -> LocalService:

@@ -14,6 +14,7 @@ from agent_memory_fuse.cli.options.common import (
     state_dir_option,
 )
 from agent_memory_fuse.cli.options.connection import connection_options
+from agent_memory_fuse.cli.options.settings import PatternsOption
 from agent_memory_fuse.memory.settings import Settings
 
 _DEFAULTS = Settings()
@@ -31,6 +32,10 @@ def _mode(name: str, help: str) -> Decorator:
     return flag(name, help, type=values.MODE, default=f"{_default(name):04o}")
 
 
+def _patterns(name: str, help: str) -> Decorator:
+    return flag(name, help, cls=PatternsOption, type=values.PATTERN, multiple=True)
+
+
 def _default(name: str) -> Any:
     return getattr(_DEFAULTS, name.removeprefix("--").replace("-", "_"))
 
@@ -43,6 +48,8 @@ max_files_option = flag(
     default=_DEFAULTS.max_files,
 )
 max_file_size_option = _size("--max-file-size", "The service's limit on one file.")
+protect_option = _patterns("--protect", "Paths that can't be changed, as in .amfignore.")
+append_only_option = _patterns("--append-only", "Files that can only be created and added to.")
 shutdown_timeout_option = flag(
     "--shutdown-timeout",
     "How long pending writes get at the end.",
@@ -54,6 +61,8 @@ _settings_options = option_group(
     "settings",
     Settings,
     flag("--read-only", "Refuse every change, with EROFS.", is_flag=True),
+    protect_option,
+    append_only_option,
     _duration("--content-ttl", "How old the content that an open reads may be."),
     _duration("--negative-ttl", 'How old a "no such file" may be.'),
     _duration("--metadata-ttl", "How old the answer to a stat may be."),

@@ -8,10 +8,15 @@ from typing import Any, cast
 import click
 from click.core import ParameterSource
 
-from agent_memory_fuse.cli.options.settings import Given, Setting, Source
+from agent_memory_fuse.cli.options.settings import (
+    Given,
+    Setting,
+    Source,
+    inherited_patterns,
+    variable_for,
+)
+from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.errors import ConfigError
-
-VARIABLE_PREFIX = "AGENT_MEMORY_"
 
 
 class Context(click.Context):
@@ -58,7 +63,7 @@ def profile_options() -> list[click.Option]:
         cast(Context, ctx).config = None if is_unset else _filled(file or "", option)
 
     def option(name: str, help: str, **attributes: Any) -> click.Option:
-        variable = VARIABLE_PREFIX + name.upper()
+        variable = variable_for(name)
         return click.Option(
             [f"--{name}"],
             help=help,
@@ -125,9 +130,18 @@ def forbids_changes() -> bool:
     if "read_only" in ctx.params:
         return False
     given = ctx.profile.get("read-only")
-    variable = VARIABLE_PREFIX + "READ_ONLY"
+    variable = variable_for("read-only")
     value = given.value if given else os.environ.get(variable, "")
     try:
         return "at" in ctx.profile or click.BOOL.convert(value.strip() or False, None, ctx)
     except click.BadParameter as error:
         raise ConfigError(f"{variable}: {error}") from None
+
+
+def inherited_rules() -> Settings:
+    """What a mount with this command's profile and variables would refuse."""
+    return Settings(
+        read_only=forbids_changes(),
+        protect=inherited_patterns(current(), "protect"),
+        append_only=inherited_patterns(current(), "append-only"),
+    )

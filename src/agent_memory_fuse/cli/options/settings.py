@@ -1,11 +1,16 @@
 """Settings, which are the parameters that a profile can give, and where a value came from."""
 
+import os
+import re
 from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple, cast
 
 import click
 from click.core import ParameterSource
+
+from agent_memory_fuse.cli.options.values import parse_pattern
+from agent_memory_fuse.model.errors import ConfigError
 
 
 class Source(IntEnum):
@@ -46,6 +51,37 @@ class Setting(click.Parameter):
 
 class SettingOption(Setting, click.Option):
     pass
+
+
+class PatternsOption(SettingOption):
+    """Its sources add up, so that no flag drops a rule that a profile has set."""
+
+    def consume_value(
+        self, ctx: click.Context, opts: Mapping[str, Any]
+    ) -> tuple[Any, ParameterSource]:
+        value, source = click.Option.consume_value(self, ctx, opts)
+        typed = value if source is ParameterSource.COMMANDLINE else ()
+        if ctx.resilient_parsing:
+            return typed, source
+        patterns = (*inherited_patterns(ctx, self.key), *typed)
+        # A shell completes a path from the machine's root, which would name nothing in the scope.
+        top = os.path.abspath(str(opts.get("mountpoint") or opts.get("folder")))
+        for pattern in patterns:
+            if (inner := pattern.removeprefix(top + "/")) != pattern:
+                raise ConfigError(f"a pattern starts at the scope's root, so give /{inner}")
+        return patterns, source
+
+
+def inherited_patterns(ctx: click.Context, key: str) -> tuple[str, ...]:
+    """From the variable, where blanks or commas part them, and then from the settings file."""
+    variable = os.environ.get(variable_for(key), "")
+    given = cast(Any, ctx).profile.get(key)
+    texts = re.findall(r"(?:\\.|[^\s,])+", variable) + (given.value.split("\n") if given else [])
+    return tuple(map(parse_pattern, texts))
+
+
+def variable_for(key: str) -> str:
+    return "AGENT_MEMORY_" + key.removeprefix("--").replace("-", "_").upper()
 
 
 class MountpointArgument(Setting, click.Argument):

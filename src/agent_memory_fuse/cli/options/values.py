@@ -93,6 +93,15 @@ def parse_author(text: str) -> str:
     return text
 
 
+def parse_pattern(text: str) -> str:
+    """Refused if it could name nothing, since its user would rely on it."""
+    pattern = re.sub(r"^(!?)\./", r"\1/", text.strip())
+    names = set(pattern.removeprefix("!").split("/"))
+    if pattern.startswith("#") or names <= {""} or names & {".", "..", "~"} or "\n" in pattern:
+        raise ConfigError(f"{text!r} is not a pattern such as AGENTS.md, /rules/ or '*'")
+    return pattern
+
+
 def refuse_secret(place: object) -> None:
     """A file or a command that can't be found is named in the log."""
     if re.match(r"\s*(\{|(apikey|aksk|sts):)", str(place), re.IGNORECASE):
@@ -128,4 +137,5 @@ MODE = _Parsed("mode", parse_mode)
 TIME = _Parsed("time", parse_time)
 NAME = _Parsed("name", parse_name)
 AUTHOR = _Parsed("name", parse_author)
+PATTERN = _Parsed("pattern", parse_pattern)
 SCOPE = _Parsed("scope", Scope.parse)

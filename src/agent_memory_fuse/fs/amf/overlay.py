@@ -89,8 +89,10 @@ class FilesystemWithAmf(Filesystem):
 
     # Refusing changes
 
-    def is_writable(self, inode: Inode) -> bool:
-        return inode < FIRST_NUMBER and super().is_writable(inode)
+    def check_writable(self, inode: Inode) -> None:
+        if inode >= FIRST_NUMBER:
+            raise PosixError(errno.EROFS)
+        super().check_writable(inode)
 
     async def link(self, inode: Inode, parent: Inode, name: bytes, caller: int = 0) -> Attributes:
         if inode >= FIRST_NUMBER:

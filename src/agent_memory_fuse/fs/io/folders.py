@@ -43,6 +43,7 @@ class Folders:
 
     def make(self, path: str) -> FolderNode:
         names.check_new_folder(path)
+        self._memory.rules.check_unprotected(path, is_folder=True)
         if self._tree.node_at(path):
             raise PosixError(errno.EEXIST)
         self._forget_unfinished(path)
@@ -82,6 +83,7 @@ class Folders:
     async def rename(self, source: str, target: str, process: Process, *, replace: bool) -> None:
         """Move the files one by one, so that each is always at exactly one of its two names."""
         names.check_new_folder(target)
+        self._memory.rules.check_unprotected(target, is_folder=True)
         half_made, cause = self._unfinished.get(source, ("", 0))
         if half_made and paths.parent(target) == half_made and self._tree.is_folder(half_made):
             # Finding the target there, GNU mv takes it that the folder is to go inside it.

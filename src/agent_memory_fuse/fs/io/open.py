@@ -67,6 +67,7 @@ class Opener:
         at_hand = self._resolver.text_at_hand(file) if is_last_chance else None
         if mode.writes:
             self._memory.rules.check_writable()
+            self._memory.rules.check_unprotected(file.path)
             self._memory.check_writing_works(creating=file.item_id is None)
         process, began_at = self._guard.process_of(caller), self._memory.clock.now()
         since = self._freshness_needed(file, mode, caller, began_at)

@@ -31,6 +31,8 @@ class Renamer:
         self._temporaries = temporaries
 
     async def rename(self, source: str, target: str, process: Process, *, replace: bool) -> None:
+        if not self._existing(source).is_local:  # now, since its text is copied before it goes
+            self._memory.rules.check_may_go(source)
         held = self._tree.held_rename_of(self._existing(source))
         if held is not None and held.path != target:
             await self._temporaries.carry_out(held)
@@ -65,6 +67,8 @@ class Renamer:
 
     async def unlink(self, path: str, process: Process) -> None:
         async with self._memory.locks.paths(path):
+            if not self._existing(path).is_local:  # or the guard might answer first
+                self._memory.rules.check_may_go(path)
             base = await self._base_by_name(path, process, deletes=True)
             file = self._existing(path)
             held = self._tree.held_rename_of(file)
@@ -148,10 +152,10 @@ class Renamer:
                 await self._memory.failures.keep(Write(target, content), cause)
 
     def _move_as_saved(self, file: File, target: str, process: Process) -> None:
-        """What someone else is writing there must not go to a file that has no name."""
+        """What someone else writes there, or is about to, must not go to a file with no name."""
         handles = (handle for version in self._tree.all_at(target) for handle in version.handles)
-        is_shared = any(h.mode.writes and h.process is not process for h in handles)
-        self._tree.move(file, target, as_a_save=is_shared and not self._stays_local(target))
+        is_own = {handle.process for handle in handles if handle.mode.writes} == {process}
+        self._tree.move(file, target, as_a_save=not (is_own or self._stays_local(target)))
 
     async def _move_aside(self, source: str, target: str, content: bytes) -> None:
         self._memory.check_writing_works()  # nobody will hear from the real rename

@@ -48,6 +48,8 @@ class Writer:
             size = max(len(draft.data), offset + len(chunk))
             limits.check_growth(self._memory, self._tree, file, draft, size)
             limits.check_text(file, draft, offset, chunk)
+            if file.state is FileState.REGULAR and not draft.appends:
+                self._memory.rules.check_part(file.path, draft.base.content or b"", offset, chunk)
         file.write(handle, draft, offset, chunk)
         if appending and b"\n" in chunk:
             self._store_lines_later(file)
@@ -74,9 +76,10 @@ class Writer:
 
     async def wait_to_overwrite(self, handle: Handle) -> None:
         """What was appended before a truncation is stored before it, as far as it can be."""
-        await self._reader.wait_for_readers(handle)
         with suppress(StoreError), self._memory.failures.watch("store", handle.file.path):
             await self._committer.store_appends(handle.file)
+        await self._memory.locks.wait_for(handle.file)
+        await self._reader.wait_for_readers(handle)  # now, since more may have come meanwhile
         await self._memory.locks.wait_for(handle.file)
 
     def base_for(self, file: File, present: Base, process: Process) -> tuple[Base, Process | None]:
@@ -230,6 +233,7 @@ class Writer:
             yield
         except StoreError as error:
             file, draft = handle.file, handle.draft
+            file.pages_stale = True  # the kernel copies a write into its page before it asks
             if file.state is FileState.REGULAR:
                 handle.dead_save = error.errno
                 await self._memory.locks.wait_for(file)

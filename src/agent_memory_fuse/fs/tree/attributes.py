@@ -14,6 +14,7 @@ from agent_memory_fuse.memory.memory import Memory
 # A stored inode's attributes change only by this mount's doing, and then the kernel is told.
 _UNTIL_TOLD = 3600.0
 _USUAL_UMASK = 0o022
+_WRITE_BITS = 0o222
 
 
 class Attributes(msgspec.Struct, gc=False):
@@ -33,6 +34,7 @@ class AttributeBuilder:
         self._settings = memory.settings
         self._index = memory.index
         self._tree = tree
+        self._protect = memory.rules.protect
         self._file_ttl = memory.settings.file_stat_ttl
 
     def entry(self, node: Node, now: float) -> Attributes:
@@ -63,6 +65,8 @@ class AttributeBuilder:
 
     def file(self, file: File, now: float) -> Attributes:
         mode = self._settings.file_mode if file.mode is None else file.mode
+        if self._protect.naming(file.path):
+            mode &= ~_WRITE_BITS
         name_ttl = attribute_ttl = 0.0
         known = self._index.find(file.path)
         if known and not file.drafts and self._tree.is_named(file):
@@ -78,6 +82,8 @@ class AttributeBuilder:
 
     def _folder(self, node: FolderNode, now: float) -> Attributes:
         mode = self._settings.dir_mode if node.mode is None else node.mode
+        if self._protect.naming(node.path, is_folder=True):
+            mode &= ~_WRITE_BITS
         known = self._index.folder(node.path)
         node.note_stored_change(known.changed_ns if known else None)
         name_ttl = self._settings.metadata_ttl

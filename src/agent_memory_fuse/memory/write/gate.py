@@ -37,6 +37,7 @@ from agent_memory_fuse.model.errors import (
     NameTaken,
     PosixError,
     Reason,
+    Refusal,
     StoreError,
 )
 from agent_memory_fuse.model.items import Item, sha256
@@ -144,16 +145,24 @@ class Gate:
     async def _try(self, write: Write, newest: Item | None) -> Item:
         attempt = await self.rebaser.onto(newest, write)
         base = attempt.base
-        if base is None or base.sha256 != sha256(attempt.content):
-            return await self._send(write, attempt)
-        if write.kind is not WriteKind.APPEND:  # no write will prove that it is still so
-            await self.fresh.current(write.path)
-            if (now := self._newest(write.path)) is None or now.sha256 != base.sha256:
-                return await self._try(write, now)
-        return self._note_landed(write, attempt, base)
+        # Where nothing is sent, nothing proves that `base` is still the newest.
+        if base and base.sha256 == sha256(attempt.content):
+            if write.kind is WriteKind.APPEND or await self._is_newest(write.path, base):
+                return self._note_landed(write, attempt, base)
+        else:
+            try:
+                return await self._send(write, attempt)
+            except Refusal:
+                if base is None or await self._is_newest(write.path, base):
+                    raise
+        return await self._try(write, self._newest(write.path))
+
+    async def _is_newest(self, path: str, item: Item) -> bool:
+        await self.fresh.current(path)
+        return (newest := self._newest(path)) is not None and newest.sha256 == item.sha256
 
     async def _send(self, write: Write, attempt: Attempt, *, again: bool = False) -> Item:
-        self.rules.check_content(attempt.content)
+        self.rules.check_replacement(write.path, attempt.base, attempt.content)
         write.unsettled = attempt  # first, so that it is there if the write is cancelled in flight
         try:
             item = await self.sender.put(write.path, attempt.base, attempt.content, again=again)

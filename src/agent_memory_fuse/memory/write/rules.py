@@ -14,13 +14,17 @@ from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model import names, paths
 from agent_memory_fuse.model.changes import (
     Change,
+    EraseRange,
     Exact,
     FileChange,
     Move,
     NewName,
+    Redact,
     Write,
 )
 from agent_memory_fuse.model.errors import READ_ONLY, Reason, Refusal, StoreError
+from agent_memory_fuse.model.items import Item, sha256
+from agent_memory_fuse.model.path_rules import PathRule
 
 NOT_TEXT = "the content is not valid UTF-8, and the service stores only text"
 
@@ -44,6 +48,8 @@ class Rules:
         self._remote = remote
         self._index = remote.index
         self._fresh = fresh
+        self.protect = PathRule("--protect", settings.protect)
+        self.append_only = PathRule("--append-only", settings.append_only)
         self.mount: Mount | None = None
         self.closing = False  # changes that have begun may finish, but no other begins
         self.count_suspect = False  # the service found the quota reached when we hadn't
@@ -56,8 +62,39 @@ class Rules:
         """Raises StoreError if the change is forbidden, as far as is known with no request."""
         is_begun = isinstance(change, FileChange) and not isinstance(change.base, Exact)
         self.check_writable(is_begun=is_begun)
+        if isinstance(change, EraseRange):
+            if self.protect or self.append_only:
+                raise Refusal(errno.EPERM, "nothing is erased under --protect or --append-only")
+        elif isinstance(change, Redact):
+            self.check_may_go(paths.without_suffix(change.version.path or paths.ROOT))
+        elif isinstance(change, Write):
+            self.check_unprotected(change.path)
+        else:
+            self.check_may_go(change.path)
         if isinstance(change, Write | Move) and (path := self._new_name(change)):
             self._check_new_name(change, path)
+
+    def check_unprotected(self, path: str, *, is_folder: bool = False) -> None:
+        if rule := self.protect.naming(path, is_folder=is_folder):
+            raise Refusal(errno.EPERM, f"{path} is protected, by {rule}")
+
+    def check_may_go(self, path: str) -> None:
+        self.check_unprotected(path)
+        self.check_only_adds(path, lambda: False)
+
+    def check_replacement(self, path: str, old: Item | None, content: bytes) -> None:
+        """`content` is all that the file is to hold, in place of `old`."""
+        self.check_content(content)
+        if old:
+            self.check_only_adds(path, lambda: sha256(content[: old.size]) == old.sha256)
+
+    def check_part(self, path: str, old: bytes, offset: int, chunk: bytes) -> None:
+        """For a text that is still being written."""
+        self.check_only_adds(path, lambda: chunk.startswith(old[offset : offset + len(chunk)]))
+
+    def check_only_adds(self, path: str, only_adds: Callable[[], bool]) -> None:
+        if (rule := self.append_only.naming(path)) and not only_adds():
+            raise Refusal(errno.EPERM, f"{path} can only grow at its end, by {rule}")
 
     def check_writable(self, *, is_begun: bool = False) -> None:
         if self._settings.read_only:
@@ -82,6 +119,7 @@ class Rules:
     def check_name(
         self, path: str, is_file: names.Test, is_folder: names.Test, *, was_held: bool = False
     ) -> None:
+        self.check_unprotected(path)
         self._check_length(path)
         names.check_new_name(path, is_file, is_folder, was_held=was_held)
 

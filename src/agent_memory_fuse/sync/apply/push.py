@@ -55,6 +55,7 @@ class Pusher:
         self._folder = folder
         self._state = state
         self._sides = sides
+        self._append_only = link.memory.rules.append_only.naming
         self._is_ready = is_ready
         self._may_merge = may_merge
         self._bases = Bases(link.memory, folder, state)
@@ -87,7 +88,8 @@ class Pusher:
     async def foresee(self, step: Step, local_path: str) -> Step:
         """What `send` would do. Each side may have the file under another name as yet."""
         listed, record = self._sides.remote.get(step.path), self._sides.records.get(step.path)
-        if step.action is Action.PUSH and not (record and (record.earlier or not listed)):
+        is_in_doubt = record and (record.earlier or not listed or self._append_only(step.path))
+        if step.action is Action.PUSH and not is_in_doubt:
             return step
         remote_path = paths.without_suffix(listed.path) if listed else step.path
         live = await self._memory.fresh.current(remote_path)
@@ -213,6 +215,9 @@ class Pusher:
             await self._bases.refuse_if_redacted(record)
             return None
         base = await self._bases.of_edit(local_path, own, record)
+        if self._append_only(step.path):  # now, or the text would go to a conflict copy
+            old = await self._bases.text(base) or b""
+            self._memory.rules.check_only_adds(step.path, lambda: own.startswith(old))
         if base is record:
             return None if step.action is Action.PUSH else base
         if not self._may_merge:

@@ -163,7 +163,7 @@ class _Reconciler:
             self._report(step.path, Trouble.BOTH_CHANGED, message)
         elif is_one_way and self._goes_the_other_way(action):
             self._plan.other_way.append(step)
-        elif action in WRITES_SCOPE | WRITES_BOTH and (why := _refusal(self._rules.check_writable)):
+        elif action in WRITES_SCOPE | WRITES_BOTH and (why := _refusal(lambda: self._check(step))):
             self._report(step.path, Trouble.UNSTORABLE, why)
         elif held or (action in DELETES and is_one_way and not self._policy.allow_deletes):
             side = "here" if action is Action.DELETE_LOCAL else "in the scope"
@@ -175,6 +175,12 @@ class _Reconciler:
             self._report(step.to or step.path, Trouble.UNSTORABLE, reason)
         else:
             self._plan.steps.append(step)
+
+    def _check(self, step: Step) -> None:
+        self._rules.check_writable()
+        self._rules.check_unprotected(step.path)
+        if step.action in (Action.RENAME_REMOTE, Action.DELETE_REMOTE):
+            self._rules.check_may_go(step.path)
 
     def _goes_the_other_way(self, action: Action) -> bool:
         is_push = self._policy.direction is Direction.PUSH
