@@ -116,6 +116,25 @@ def test_merged_writes_go_on_from_the_writers_own_text(service):
             memory.write("a.md", "- jazz\n- black tea\n- chess\n- go\n")
 
 
+def test_writing_back_what_was_read_notices_a_change_elsewhere(memory, service):
+    service.files.put("/a.md", "one")
+    text = memory.read("a.md")
+    service.files.put("/a.md", "two")
+    with fails("ESTALE"):
+        memory.write("a.md", text)
+
+
+@pytest.mark.parametrize("save", ["write", "append"])
+def test_a_merge_finds_its_base_though_the_file_was_made_anew(service, save):
+    with amf.connect(**keywords(service), merge=True, cache_size=0) as store:
+        memory = store.scope()
+        getattr(memory, save)("a.md", "- tea\n")
+        service.files.delete("/a.md")
+        service.files.put("/a.md", "- jazz\n- tea\n")
+        memory.write("a.md", "- tea\n- chess\n")
+        assert memory.read("a.md") == "- jazz\n- tea\n- chess\n"
+
+
 def test_an_edit_is_judged_on_the_newest_text(memory, service):
     memory.write("a.md", "tea")
     service.files.put("/a.md", "tea tea")

@@ -19,7 +19,7 @@ from agent_memory_fuse.memory.write.rebase import MergeConflict
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.changes import Base, Delete, Exact, Move, NewName, Write, WriteKind
 from agent_memory_fuse.model.errors import ConfigError, PosixError, Refusal, StoreError
-from agent_memory_fuse.model.items import sha256
+from agent_memory_fuse.model.items import Item, sha256
 
 _CONFLICTS_WITHOUT_CHANGE = 3
 _PAUSE_PER_CONFLICT = 0.01
@@ -41,7 +41,7 @@ class Files:
             self.seen.pop(path, None)
             raise await self._no_file(path)
         text = file.content.decode()
-        self.seen[path] = Base(file.item.sha256, item_id=file.item.id)
+        self._note_seen(path, file.item.sha256, file.item)
         return text
 
     async def entries(self, top: str, *, recursive: bool) -> list[Entry]:
@@ -69,24 +69,25 @@ class Files:
     async def write(self, path: str, text: str, *, overwrite: bool = False) -> None:
         self._check_writable(path)
         content = text.encode()
-        own = Base(sha256(content))
+        own = sha256(content)
         async with self.memory.locks.paths(path):
             base = None if overwrite else self.seen.get(path)
             if base is None and not overwrite:
                 await self.create(path, text, _UNSEEN)
                 return
             known = self.memory.index.find(path)
-            if base and (base == own or not known or known.item.sha256 != base.sha256):
+            if base and (base.sha256 == own or not known or known.item.sha256 != base.sha256):
                 await self.memory.fresh.current(path)  # else the gate might answer with no request
             write = Write(path, content, base=base)
             try:
-                await self._apply(write)
+                made = await self._apply(write)
             except StoreError as error:
                 if error.is_conflict and not isinstance(error, MergeConflict):
                     raise PosixError(errno.ESTALE) from None
                 raise
             # After a merge the writer knows only its own text, which no version in history has.
-            self.seen[path] = Base.of(content) if write.landed and write.landed.merge else own
+            is_merged = write.landed and write.landed.merge
+            self._note_seen(path, own, made, content if is_merged else None)
 
     async def create(self, path: str, text: str, if_taken: str = _TAKEN) -> None:
         self._check_writable(path)
@@ -97,18 +98,17 @@ class Files:
             if needs_look and await self._is_file(path):
                 raise OSError(errno.EEXIST, if_taken, path)
             try:
-                await self._apply(Write(path, content, WriteKind.CREATE, Base(None)))
+                made = await self._apply(Write(path, content, WriteKind.CREATE, Base(None)))
             except StoreError as error:
                 if error.is_conflict:
                     raise OSError(errno.EEXIST, if_taken, path) from None
                 raise
-            self.seen[path] = Base(sha256(content))
+            self._note_seen(path, sha256(content), made)
 
     async def append(self, path: str, text: str) -> None:
         self._check_writable(path)
         write = Write(path, text.encode(), WriteKind.APPEND)
-        await self._apply(write)
-        self._keep_up(write)
+        self._keep_up(write, await self._apply(write))
 
     async def edit(self, path: str, old: str, new: str) -> None:
         def replace(text: str) -> str:
@@ -147,7 +147,7 @@ class Files:
                     if content == file.content and not is_guess:
                         return
                     if content != file.content and await self._lands(write):
-                        self._keep_up(write)
+                        self._keep_up(write, file.item)
                         return
                     conflicts[base] += 1
                     if conflicts[base] > _CONFLICTS_WITHOUT_CHANGE:
@@ -211,9 +211,9 @@ class Files:
                 self.seen.pop(change.to, None)
                 self.seen.update({change.to: base} if base else {})
 
-    async def _apply(self, change: Write | Move | Delete) -> None:
+    async def _apply(self, change: Write | Move | Delete) -> Item | None:
         try:
-            await self.memory.apply(change)
+            return await self.memory.apply(change)
         except Refusal as refusal:
             if refusal.errno != errno.EEXIST:
                 raise
@@ -230,12 +230,17 @@ class Files:
                 raise
         return write.landed is not None
 
-    def _keep_up(self, write: Write) -> None:
+    def _keep_up(self, write: Write, item: Item | None) -> None:
         """A writer knows the result of its edit or append only if it knew the text before."""
         if landed := write.landed:
             base = self.seen.get(write.path)
             if landed.base is None or (base and base.sha256 == landed.base.sha256):
-                self.seen[write.path] = Base(sha256(landed.content))
+                self._note_seen(write.path, sha256(landed.content), item)
+
+    def _note_seen(
+        self, path: str, digest: str, item: Item | None, content: bytes | None = None
+    ) -> None:
+        self.seen[path] = Base(digest, content, item.id if item else None)
 
     def _check_writable(self, path: str) -> None:
         self.memory.rules.check_writable()
