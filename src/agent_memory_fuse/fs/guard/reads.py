@@ -97,7 +97,7 @@ class ReadGuard:
         if own and own.outranks_children and not process.has_ended:
             return own
         for holder in records:
-            holder.is_running()
+            any(kin.is_running() for kin in holder.lineage)  # learn which of its heirs have ended
         _pass_on(records)
         # Only its own saves go by a child that is still running: a sibling is someone else.
         for seen in [s for s in records.values() if process in s.holder.lineage[1:]]:
@@ -180,7 +180,6 @@ def _pass_on(records: _Records) -> None:
         for holder in [holder for holder in ended if len(holder.lineage) == depth]:
             seen = records.pop(holder)
             for parent in holder.lineage[1:2]:
-                parent.is_running()
                 _inherit(records, parent, seen)
 
 
