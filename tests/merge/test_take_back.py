@@ -6,6 +6,7 @@ from codecs import BOM_UTF8
 import pytest
 
 from agent_memory_fuse.merge.take_back import Doubt, TakeBack
+from agent_memory_fuse.merge.lines import origins
 
 # The versions in order, and then the result.
 TAKEN_BACK = {
@@ -26,6 +27,11 @@ TAKEN_BACK = {
     "a reworded heading": "#_A/a/ #_P/a/ !#_P/a/b/ #_A/a/b/",
     "a heading under the title": "#_A/a/ #_A/a/##_P/ !#_A/a/##_P/b/ #_A/a/b/",
     "a heading above an earlier line": "#_A/ #_A/P/ !#_A/P/b/ #_A/#_P/b/ #_A/b/",
+    "a new entry like a removed one": "a/ok/b/ok/ a/ok/ !a/ok/c/ok/ a/ok/b/ok/c/ok/",
+    "a log that another rotated": "a/ok/ a/ok/P/ok/ !P/ok/c/ok/ c/ok/",
+    "a log that it rotated": "a/ok/b/ok/ b/ok/P/ok/ !b/ok/ a/ok/b/ok/",
+    "an entry before its own": "§/a/ §/a/§/P/ !§/a/§/b/§/P/ §/a/§/b/",
+    "either of two equal lines moved": "a/x/b/c/ x/a/x/b/c/ !a/b/c/x/ a/b/c/x/",
 }
 IN_DOUBT = {
     "its line, reworded": "a/ a/P/ !a/Q/",
@@ -91,3 +97,14 @@ def test_distinct_lines_stay_exactly_if_others_wrote_and_kept_them(seed):
         assert sorted(result) == sorted(wanted), versions
         for version in versions:
             assert [x for x in result if x in version] == [x for x in version if x in result]
+
+
+@pytest.mark.parametrize("form", ["{}/ok", "## {}/ok/", "---/{}", "/## Entry/{}/ok"])
+@pytest.mark.parametrize("later", ["bcd", "cab", "acb", "dabc", "ac"])
+def test_a_line_that_repeats_stays_with_its_entry(form, later):
+    def lines(names):
+        return [(name, line.encode()) for name in names for line in form.format(name).split("/")]
+
+    old, new = lines("abc"), lines(later)
+    found = origins([text for _, text in old], [text for _, text in new])
+    assert {j: old[i] for j, i in found.items()} == {j: x for j, x in enumerate(new) if x in old}

@@ -30,7 +30,7 @@ def common_lines(
     old_at = [i for i, line in enumerate(old) if line in in_new]
     new_at = [j for j, line in enumerate(new) if line in numbers]
     a, b = [numbers[old[i]] for i in old_at], [numbers[new[j]] for j in new_at]
-    anchors = _unique_in_order(a, b) if len(a) * len(b) > _LARGEST_PRODUCT else []
+    anchors = unique_in_order(a, b) if len(a) * len(b) > _LARGEST_PRODUCT else []
     pairs = list(anchors)
     for in_a, in_b in stretches_between(anchors, len(a), len(b)):
         found = _match(a[in_a], b[in_b], approximate)
@@ -73,15 +73,15 @@ def _match(a: list[int], b: list[int], approximate: bool) -> Iterator[Pair]:
     yield from ((len(a) - k, len(b) - k) for k in range(end, 0, -1))
 
 
-def _unique_in_order(a: list[int], b: list[int]) -> list[Pair]:
+def unique_in_order(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Pair]:
     """The longest series of lines that each text has once, and both have in the same order."""
-    counts = Counter(a + b)
+    counts = Counter(a), Counter(b)
     in_b = {line: j for j, line in enumerate(b)}
     in_a: dict[int, int] = {}
     ends: list[int] = []  # for each length, the earliest place in `b` where such a series ends
     before: dict[int, int] = {}
     for i, line in enumerate(a):
-        if counts[line] == 2:
+        if counts[0][line] == counts[1][line] == 1:
             j = in_b[line]
             length = bisect_left(ends, j)
             ends[length : length + 1] = [j]

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from agent_memory_fuse.merge.line_diff import common_lines, stretches_between
-from agent_memory_fuse.merge.lines import bare, kept, split, words
+from agent_memory_fuse.merge.lines import bare, kept, moved, split, words
 from agent_memory_fuse.merge.outline import parse
 
 
@@ -45,17 +45,18 @@ class TakeBack:
         places = [-1, *(n for n, line in enumerate(lines) if not line.is_hidden), len(lines)]
         pairs = kept(old, new)
         spans = [
-            (slice(places[was.start] + 1, places[was.stop + 1]), new[now])
+            (slice(places[was.start] + 1, places[was.stop + 1]), range(now.start, now.stop))
             for was, now in stretches_between(pairs, len(old), len(new))
         ]
         changes = [(lines[span], added) for span, added in spans]
         if by_writer:
-            results = [self._by_writer(*change) for change in changes]
+            results = [self._by_writer(was, [new[j] for j in added]) for was, added in changes]
         else:
             for i, j in pairs:
                 if old[i] != new[j]:
                     lines[places[i + 1]].raw = new[j]
-            results = self._by_others(changes)
+            moves = {j: lines[places[i + 1]] for j, i in moved(old, new, pairs).items()}
+            results = self._by_others(changes, moves)
         for (span, _), result in reversed(list(zip(spans, results, strict=True))):
             lines[span] = result
 
@@ -92,22 +93,21 @@ class TakeBack:
         ]
         return [_Line(raw, self._version, is_added=True) for raw in added] + hidden
 
-    def _by_others(self, changes: list[tuple[list[_Line], list[bytes]]]) -> list[list[_Line]]:
-        gone = {bare(x.raw): x for old, _ in changes for x in old if not x.is_hidden}
-        self._accept_moves(gone)
-        arrived = {bare(raw) for _, added in changes for raw in added}
-        dropped = {
-            line
-            for text, line in gone.items()
-            if (line.is_added or line.is_suspect) and text not in arrived and words(text)
-        }
+    def _by_others(
+        self, changes: list[tuple[list[_Line], range]], moves: dict[int, _Line]
+    ) -> list[list[_Line]]:
+        gone = [line for old, _ in changes for line in old if not line.is_hidden]
+        self._accept_moves({bare(line.raw): line for line in gone})
+        left = set(gone) - set(moves.values())
+        dropped = {x for x in left if (x.is_added or x.is_suspect) and words(x.raw)}
+        theirs = {bare(line.raw) for line in left if not line.is_added}
         dropped_words = {word for line in dropped for word in words(line.raw)}
 
-        def line_for(raw: bytes, replaces_dropped: bool) -> _Line:
-            if not (said := words(raw)):
+        def line_for(place: int, replaces_dropped: bool) -> _Line:
+            if not (said := words(raw := self._shown[place])):
                 return _Line(raw, self._version)
-            if moved := gone.get(bare(raw)):
-                return replace(moved, raw=raw)
+            if place in moves and bare(raw) not in theirs:  # or it may be that one that moved
+                return replace(moves[place], raw=raw)
             echoes = 2 * sum(word in dropped_words for word in said) > len(said)
             return _Line(raw, self._version, is_suspect=replaces_dropped or echoes)
 
@@ -115,14 +115,15 @@ class TakeBack:
         for old, added in changes:
             hidden = [line for line in old if line.is_hidden and not line.is_added]
             replaces_dropped = not dropped.isdisjoint(old)
-            results.append(_joined(hidden, [line_for(raw, replaces_dropped) for raw in added]))
+            results.append(_joined(hidden, [line_for(j, replaces_dropped) for j in added]))
         return results
 
     def _accept_moves(self, gone: dict[bytes, _Line]) -> None:
         """A line that the writer only moved stays where someone else then takes it, or away."""
+        counts = Counter(bare(line.raw) for line in self._lines) if gone else Counter()
         for line in self._lines:
             twin = gone.get(bare(line.raw)) if line.is_hidden and not line.is_added else None
-            if twin and twin.is_added and words(line.raw):
+            if twin and twin.is_added and words(line.raw) and counts[bare(line.raw)] == 2:
                 line.is_added, twin.is_added = True, False
 
 
@@ -130,9 +131,12 @@ def _joined(hidden: list[_Line], added: list[_Line]) -> list[_Line]:
     """New lines go after the hidden ones. One that someone has put back is there only once."""
     counts = Counter(bare(line.raw) for line in hidden)
     distinct = [text if counts[text := bare(x.raw)] == 1 and words(text) else None for x in hidden]
+    pairs = common_lines(distinct, [bare(x.raw) for x in added], approximate=True)
+    if len(pairs) < min(sum(map(bool, distinct)), sum(bool(words(x.raw)) for x in added)):
+        pairs = []  # A new entry that has some lines in common with an old one.
     lines: list[_Line] = []
     i = j = 0
-    for back, again in common_lines(distinct, [bare(x.raw) for x in added], approximate=True):
+    for back, again in pairs:
         lines += *hidden[i:back], *added[j:again], replace(hidden[back], is_hidden=False)
         i, j = back + 1, again + 1
     return lines + hidden[i:] + added[j:]
