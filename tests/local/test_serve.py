@@ -27,6 +27,7 @@ def serving(folder, credential, *flags, ca_file=None, region=None):
             line = process.stderr.readline()
             url = re.search(r"serving (https?://127\.0\.0\.1:\d+) instance=local", line)
             assert url, line
+            process.url = url[1]
             where = {"endpoint": url[1], "ca_file": ca_file, "region": region}
             with sdk_client(SimpleNamespace(credential=credential, **where)) as sdk:
                 yield process, sdk
@@ -86,3 +87,23 @@ def test_a_failed_start_says_why(tmp_path, flags, message):
     assert result.returncode == 4
     assert message in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("dialect", ["current", "legacy"])
+def test_one_scope_is_erased_with_its_deleted_files_and_no_redaction(tmp_path, dialect):
+    with serving(tmp_path, ACCESS_KEY, "--protocol", dialect, "--log-level=debug") as (process, sdk):
+        sdk.create_memory_store(WRITABLE)
+        for run, content in ("lovelace", "private-text"), ("other", "stays"):
+            where = IN_SCOPE | {"scope": {"appId": "app", "tenantId": "t", "agentId": "a", "runId": run}}
+            sdk.add_item(where | {"path": "/gone.md", "content": content})
+            sdk.add_item(where | {"path": "/live.md", "content": content * 2})
+            sdk.delete_item(where | {"path": "/gone.md"})
+        flags = ["--endpoint", process.url, "--instance", "local", "--store", STORE]
+        flags += ["--credential", ACCESS_KEY, "--state-dir", tmp_path / "state"]
+        command = [*SERVE[:3], "scope", "delete", "app#t#a#lovelace", "--yes", *flags]
+        subprocess.run(command, check=True, timeout=60)
+        stored = b"".join(file.read_bytes() for file in tmp_path.glob("new/*"))
+        assert [word in stored for word in (b"lovelace", b"private-text", b"stays")] == [0, 0, 1]
+        process.kill()
+        log = process.stderr.read()
+        assert (log.count("DeleteItem done"), log.count("Redact")) == (3, 0)

@@ -5,8 +5,8 @@ from codecs import BOM_UTF8
 
 import pytest
 
-from agent_memory_fuse.merge.take_back import Doubt, TakeBack
 from agent_memory_fuse.merge.lines import origins
+from agent_memory_fuse.merge.take_back import Doubt, TakeBack
 
 # The versions in order, and then the result.
 TAKEN_BACK = {

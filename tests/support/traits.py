@@ -77,7 +77,7 @@ class ServiceWithTraits(Service):
     """The traits that change what is said. `timer` gives the seconds in which LAG is counted."""
 
     def __init__(self, database, dialect, limits, traits, timer):
-        super().__init__(database, dialect, limits)
+        super().__init__(database, dialect, limits, erases_any_scope=False)
         self.traits = traits
         self._timer = timer
         self._read_until = {}  # by scope

@@ -50,7 +50,7 @@ async def open_embedded(
             f"there is no database at {path}; `mount`, `sync` and `store create` make one"
         )
     with closing(await trio.to_thread.run_sync(Database, path)) as database:
-        service = Service(database, dialect or Dialect.CURRENT, limits, is_embedded=True)
+        service = Service(database, dialect or Dialect.CURRENT, limits)
         if create_store:
             try:
                 await trio.to_thread.run_sync(service.ensure_store, create_store)

@@ -50,7 +50,10 @@ class Gateway:
             logger.exception("internal error in the local service's %.40r", request.action)
             return refuse(ApiError(Code.INTERNAL, "the local service failed; see its log"))
         logger.debug("%s done", request.action)
-        return succeed(request.action, body, signer)
+        response = succeed(request.action, body, signer)
+        if self._service.erases_any_scope:
+            response.headers["x-amf-erases"] = "any-scope"
+        return response
 
 
 def succeed(action: str, body: bytes, signer: Signer | None) -> Response:

@@ -68,10 +68,10 @@ class Service:
         limits: Limits | None = None,
         clock: Callable[[], float] = time.time,
         *,
-        is_embedded: bool = False,
+        erases_any_scope: bool = True,
     ) -> None:
-        """One that `is_embedded` also erases a single scope as a range, in either dialect."""
-        self._is_embedded = is_embedded
+        """Unlike the cloud's, one that `erases_any_scope` takes a single one, in either dialect."""
+        self.erases_any_scope = erases_any_scope
         self.database = database
         self.dialect = dialect
         self.limits = limits or Limits()
@@ -98,7 +98,7 @@ class Service:
         with suppress(ValueError, RecursionError):
             address = msgspec.json.decode(body, type=_Address)
             is_wild = address.scope.get("runId") == "*" and self.dialect is Dialect.CURRENT
-            return is_wild or (self._is_embedded and address.delete_versions)
+            return is_wild or (self.erases_any_scope and address.delete_versions)
         return False
 
     def ensure_store(self, name: str) -> None:

@@ -3,10 +3,16 @@
 import io
 import re
 from codecs import BOM_UTF8
-
-from agent_memory_fuse.merge.line_diff import Pair, common_lines, common_start, stretches_between, unique_in_order
 from collections import Counter
 from itertools import takewhile
+
+from agent_memory_fuse.merge.line_diff import (
+    Pair,
+    common_lines,
+    common_start,
+    stretches_between,
+    unique_in_order,
+)
 
 
 def split(text: bytes) -> list[bytes]:

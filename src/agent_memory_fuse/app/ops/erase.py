@@ -6,7 +6,6 @@ from functools import partial
 import msgspec
 
 from agent_memory_fuse.app.ops.context import OpenScope
-from agent_memory_fuse.app.runtime.options import LocalService
 from agent_memory_fuse.control.protocol import Caller, Request
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model import paths
@@ -21,7 +20,7 @@ _PATIENCE = 120  # seconds for a ranged delete to end, after which files go one 
 class Survey(msgspec.Struct, frozen=True):
     files: list[tuple[Scope, int]]  # each scope in the range, and how many it has
     takes_ranges: bool  # the service can list them, and so may be able to delete them
-    is_local: bool
+    is_local: bool  # with `--local`, or through `serve`
     origin: Origin  # this and `state_dir` are of whoever answers
     state_dir: bytes
 
@@ -51,7 +50,7 @@ class SurveyScopes(Request[Survey], frozen=True):
 
         await for_each(list(found or filter(None, [self.scopes.only])), count)
         files.sort(key=lambda entry: str(entry[0]))
-        is_local = isinstance(via.target.service, LocalService)
+        is_local = via.connection.channel.erases_any_scope
         return Survey(files, takes_ranges, is_local, via.origin, bytes(via.recovery.path.parent))
 
     async def _find(self, via: OpenScope, caller: Caller) -> tuple[set[Scope], bool]:
@@ -79,7 +78,7 @@ class EraseScopes(Request[list[str]], frozen=True):
     async def answer(self, via: OpenScope, caller: Caller) -> list[str]:
         left: list[str] = []
         await caller.progress("erasing")
-        if self.survey.is_local:  # Within our own process it takes any range, and ends at once.
+        if self.survey.is_local:  # Our own service takes any range, and ends at once.
             await via.memory.apply(EraseRange(self.scopes))
         elif not (self.survey.takes_ranges and await self._erase_range(via, caller)):
             for scope, _ in self.survey.files:

@@ -60,6 +60,7 @@ class Channel:
         self.counters = Counters()
         self.clock_skew: float | None = None  # how far ahead the service's last dated reply was
         self.clock_offset: float | None = None  # what to add to our time to get the service's
+        self.erases_any_scope = False  # at once, which only our own service offers
         self._is_slow = False  # judging by its latest reply
         self.keyring = keyring
         self._instance = instance
@@ -202,6 +203,7 @@ class Channel:
 
         objection = signer.objection(action, reply.headers, reply.body) or wrong_clock
         if objection is None:
+            self.erases_any_scope = reply.headers.get("x-amf-erases") == "any-scope"
             try:
                 return request.read(reply.body)
             except (ValueError, OverflowError, RecursionError) as error:
