@@ -160,3 +160,9 @@ def test_text_is_split_within_the_limit_and_loses_nothing(alphabet):
 def test_text_is_split_between_paragraphs():
     first = "word " * 4000 + "\n\n"
     assert [part.text for part in split_text(first * 2)] == [first, first]
+
+
+def test_empty_content_beside_tool_calls_is_no_message():
+    call = {"role": "assistant", "content": "", "tool_calls": [{"id": "1"}]}
+    messages, left_out = parse_messages(json.dumps([SAID[0], call]).encode())
+    assert (list(messages), left_out) == ([1], ["tool_calls"])

@@ -91,10 +91,15 @@ def test_a_failed_start_says_why(tmp_path, flags, message):
 
 @pytest.mark.parametrize("dialect", ["current", "legacy"])
 def test_one_scope_is_erased_with_its_deleted_files_and_no_redaction(tmp_path, dialect):
-    with serving(tmp_path, ACCESS_KEY, "--protocol", dialect, "--log-level=debug") as (process, sdk):
+    with serving(tmp_path, ACCESS_KEY, "--protocol", dialect, "--log-level=debug") as (
+        process,
+        sdk,
+    ):
         sdk.create_memory_store(WRITABLE)
         for run, content in ("lovelace", "private-text"), ("other", "stays"):
-            where = IN_SCOPE | {"scope": {"appId": "app", "tenantId": "t", "agentId": "a", "runId": run}}
+            where = IN_SCOPE | {
+                "scope": {"appId": "app", "tenantId": "t", "agentId": "a", "runId": run}
+            }
             sdk.add_item(where | {"path": "/gone.md", "content": content})
             sdk.add_item(where | {"path": "/live.md", "content": content * 2})
             sdk.delete_item(where | {"path": "/gone.md"})

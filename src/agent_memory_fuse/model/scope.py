@@ -60,6 +60,11 @@ class ScopeRange(Scope, frozen=True):
         named = self.named_fields()
         return scope.named_fields()[: len(named)] == named
 
+    def resembles(self, scope: Scope) -> bool:
+        """Whether it would hold `scope`, but for letter case and how accents are spelt."""
+        pairs = zip(self.composed().named_fields(), scope.composed().named_fields(), strict=False)
+        return all(ours.casefold() == theirs.casefold() for ours, theirs in pairs)
+
 
 def _field_problem(field: str) -> str | None:
     if not field:

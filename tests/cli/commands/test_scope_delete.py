@@ -146,3 +146,10 @@ def test_an_empty_synced_folder_loses_its_marker_and_another_service_keeps_its_s
     mounts.cli("scope", "delete", ONE, "--yes", *service.flags)
     assert [marker.parent.name for marker in tmp_path.glob("*/.amf-sync")] == ["theirs"]
     assert len(list(tmp_path.glob("state/*/sync/*.db"))) == 1
+
+
+@pytest.mark.parametrize("typed", ["zoe\u0308", "Zo\xeb"])
+def test_a_scope_that_is_only_spelt_otherwise_is_named_and_kept(service, delete, typed):
+    service.files_in(Scope.parse(name := "app#zo\xeb#a#1")).put("/a.md", "text")
+    assert f"not erased: {name}: it is spelt" in delete(f"app#{typed}#*#*", "-y", code=1).stdout
+    assert paths_left(service, name) == {"/a.md"}

@@ -1,5 +1,6 @@
 """The service's side of `scope delete`. What needs trio is imported in the answers."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -23,6 +24,7 @@ class Survey(msgspec.Struct, frozen=True):
     is_local: bool  # with `--local`, or through `serve`
     origin: Origin  # this and `state_dir` are of whoever answers
     state_dir: bytes
+    lookalikes: list[Scope] = []  # if it found none: those that differ only in spelling
 
 
 class SurveyScopes(Request[Survey], frozen=True):
@@ -51,12 +53,14 @@ class SurveyScopes(Request[Survey], frozen=True):
         await for_each(list(found or filter(None, [self.scopes.only])), count)
         files.sort(key=lambda entry: str(entry[0]))
         is_local = via.connection.channel.erases_any_scope
-        return Survey(files, takes_ranges, is_local, via.origin, bytes(via.recovery.path.parent))
+        alike = [] if files else sorted(await _listed(via, self.scopes.resembles), key=str)
+        state_dir = bytes(via.recovery.path.parent)
+        return Survey(files, takes_ranges, is_local, via.origin, state_dir, alike)
 
     async def _find(self, via: OpenScope, caller: Caller) -> tuple[set[Scope], bool]:
         """Either listing may be missing from a deployment, or from what the credential allows."""
         if self.scopes.only:
-            return await _listed(via, self.scopes), False
+            return await _listed(via, self.scopes.holds), False
         try:
             on_page = partial(caller.progress, "listing files and versions")
             found = await via.connection.store.ranges.in_use(self.scopes, on_page)
@@ -65,7 +69,7 @@ class SurveyScopes(Request[Survey], frozen=True):
                 raise
             listed = await via.connection.stores.scopes(via.target.store)
             return set(filter(self.scopes.holds, listed)), False
-        return set(filter(self.scopes.holds, found)) | await _listed(via, self.scopes), True
+        return set(filter(self.scopes.holds, found)) | await _listed(via, self.scopes.holds), True
 
 
 class EraseScopes(Request[list[str]], frozen=True):
@@ -85,7 +89,7 @@ class EraseScopes(Request[list[str]], frozen=True):
                 left += (f"{scope}: {what}" for what in await _one_by_one(via, scope, caller))
             if not (self.survey.takes_ranges or self.scopes.only):
                 left.append("any scope that the service's list of scopes doesn't show yet")
-        names = sorted(map(str, await _listed(via, self.scopes)))
+        names = sorted(map(str, await _listed(via, self.scopes.holds)))
         return left + [f"{name}: its name, which the service still lists" for name in names]
 
     async def _erase_range(self, via: OpenScope, caller: Caller) -> bool:
@@ -128,7 +132,7 @@ async def _one_by_one(via: OpenScope, scope: Scope, caller: Caller) -> list[str]
     return left
 
 
-async def _listed(via: OpenScope, scopes: ScopeRange) -> set[Scope]:
+async def _listed(via: OpenScope, is_wanted: Callable[[Scope], bool]) -> set[Scope]:
     with suppress(StoreError):
-        return set(filter(scopes.holds, await via.connection.stores.scopes(via.target.store)))
+        return set(filter(is_wanted, await via.connection.stores.scopes(via.target.store)))
     return set()

@@ -163,9 +163,11 @@ def _message(entry: _Object, left_out: set[str]) -> Message | None:
     fields = _pick(entry, _FIELDS, left_out)
     if not (role := _text("`role`", fields.get("role")).strip()):
         raise ConfigError("`role` is missing or empty")
-    if "content" not in fields and _IN_PLACE_OF_CONTENT.isdisjoint(map(_folded, entry)):
+    needs_content = _IN_PLACE_OF_CONTENT.isdisjoint(map(_folded, entry))
+    if "content" not in fields and needs_content:
         raise ConfigError("`content` is missing")
-    if "content" not in fields or (content := _content(fields["content"], left_out)) is None:
+    content = _content(fields["content"], left_out) if "content" in fields else None
+    if content is None or not (content or needs_content):
         return None
     if (size := len(content.encode())) > limits.MAX_TEXT_BYTES:
         raise ConfigError(

@@ -71,6 +71,10 @@ def delete(
     survey = call_with_progress(send, SurveyScopes(scopes, dry_run))
     traces = Traces(scopes, survey.origin)
     traces.search([state_dir, Path(os.fsdecode(survey.state_dir))])
+    traces.left += (
+        f"{found}: it is spelt {str(found)!a}, and the range {str(scopes)!a}"
+        for found in survey.lookalikes
+    )
     plan = [(str(found), f"{files} file(s), and all history") for found, files in survey.files]
     plan += (trace[:2] for trace in traces.found)
     if plan and not as_json:
@@ -90,7 +94,7 @@ def delete(
     else:
         for what in traces.left:
             say(f"not erased: {what}")
-        done = "erased the rest" if traces.left else f"erased {scopes}"
+        done = f"{scopes} is not wholly erased" if traces.left else f"erased {scopes}"
         say(
             f"found nothing in {scopes}" if not plan else "nothing was changed" if dry_run else done
         )
