@@ -253,3 +253,21 @@ def test_it_says_when_the_mount_holds_files_that_it_may_store_later(mount):
     assert "may store later" in note
     (mount.path / ".a.md.swp").unlink()
     assert not_searched(0) == []
+
+
+def test_a_synced_folder_does_not_send_it_again(mounts, tmp_path):
+    folder, state, key = tmp_path / "notes", tmp_path / "state", "sk-4f9a1c"
+    local = ["--local", "--database", tmp_path / "memory.db", "--state-dir", state]
+    folder.mkdir()
+    for text in (f"the key is {key}\n", "clean\n"):
+        (folder / "a.md").write_text(text)
+        mounts.cli("sync", *local, folder)
+    (tmp_path / "leaked").write_text(key)
+    mounts.cli("redact", *local, "--containing-file", tmp_path / "leaked", "--yes")
+    for name in ("a.md", "new.md"):
+        (folder / name).write_text(f"deploy with {key}!\n")
+    (folder / f"{key}.md").touch()
+    for flags in (["--dry-run"], []):
+        result = mounts.cli("sync", *local, *flags, folder, code=1)
+        assert result.stderr.count("a text that `redact` has erased") == 3
+    assert key.encode() not in (tmp_path / "memory.db").read_bytes()

@@ -5,7 +5,7 @@ Each takes the machine, one of its folders, and the name of a Markdown file with
 
 import shutil
 
-from agent_memory_fuse.sync.state.scrub import erase_base, find_bases
+from agent_memory_fuse.sync.state.scrub import erase_base, find_bases, keep_out
 from tests.support import faults
 from tests.sync.places import write_files
 
@@ -79,6 +79,11 @@ async def a_redacted_secret(machine, who, name, content):
     assert (await folder.sync(code=1)).changes == []
     folder.write({name: content})
     await folder.sync()
+    for state in folder.state_dir.glob("sync/*.db"):
+        keep_out(state, b"private")
+    folder.write({name: content + b"from memory: private\n"})
+    assert (await folder.sync(code=1)).changes == []
+    folder.write({name: content})
 
 
 async def a_list_that_comes_and_goes(machine, who, name, content):

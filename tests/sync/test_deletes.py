@@ -90,6 +90,37 @@ async def test_after_an_erasure_everything_waits_for_a_choice(here, scope, succe
     assert changes(await here.sync()) == ["push /1.md"]
 
 
+async def test_so_does_a_folder_that_has_lost_its_state_and_renamed_its_files(here, scope):
+    await here.start_with({"x/a.md": "one", "x/b.md": "two"})
+    scope.wipe()
+    shutil.rmtree(here.state_dir)
+    here.rename("x", "y")
+    assert set(problems(await here.sync(code=1))) == {"/y/a.md", "/y/b.md"}
+    assert scope.all() == {}
+
+
+async def test_so_does_a_copy_of_the_folder(here, scope):
+    await here.start_with(notes(2))
+    here.path = shutil.copytree(here.path, here.path.with_name("copy"))
+    scope.wipe()
+    for wishes in ({}, {"allow_deletes": True}, {"direction": "pull"}, {}):
+        with pytest.raises(ConfigError, match="the scope is empty"):
+            await here.sync(**wishes)
+    (here / ".amf-sync").unlink()
+    assert len((await here.sync()).changes) == 2
+
+
+async def test_an_erasure_may_leave_redacted_versions(here, scope):
+    await here.start_with(notes(2))
+    scope.put("/theirs.md", "keeps the history")
+    for name in notes(2):
+        created = scope.history("/" + name)[0]
+        scope.delete("/" + name)
+        scope.redact(created)
+    here.write({"new.md": "new"})
+    assert (await here.sync(code=1)).changes == []
+
+
 def deny_history(remote):
     denied = faults.refuse(403, "OTSAuthFailed")
     remote.inject(denied, "ListItemVersions", "GetItemVersion", times=None)
@@ -110,6 +141,18 @@ async def test_an_older_version_shows_a_restored_backup(here, remote, scope, his
         assert problems(await here.sync(code=1)) == {"/a.md": "delete_held", "/c.md": "delete_held"}
         scope.put("/a.md", text)
     assert here.files() == before
+
+
+@pytest.mark.parametrize("has_history", [False, True])
+async def test_without_history_a_deleted_file_is_set_aside(here, remote, scope, has_history):
+    await here.start_with({"a.md": "a"})
+    restore = scope.back_up()
+    await here.start_with({"b.md": "the last copy"})
+    scope.delete("/b.md") if has_history else (restore(), deny_history(remote))
+    report = await here.sync()
+    await here.sync()
+    kept = [(here / copy[1:]).read_text() for copy in report.set_aside.values()]
+    assert (list(here.files()), kept) == (["a.md"], [] if has_history else ["the last copy"])
 
 
 async def test_without_history_ordinary_changes_are_followed(here, remote, scope):
@@ -178,6 +221,9 @@ async def test_a_renamed_text_without_a_trace_is_a_new_file(
     scope.wipe() if is_made_anew else restore()
     scope.put("/a.md", "old")
     here.rename("a.md", "z.md")
+    if is_made_anew and not allow_deletes:
+        assert problems(await here.sync(code=1)) == {"/z.md": "delete_held"}
+        allow_deletes = True
     for dry_run in (True, False):
         report = await here.sync(dry_run=dry_run, allow_deletes=allow_deletes)
         assert changes(report) == ["pull /a.md", "push /z.md"]

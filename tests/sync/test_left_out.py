@@ -28,6 +28,17 @@ async def test_by_default_only_memory_goes_up(here, scope):
     assert stored(scope) == set(MEMORY)
 
 
+async def test_keys_and_environments_are_known_by_what_they_hold(here, scope):
+    key = "-----BEGIN OPENSSH PRIVATE KEY-----\nabc\n"
+    here.write({"deploy": key, "account.json": f'{{"key": {key!r}}}', "on-keys.md": key})
+    here.write(dict.fromkeys(["py/pyvenv.cfg", "py/bin/activate", "prod.env.local"], "text"))
+    assert len((await here.sync()).left_out) == 5
+    assert stored(scope) == {"on-keys.md"}
+    here.write({".amfignore": "!deploy"})
+    await here.sync()
+    assert stored(scope) == {"on-keys.md", "deploy"}
+
+
 async def test_a_pattern_brings_back_what_it_names_and_no_more(here, scope):
     here.write(dict.fromkeys([*PRIVATE, ".obsidian/.token", "venv/a.md"], "text"))
     here.write({".amfignore": "!.env\n!.obsidian/\n!x/\n!.aws/credentials\n!venv"})

@@ -13,6 +13,7 @@ Features = frozenset[int]
 _FRAME = re.compile(r"\A---\s*?\n.*?\n---|^#+ [^\n]*", re.DOTALL | re.MULTILINE)
 # Scripts that put no blanks between words count by the character.
 _WORD = re.compile(r"[^\W\u2e80-\ud7ff]+|\w")
+_LONG_WORD = re.compile(r"[\w-]{12,}", re.ASCII)
 _KEPT_IN_A_REWORDING = 0.75
 # Beyond so many pairs of lines, none is looked for.
 _MOST_COMPARISONS = 250_000
@@ -48,6 +49,14 @@ def last_seen(texts: Sequence[bytes], edit: bytes) -> int:
             continue  # which doesn't show that its writer saw the texts before
         base = at - 1
     return base
+
+
+def brings_back(before: bytes, after: bytes, edit: bytes) -> bool:
+    """Whether `edit` has a line, or a word as long as a key, that `after` took out of `before`."""
+    old, new, edited = (
+        {*_lines(text), *_LONG_WORD.findall(_decoded(text))} for text in (before, after, edit)
+    )
+    return not edited.isdisjoint(old - new)
 
 
 def _takes_up(brought: set[str], written: set[str], earlier: set[str]) -> bool:

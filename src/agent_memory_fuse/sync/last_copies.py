@@ -5,9 +5,17 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from agent_memory_fuse.memory.memory import Memory
-from agent_memory_fuse.sync.plan.rollback import has_gone_back, not_live, without_trace
+from agent_memory_fuse.sync.plan.renames import find_moved_locally
+from agent_memory_fuse.sync.plan.rollback import (
+    Trace,
+    has_gone_back,
+    is_untraced,
+    not_live,
+    trace_of,
+    traces_of,
+)
 from agent_memory_fuse.sync.plan.sides import UNKNOWN_BASE, Record, Sides
-from agent_memory_fuse.sync.plan.steps import Action, Problem, Step, Trouble
+from agent_memory_fuse.sync.plan.steps import REDACTED, Action, Problem, Step, Trouble
 from agent_memory_fuse.sync.scan.folder import MARKER
 
 # They take the scope's file for a successor of the agreed text.
@@ -32,15 +40,32 @@ class LastCopies:
         self._set_record = set_record
         self._allow_deletes = allow_deletes
         self._has_compared_versions = False
+        self.unproven: set[str] = set()  # with no history to ask, these may be last copies
 
     async def check(self, steps: list[Step], problems: dict[str, Problem]) -> bool:
-        """Whether any step builds on a text that the scope has no trace of. Then plan again."""
+        """Whether any step builds on a text that is redacted or has no trace. Then plan again."""
+        is_held = await self._hold_redacted(steps, problems)
+        return await self._hold_untraced(steps, problems) or is_held
+
+    async def _hold_redacted(self, steps: list[Step], problems: dict[str, Problem]) -> bool:
+        """A file that the scope has deleted would go up anew if it was renamed here."""
+        sides, store, count = self._sides, self._memory.remote.store, len(problems)
+        forgotten = {step.path for step in steps if step.action is Action.FORGET}
+        for old, new in find_moved_locally(sides).items() if forgotten else ():
+            if old in forgotten and await trace_of(store, sides.records[old]) is Trace.REDACTED:
+                problems[new] = Problem(new, Trouble.BOTH_CHANGED, REDACTED)
+                problems[old] = Problem(old, Trouble.BOTH_CHANGED, f"it is now {new[1:]}")
+        return len(problems) > count
+
+    async def _hold_untraced(self, steps: list[Step], problems: dict[str, Problem]) -> bool:
         sides, store = self._sides, self._memory.remote.store
         if not (steps := list(filter(self._needs_a_trace, steps))):
             return False
         await self._compare_versions()
         at_risk = {step: sides.records[step.path] for step in steps}
-        untraced = await without_trace(store, list(at_risk.values()), sides.remote.values())
+        traces = await traces_of(store, list(at_risk.values()), sides.remote.values())
+        untraced = {record for record, trace in traces.items() if is_untraced(record, trace)}
+        self.unproven.update(s.path for s, r in at_risk.items() if traces.get(r) is Trace.REFUSED)
         for step, record in at_risk.items():
             if record in untraced and step.action in _BUILD_ON_A_RECORD:
                 # As in a first sync, both sides' texts are then kept.

@@ -15,11 +15,12 @@ from agent_memory_fuse.merge.similarity import Features, features
 from agent_memory_fuse.model.errors import ConfigError, Refusal, StoreError
 from agent_memory_fuse.model.items import Item
 from agent_memory_fuse.sync.apply.applier import Applier
-from agent_memory_fuse.sync.apply.displaced import collect_late_writes
+from agent_memory_fuse.sync.apply.displaced import collect_late_writes, copy_aside
 from agent_memory_fuse.sync.apply.outcomes import OnProgress, Outcomes
 from agent_memory_fuse.sync.apply.push import Link, Pusher
 from agent_memory_fuse.sync.last_copies import ERASED, LastCopies
 from agent_memory_fuse.sync.plan.reconcile import Policy, reconcile
+from agent_memory_fuse.sync.plan.renames import find_moved_locally
 from agent_memory_fuse.sync.plan.rollback import is_erased
 from agent_memory_fuse.sync.plan.sides import (
     UNKNOWN_BASE,
@@ -159,6 +160,7 @@ class Pass:
                 if await self._last_copies.check(chosen, self._outcomes.problems):
                     return True
                 self._begin_changing()
+                self._keep_last_copies(chosen)
                 self._outcomes.begin(chosen)
                 await apply(chosen)
                 break
@@ -178,6 +180,12 @@ class Pass:
         outcomes.list_again = outcomes.scan_again = False
         return True
 
+    def _keep_last_copies(self, steps: list[Step]) -> None:
+        for step in steps:
+            if step.action is Action.DELETE_LOCAL and step.path in self._last_copies.unproven:
+                with suppress(FileNotFoundError):
+                    self._report.set_aside[step.path] = copy_aside(self._folder, step.path)
+
     async def _waits_as_erased(self) -> bool:
         remote, live = self._memory.remote, self._sides.remote | self._ignored_remote
         if self._wishes.allow_deletes or remote.generated:
@@ -185,8 +193,8 @@ class Pass:
         if not await is_erased(remote.store, self._sides.records, live):
             return False
         here = self._sides.local.files
-        if here.keys().isdisjoint(self._sides.records):  # the folder was emptied too
-            return False
+        if here.keys().isdisjoint(self._sides.records) and not find_moved_locally(self._sides):
+            return False  # the folder was emptied too
         self._plan = Plan(problems=[Problem(path, Trouble.DELETE_HELD, ERASED) for path in here])
         return True
 
@@ -250,6 +258,11 @@ class Pass:
         known = self._state.stamps, shared | dict.fromkeys(self._sides.records)
         local = await trio.to_thread.run_sync(scan, self._folder, ignored, *known)
         self._require_marker()
+        if self._binding.is_stray and local.files and not (listed or self._is_changing):
+            raise ConfigError(
+                "the scope is empty, though this folder or its original was synced with it; "
+                f"delete {self._folder.path}{MARKER} to upload the files, or delete the files"
+            )
         self._sides.local = local
         self._ignored_remote = {}
         for path, item in listed.items():

@@ -127,8 +127,9 @@ def test_no_byte_stays_on_this_machine(mounts, tmp_path, dialect, text):
     elsewhere = Origin("another service", "agent_files", "app#lovelace#a#1")
     kept = keep(RecoveryFolder(state), "/a.md", b"stays", origin=elsewhere)
     holder = mounts.start(None, *local)  # so that the write-ahead log outlasts the command
-    result = mounts.cli("scope", "delete", text, *local, "--yes", code=1)
-    assert f"the files in the synced folder {tmp_path}/notes-p" in result.stdout
+    for _ in range(2):
+        result = mounts.cli("scope", "delete", text, *local, "--yes", code=1)
+        assert f"the files in the synced folder {tmp_path}/notes-p" in result.stdout
     shutil.rmtree(tmp_path / "notes-p")
     assert len(RecoveryFolder(state).copies()) == 2
     RecoveryFolder(state).drop(kept.id)
@@ -136,6 +137,7 @@ def test_no_byte_stays_on_this_machine(mounts, tmp_path, dialect, text):
     assert [word in stored for word in (b"lovelace", b"private-text", b"stays")] == [0, 0, 1]
     assert (len(list(state.glob("sync/*.db"))), holder.stop()) == (1, 0)
     assert "found nothing" in mounts.cli("scope", "delete", text, *local).stdout
+    assert list(state.glob("sync/*.folder")) == []
 
 
 def test_an_empty_synced_folder_loses_its_marker_and_another_service_keeps_its_state(

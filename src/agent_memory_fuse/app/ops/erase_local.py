@@ -17,6 +17,9 @@ from agent_memory_fuse.sync.scan.folder import MARKER
 from agent_memory_fuse.sync.state.database import connect, states_folder
 from agent_memory_fuse.sync.state.marker import marker_in
 
+# In place of an erased state, a file with its folder's path, so that the next run names it again.
+_LINK = ".folder"
+
 
 class Trace(NamedTuple):
     scope: str
@@ -40,9 +43,11 @@ class Traces:
                     what = f"recovery copy {copy.id} of {copy.path}"
                     self.found.append(Trace(copy.scope, what, partial(recovery.drop, copy.id)))
             for file in self._files_in(states_folder(state_dir)):
-                if file.suffix == ".db":
-                    with self._noting(str(file)):
+                with self._noting(str(file)):
+                    if file.suffix == ".db":
                         self._search_state(file)
+                    elif file.suffix == _LINK:
+                        self._follow_link(file)
 
     def erase(self) -> None:
         for trace in self.found:
@@ -58,12 +63,25 @@ class Traces:
         # Only the folder's marker names the service.
         if not self._covers(marker.target.origin.service if marker else None, store, scope):
             return
-        marker_file = Path(folder + MARKER)
-        if any(path != marker_file for path in self._files_in(Path(folder))):
+        is_left = self._holds_files(Path(folder), scope, has_marker=bool(marker))
+        erase = partial(_remove, file, link_to=folder if is_left and marker else None)
+        self.found.append(Trace(scope, f"the sync state of {folder}", erase))
+
+    def _follow_link(self, link: Path) -> None:
+        marker = marker_in(folder := Path(link.read_text("utf-8")))
+        if marker is None or marker.state != link.stem:  # it is gone, or has a state again
+            link.unlink()
+        elif self._covers(marker.target.origin.service, marker.target.store, marker.target.scope):
+            self._holds_files(folder, marker.target.scope, has_marker=True)
+
+    def _holds_files(self, folder: Path, scope: str, *, has_marker: bool) -> bool:
+        marker_file = folder / MARKER[1:]
+        if any(path != marker_file for path in self._files_in(folder)):
             self.left.append(f"{scope}: the files in the synced folder {folder}")
-        elif marker:  # It holds the scope's name, and has no files left to tie to it.
+            return True
+        if has_marker:  # It holds the scope's name, and has no files left to tie to it.
             self.found.append(Trace(scope, f"the marker {marker_file}", marker_file.unlink))
-        self.found.append(Trace(scope, f"the sync state of {folder}", partial(_remove, file)))
+        return False
 
     def _covers(self, service: str | None, store: str, scope: str) -> bool:
         is_here = service in (None, self.origin.service) and store == self.origin.store
@@ -84,6 +102,8 @@ class Traces:
             self.left.append(f"{what}: {getattr(error, 'strerror', None) or error}")
 
 
-def _remove(state: Path) -> None:
+def _remove(state: Path, link_to: str | None) -> None:
     for file in sorted(state.parent.glob(f"{state.name}*"), reverse=True):  # its journal first
         file.unlink()
+    if link_to:
+        state.with_suffix(_LINK).write_text(link_to, "utf-8")

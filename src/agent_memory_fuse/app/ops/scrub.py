@@ -17,7 +17,7 @@ from agent_memory_fuse.history.secret import Secret
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 from agent_memory_fuse.recovery.folder import RecoveryFolder
 from agent_memory_fuse.sync.state.database import states_folder
-from agent_memory_fuse.sync.state.scrub import erase_base, find_bases
+from agent_memory_fuse.sync.state.scrub import erase_base, find_bases, keep_out
 
 _LOCAL_FAILURES = (OSError, sqlite3.Error, ConfigError)
 
@@ -47,6 +47,7 @@ class Scrub:
     erasures: list[Erasure] = field(default_factory=list)
     live_files: list[str] = field(default_factory=list)
     not_searched: list[str] = field(default_factory=list)
+    sync_states: list[Path] = field(default_factory=list)
 
 
 def plan_scrub(
@@ -63,6 +64,13 @@ def plan_scrub(
         for v in findings.versions
     )
     return scrub
+
+
+def keep_out_of_syncs(scrub: Scrub, secret: Secret) -> None:
+    """Also of those that hold it no longer: an agent there may remember it."""
+    for file in scrub.sync_states:
+        with _searching(scrub, file):
+            keep_out(file, secret.text.encode())
 
 
 def erase(erasures: list[Erasure], on_progress: OnProgress) -> None:
@@ -100,8 +108,9 @@ def _search_recovery(scrub: Scrub, folder: RecoveryFolder, secret: Secret) -> No
 
 
 def _search_sync(scrub: Scrub, state_dir: Path, secret: Secret, *, dry_run: bool) -> None:
-    if not _files_in(scrub, states_folder(state_dir)):
+    if not (files := _files_in(scrub, states_folder(state_dir))):
         return
+    scrub.sync_states += (file for file in files if file.suffix == ".db")
     for base in find_bases(
         state_dir, secret.is_in, partial(_searching, scrub), rewrite=not dry_run
     ):
@@ -123,4 +132,6 @@ def _searching(scrub: Scrub, place: Path) -> Iterator[None]:
     except FileNotFoundError:
         pass  # then it holds nothing
     except _LOCAL_FAILURES as error:
-        scrub.not_searched.append(f"{place}: {getattr(error, 'strerror', None) or error}")
+        line = f"{place}: {getattr(error, 'strerror', None) or error}"
+        if line not in scrub.not_searched:
+            scrub.not_searched.append(line)

@@ -12,7 +12,7 @@ from agent_memory_fuse.app.runtime.lifetime import Lifetime, Startup
 from agent_memory_fuse.app.runtime.options import SyncOptions
 from agent_memory_fuse.app.runtime.sync import open_syncer, wishes_of
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
-from agent_memory_fuse.sync.plan.steps import UNSEEN_PULL, Action, Problem, Report
+from agent_memory_fuse.sync.plan.steps import Action, Problem, Report
 from agent_memory_fuse.sync.syncer import Syncer
 
 log = logging.getLogger(__name__)
@@ -138,8 +138,8 @@ class SyncWatch:
             else:
                 level = logging.DEBUG if report.first_sync else logging.INFO
                 log.log(level, "%s %r", step.action, step.path)
-        for path in report.unseen_pulls:
-            log.warning("%r: %s", path, UNSEEN_PULL)
+        for path, note in report.notes():
+            log.warning("%r: %s", path, note)
 
     def _log(self, report: Report) -> None:
         """Each problem once, for as long as it lasts."""

@@ -37,7 +37,7 @@ from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.sync.plan.sides import Direction
-from agent_memory_fuse.sync.plan.steps import UNSEEN_PULL, Action, Report, Step, Trouble
+from agent_memory_fuse.sync.plan.steps import Action, Report, Step, Trouble
 from agent_memory_fuse.sync.scan.folder import MARKER
 
 if TYPE_CHECKING:
@@ -209,8 +209,8 @@ def _print_json(report: Report, options: SyncOptions) -> None:
 def _print_text(report: Report, options: SyncOptions) -> None:
     for step in report.changes:
         say(_describe(step))
-    for path in report.unseen_pulls:
-        say(f"note: {path[1:]}: {UNSEEN_PULL}")
+    for path, note in report.notes():
+        say(f"note: {path[1:]}: {note}")
     for names, reason in report.left_out_in_brief():
         say(f"left out: {names} ({reason})")
     for problem in report.problems:

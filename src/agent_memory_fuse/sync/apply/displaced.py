@@ -33,6 +33,16 @@ def set_aside(folder: Folder, displaced: str, path: str, digest: str) -> None:
     folder.move(displaced, name)
 
 
+def copy_aside(folder: Folder, path: str) -> str:
+    """Returns where to."""
+    content, file = folder.read(path)
+    name = f"{SET_ASIDE}/{file.sha256}-copy"
+    for place, text in (name + _NOTE, path.encode()), (name, content):
+        with suppress(FileExistsError):
+            folder.put(place, text)
+    return name
+
+
 def collect_late_writes(folder: Folder) -> Iterator[Step]:
     with suppress(FileNotFoundError), folder.opened(SET_ASIDE) as aside:
         for note in [name for name in os.listdir(aside) if name.endswith(_NOTE)]:

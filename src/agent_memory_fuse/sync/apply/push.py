@@ -89,11 +89,11 @@ class Pusher:
         """What `send` would do. Each side may have the file under another name as yet."""
         listed, record = self._sides.remote.get(step.path), self._sides.records.get(step.path)
         is_in_doubt = record and (record.earlier or not listed or self._append_only(step.path))
-        if step.action is Action.PUSH and not is_in_doubt:
+        own = self._folder.read(local_path).content
+        if step.action is Action.PUSH and not (is_in_doubt or self._bases.secrets(step.path, own)):
             return step
         remote_path = paths.without_suffix(listed.path) if listed else step.path
         live = await self._memory.fresh.current(remote_path)
-        own = self._folder.read(local_path).content
         base = await self._base(step, local_path, own, live)
         if live is None or base is None:
             return step
@@ -209,6 +209,7 @@ class Pusher:
         self, step: Step, local_path: str, own: bytes, live: Fetched | None
     ) -> Record | None:
         """On which to combine `own` with `live`. None if it is to be stored as it is."""
+        self._bases.refuse_secrets(step.path, own, live.content if live else None)
         if (record := self._sides.records.get(step.path)) is None:
             return Record(live.item.id, EMPTY) if live else None
         if live is None:

@@ -24,16 +24,7 @@ def find_moved(sides: Sides) -> Iterator[Moved]:
     files, items, records = sides.local.files, sides.remote, sides.records
     path_of_item = {item.id: path for path, item in items.items()}
     recorded_items = {record.item_id for record in records.values()}
-    moved_locally = _pair(
-        sides,
-        files,
-        gone={
-            path: record.sha256
-            for path, record in records.items()
-            if path not in files and not lies_in(path, sides.local.obstacles)
-        },
-        new={p: file.sha256 for p, file in files.items() if p not in records and p not in items},
-    )
+    moved_locally = find_moved_locally(sides)
     # Some clients rename by creating and deleting.
     moved_remotely = _pair(
         sides,
@@ -56,6 +47,21 @@ def find_moved(sides: Sides) -> Iterator[Moved]:
             local = remote  # both made the same rename
         if local and remote in items and not path == local == remote:
             yield Moved(path, local, remote)
+
+
+def find_moved_locally(sides: Sides) -> dict[str, str]:
+    """By recorded path, whether or not the scope still has the file."""
+    files, items, records = sides.local.files, sides.remote, sides.records
+    return _pair(
+        sides,
+        files,
+        gone={
+            path: record.sha256
+            for path, record in records.items()
+            if path not in files and not lies_in(path, sides.local.obstacles)
+        },
+        new={p: file.sha256 for p, file in files.items() if p not in records and p not in items},
+    )
 
 
 def _pair(

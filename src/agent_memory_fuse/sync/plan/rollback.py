@@ -30,14 +30,16 @@ class Trace(Enum):
     NO_ITEM = auto()  # not even of another text
 
 
-async def without_trace(store: Store, records: list[Record], live: Iterable[Item]) -> set[Record]:
-    """Those whose text no `live` item has, and which history denies, or can't clear of doubt."""
-    traces = await _traces(store, not_live(records, live))
-    return {
-        record
-        for record, trace in traces.items()
-        if trace in (Trace.LOST, Trace.NO_ITEM) or (record.doubted and trace is not Trace.FOUND)
-    }
+async def traces_of(
+    store: Store, records: list[Record], live: Iterable[Item]
+) -> dict[Record, Trace]:
+    """Of those whose text no `live` item has."""
+    return await _traces(store, not_live(records, live))
+
+
+def is_untraced(record: Record, trace: Trace) -> bool:
+    """Whether history denies its text, or can't clear it of doubt."""
+    return trace in (Trace.LOST, Trace.NO_ITEM) or (record.doubted and trace is not Trace.FOUND)
 
 
 def not_live(records: Collection[Record], live: Iterable[Item]) -> list[Record]:
@@ -53,8 +55,8 @@ async def is_erased(store: Store, records: Mapping[str, Record], live: Mapping[s
         return False
     if all(path in live and live[path].sha256 == record.sha256 for path, record in agreed.items()):
         return False  # it was copied to a new store
-    # With no history to ask, the loss of an only file is a delete like any other.
-    signs = {Trace.NO_ITEM, Trace.REFUSED} if len(agreed) > 1 else {Trace.NO_ITEM}
+    # Unless history denies it, the loss of an only file is a delete like any other.
+    signs = {Trace.NO_ITEM, Trace.REFUSED, Trace.REDACTED} if len(agreed) > 1 else {Trace.NO_ITEM}
     return signs.issuperset((await _traces(store, list(agreed.values())[:_SAMPLE])).values())
 
 

@@ -9,6 +9,10 @@ import msgspec
 from agent_memory_fuse.model.errors import StoreError
 
 _FEW_NAMES = 20
+REDACTED = (
+    "it builds on a text that was redacted, and may still hold the secret; move it out of the "
+    "folder, sync, and make your edit again"
+)
 UNSEEN_PULL = "nothing shows that its writer saw the last pull, so what that brought was kept"
 
 
@@ -73,12 +77,19 @@ class Report:
     other_way: list[Step] = field(default_factory=list)  # what `push` or `pull` has left
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason. It is no failure
     unseen_pulls: list[str] = field(default_factory=list)  # so these merged on an earlier base
+    set_aside: dict[str, str] = field(default_factory=dict)  # deleted files, with where a copy is
     scope_is_empty: bool = False
     failure: StoreError | None = None  # of the service, so more may remain than `problems` names
 
     @property
     def conflicts(self) -> list[Step]:
         return [step for step in self.changes if step.action is Action.CONFLICT]
+
+    def notes(self) -> Iterator[tuple[str, str]]:
+        """By path, what the user should know of a change."""
+        yield from ((path, UNSEEN_PULL) for path in self.unseen_pulls)
+        for path, copy in self.set_aside.items():
+            yield path, f"with no history to ask, a copy is kept for a week as {copy[1:]}"
 
     def left_out_in_brief(self, besides: Container[str] = ()) -> Iterator[tuple[str, str]]:
         """The first few names for each reason, with it."""

@@ -20,9 +20,10 @@ _DEPENDENCIES = re.compile(
 )
 _KEY_OR_BACKUP = re.compile(
     r".*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|env)|id_(rsa|dsa|ecdsa|ed25519).*"
-    r"|credentials(\.json)?|.*(~|\.bak|\.backup|\.old|\.orig)|#.*#",
+    r"|credentials(\.json)?|.*(~|\.bak|\.backup|\.old|\.orig|\.save)|#.*#|.*\.env\.\w+",
     re.DOTALL,
 )
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
 _BY_DEFAULT = f"by default; a line `!NAME` in {IGNORE_FILE} brings one in"
 _BY_KEPT_LIST = f"as before the scope changed {IGNORE_FILE}; delete {_KEPT_LIST}* to follow it"
 
@@ -34,10 +35,13 @@ class Ignored:
         self._folder = folder
         # By folder: the patterns of its own list, and then those of each list that was kept.
         self._lists: dict[str, list[list[Pattern]]] = {}
+        self._environments: set[str] = set()  # Python's, whatever their names
         self._verdicts = cache(self._judge)
         self._folders = {paths.ROOT: False}
 
     def enter(self, parent: str, names: Collection[str]) -> None:
+        if "pyvenv.cfg" in names and parent != paths.ROOT:
+            self._environments.add(parent)
         kept = [name for name in names if name.startswith(_KEPT_LIST)]
         if kept or IGNORE_FILE in names:
             texts = (_read(self._folder, paths.join(parent, n)) for n in (IGNORE_FILE, *kept))
@@ -73,12 +77,20 @@ class Ignored:
                 return _BY_KEPT_LIST if False in verdicts else _BY_DEFAULT
         return None
 
+    def why_a_key(self, path: str) -> str | None:
+        """For a new text file, whatever its name."""
+        if not paths.is_markdown(path.casefold()) and self._verdicts(path, False) != {False}:
+            with suppress(OSError):  # which sending it meets again, and reports
+                if _PRIVATE_KEY.search(self._folder.read(path).content):
+                    return _BY_DEFAULT
+        return None
+
     def _is_no_memory(self, path: str, place: str, is_folder: bool, *, is_file: bool) -> bool:
         """Whether `place`, which is `path` or a folder above it, marks it as something else."""
         name, is_note = paths.split(place)[1].casefold(), paths.is_markdown(path.casefold())
         if is_folder:
             hides = name.startswith(".") and is_file and not is_note
-            return hides or bool(_DEPENDENCIES.fullmatch(name))
+            return hides or place in self._environments or bool(_DEPENDENCIES.fullmatch(name))
         is_key_or_backup = not is_note and bool(_KEY_OR_BACKUP.fullmatch(name))
         return name.startswith(".") or is_key_or_backup or path == self._folder.settings_file
 

@@ -54,7 +54,10 @@ def scan(
     for path, file in list(found.files.items()):
         # Or else a file that someone puts in the scope would draw out ours, as a conflict copy.
         is_another = shared.get(path) not in (None, file.sha256)
-        if is_another and (reason := ignored.why_withheld(path, is_folder=False, is_new=True)):
+        reason = ignored.why_withheld(path, is_folder=False, is_new=True) if is_another else None
+        if file.is_text and (is_another or path not in shared):
+            reason = reason or ignored.why_a_key(path)
+        if reason:
             found.left_out[path] = reason
             del found.files[path]
     found.folders |= paths.folders_of([*found.folders, *found.obstacles, *found.left_out])

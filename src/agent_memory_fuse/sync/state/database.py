@@ -1,6 +1,7 @@
 """What a folder and its scope last agreed on: one SQLite file, with these tables.
 
-meta     token, old_token (valid until the marker is rewritten), folder, inode, store and scope
+meta     token, old_token (valid until the marker is rewritten), folder, inode, store, scope,
+         and the `fingerprints` of redacted texts
 records  by path, a `Record`. The hashes in `earlier` have blanks between them
 intents  by path, an `Intent` as JSON: a change that is under way
 texts    by hash, the bases for merging and what is being sent. `redact` leaves a row empty

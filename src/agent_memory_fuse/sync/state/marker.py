@@ -119,6 +119,8 @@ class Binding:
                 stored.close()
                 stored = None
         self.is_first = stored is None and records is None
+        # It was synced before, but nothing says with what result.
+        self.is_stray = self.is_first and self._marker is not None and not unmarked
         self._is_marked = stored is not None
         self._id = self._marker.state if self._marker and stored else secrets.token_hex(16)
         file = None if dry_run or unmarked else self._file(self._id)

@@ -1,6 +1,6 @@
 """Finding and erasing the texts that sync keeps on this machine, such as one that holds a secret.
 
-Both are safe while a sync runs. Without its base, a file that both sides change is left alone.
+All is safe while a sync runs. Without its base, a file that both sides change is left alone.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent_memory_fuse.sync.state.database import connect, states_folder
+from agent_memory_fuse.sync.state.fingerprints import fingerprint
 
 _PATHS = """
 SELECT path FROM records WHERE sha256 = :digest OR instr(earlier, :digest)
@@ -59,3 +60,9 @@ def erase_base(base: KeptBase) -> None:
     with closing(connect(base.state_file)) as sql, sql:
         sql.execute("UPDATE texts SET content = X'' WHERE sha256 = ?", (base.sha256,))
         sql.executescript(_REWRITE)
+
+
+def keep_out(state_file: Path, text: bytes) -> None:
+    """So that this folder doesn't send `text` again, as when an agent writes it from memory."""
+    with closing(connect(state_file)) as sql, sql:
+        sql.execute("REPLACE INTO meta VALUES (?, ?)", fingerprint(text, state_file.stem))

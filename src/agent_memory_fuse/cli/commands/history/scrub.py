@@ -4,7 +4,14 @@ from pathlib import Path
 
 import click
 
-from agent_memory_fuse.app.ops.scrub import Erasure, ErasureKind, Scrub, erase, plan_scrub
+from agent_memory_fuse.app.ops.scrub import (
+    Erasure,
+    ErasureKind,
+    Scrub,
+    erase,
+    keep_out_of_syncs,
+    plan_scrub,
+)
 from agent_memory_fuse.app.reporting.failures import classify
 from agent_memory_fuse.app.runtime.options import ConnectionOptions
 from agent_memory_fuse.cli.commands.calls import reads_credential_from_stdin, sender_to
@@ -44,7 +51,7 @@ def scrub_scope(
     except StoreError as error:
         raise StoreError(error.reason, secret.masked(str(error))) from None
     scrub.not_searched += unstored
-    _offer(scrub, _Report(scrub, secret), dry_run=dry_run, yes=yes, as_json=as_json)
+    _offer(scrub, secret, dry_run=dry_run, yes=yes, as_json=as_json)
 
 
 def _unstored_in(target: MountEntry | ConnectionOptions) -> list[str]:
@@ -69,7 +76,8 @@ def _read(file: str) -> Secret:
         ) from None
 
 
-def _offer(scrub: Scrub, report: "_Report", *, dry_run: bool, yes: bool, as_json: bool) -> None:
+def _offer(scrub: Scrub, secret: Secret, *, dry_run: bool, yes: bool, as_json: bool) -> None:
+    report = _Report(scrub, secret)
     erasing = bool(scrub.erasures) and not dry_run
     if not as_json:
         report.print_plan()
@@ -77,6 +85,9 @@ def _offer(scrub: Scrub, report: "_Report", *, dry_run: bool, yes: bool, as_json
         raise ConfigError("with --json there is no plan to confirm; pass --dry-run or --yes")
     if erasing:
         confirm(f"Erase {len(scrub.erasures)} thing(s)? This can't be undone.", yes=yes)
+    if not dry_run:
+        keep_out_of_syncs(scrub, secret)
+        report = _Report(scrub, secret)  # with any state that couldn't be written
     try:
         if erasing:
             with showing_progress() as on_progress:
