@@ -3,32 +3,39 @@ import random
 import pytest
 import trio
 
-from agent_memory_fuse.client.writer import LONGEST_TURN
+from agent_memory_fuse.client.http.limiter import SHORTEST_TURN, WIDEST
 from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.model.scope import Scope
 from tests.support import faults
 
 WRITES = ("AddItem", "UpdateItem", "DeleteItem")
 
 
-def scope_lock():
-    """As the real service does, refuse a write while another is in flight."""
-    lock = trio.Lock()
-
-    async def fault(exchange):
-        if lock.locked():
-            return await faults.refuse(409, "LOCK_CONFLICT")(exchange)
-        async with lock:
-            return await faults.stall(0.05, applied=False)(exchange)
-
-    return fault
-
-
-async def test_a_mounts_own_writes_never_meet_on_the_scopes_lock(service, store, autojump_clock):
-    service.inject(scope_lock(), *WRITES, times=None)
-    async with trio.open_nursery() as nursery:
-        for n in range(150):
+async def test_writes_seldom_meet_on_the_scopes_lock(service, autojump_clock):
+    service.inject(faults.scope_lock(0.05), *WRITES, times=None)
+    async with service.connect() as connection, trio.open_nursery() as nursery:
+        for n in range(150):  # each by a writer of its own, as with the API's handles
+            store = connection.to(service.store, Scope(), f"writer-{n}", None).store
             nursery.start_soon(store.create, f"/{n}.md", b"")
-    assert len(service.files.all()) == len(service.log) == 150
+    assert len(service.files.all()) == 150
+    assert service.count("AddItem") == 152
+
+
+async def test_writes_widen_until_the_service_objects(service, store, autojump_clock):
+    async def create(numbers):
+        async with trio.open_nursery() as nursery:
+            for n in numbers:
+                nursery.start_soon(store.create, f"/{n}.md", b"")
+
+    service.delay = 0.02
+    await create(range(300))
+    assert store.writes_at_once == WIDEST
+    assert 300 / WIDEST < trio.current_time() / service.delay < 300 / 7
+    service.inject(faults.scope_lock(0.05), *WRITES, times=None)
+    await create(range(300, 350))
+    assert store.writes_at_once == 2
+    assert len(service.files.all()) == 350
+    assert service.count("AddItem") <= 350 + 2 * WIDEST
 
 
 async def test_a_stalled_write_holds_up_another_for_a_moment(
@@ -38,7 +45,7 @@ async def test_a_stalled_write_holds_up_another_for_a_moment(
     nursery.start_soon(store.create, "/stalled.md", b"")
     await trio.sleep(0.01)
     await store.create("/other.md", b"")
-    assert trio.current_time() <= LONGEST_TURN
+    assert trio.current_time() <= SHORTEST_TURN
 
 
 @pytest.mark.parametrize("seed", range(3))

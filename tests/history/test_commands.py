@@ -172,11 +172,15 @@ def test_only_the_confirmed_plan_is_applied(service, mount, here):
 
 
 def test_a_failure_part_way_says_what_was_done(service, mount, here):
-    service.files.put_all({f"/{here.name}/{name}.md": "1" for name in "abc"}, session="cut")
-    service.inject(faults.refuse(403, "OTSAuthFailed"), "DeleteItem", skip=1)
+    service.files.put_all({f"/{here.name}/{name}.md": "1" for name in range(10, 30)}, session="cut")
+    service.inject(faults.refuse(403, "OTSAuthFailed"), "DeleteItem", path=f"/{here.name}/11.md")
     arguments = ["undo", "--mountpoint", mount.path, "--session", "cut", "--yes", "--json"]
     changes = json.loads(mount.cli(*arguments, code=3).stdout)["changes"]
-    assert [change["status"] for change in changes] == ["done", "failed", "not_tried"]
+    statuses = [change["status"] for change in changes]
+    assert (statuses[:2], statuses[-1]) == (["done", "failed"], "not_tried")
+    assert [status == "done" for status in statuses] == [
+        service.files.get(change["path"]) is None for change in changes
+    ]
 
 
 def test_redact(service, mount, here):

@@ -144,6 +144,14 @@ async def test_a_change_after_the_plan_was_made_stops_only_that_file(world):
     assert world.state() == {"n": "X", "b": "B", "c": "Y"}
 
 
+async def test_each_of_many_changes_at_once_has_its_own_outcome(world):
+    await world.play("; ".join(f"put n{number:02} N" for number in range(40)))
+    plan = await undo(world)
+    await world.play("!put n30 X")
+    assert await world.apply(plan) == ["done"] * 30 + ["failed"] + ["done"] * 9
+    assert world.state() == START | {"n30": "X"}
+
+
 @both_dialects
 @pytest.mark.parametrize("done", range(4))
 async def test_an_undo_that_was_cut_short_can_be_finished(world, done):

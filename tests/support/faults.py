@@ -127,3 +127,17 @@ def after(hook, then=behave):
         return await then(exchange)
 
     return fault
+
+
+def scope_lock(seconds):
+    """As the real service may: a write takes so long, and any other meanwhile is refused."""
+    lock = trio.Lock()
+
+    async def fault(exchange):
+        if lock.locked():
+            await trio.sleep(seconds)
+            return await refuse(409, "LOCK_CONFLICT")(exchange)
+        async with lock:
+            return await stall(seconds, applied=False)(exchange)
+
+    return fault

@@ -190,26 +190,32 @@ class Files:
         await self._apply_all([Delete(file, self.seen.get(file)) for file in files])
 
     async def _apply_all(self, changes: list[Move | Delete]) -> None:
-        """One by one, since the service has no batches."""
+        """Each by itself, since the service has no batches."""
         for change in changes:
             self.memory.rules.check_may_go(change.path)
             if isinstance(change, Move) and change.name is NewName.LISTED:
                 self.memory.check(change)
-        for done, change in enumerate(changes):
+        done: list[str] = []
+
+        async def apply(change: Move | Delete) -> None:
             try:
                 await self._apply(change)
             except PosixError as error:
                 if error.errno != errno.ENOENT or len(changes) == 1:
                     raise
-            except StoreError as error:
-                if not done:
-                    raise
-                rest = f"{done} of {len(changes)} files were done, so list the folder for the rest"
-                raise OSError(error.errno, f"{explain(error)}; {rest}", change.path) from None
+            done.append(change.path)
             base = self.seen.pop(change.path, None)
             if isinstance(change, Move):
                 self.seen.pop(change.to, None)
                 self.seen.update({change.to: base} if base else {})
+
+        await apply(changes[0])  # alone, since the others rely on what it finds
+        try:
+            await self.memory.write_each(changes[1:], apply, lambda change: [change.path])
+        except StoreError as error:
+            left = sorted({change.path for change in changes} - set(done))
+            rest = f"{len(done)} of {len(changes)} files were done, so list the folder for the rest"
+            raise OSError(error.errno, f"{explain(error)}; {rest}", left[-1]) from None
 
     async def _apply(self, change: Write | Move | Delete) -> Item | None:
         try:

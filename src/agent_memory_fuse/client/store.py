@@ -8,6 +8,7 @@ import trio
 from cachetools import LRUCache
 
 from agent_memory_fuse.client.http.channel import Channel, Fields, Request
+from agent_memory_fuse.client.http.limiter import WriteLimiter
 from agent_memory_fuse.client.http.refusals import restate
 from agent_memory_fuse.client.http.retry import Retry
 from agent_memory_fuse.client.lost_reply.verdict import Author, Effect
@@ -15,7 +16,7 @@ from agent_memory_fuse.client.ranges import Ranges
 from agent_memory_fuse.client.reader import Reader
 from agent_memory_fuse.client.wire import replies
 from agent_memory_fuse.client.wire.dialects import GRAMMARS, dialect_of
-from agent_memory_fuse.client.writer import GuardedWrite, WriteLimiter
+from agent_memory_fuse.client.writer import GuardedWrite
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, sha256
@@ -43,8 +44,12 @@ class HttpStore(Reader):
         self._store, self._scope = store, scope
         self.ranges = Ranges(channel, store)
         self._author = Author(session)
-        self._limiter = WriteLimiter()
+        self._limiter = channel.limiters.setdefault((store, scope), WriteLimiter())
         self._open_writes = LRUCache[Effect, _FirstTry](_MOST_OPEN_WRITES)
+
+    @property
+    def writes_at_once(self) -> int:
+        return self._limiter.worth_starting
 
     async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
         path = paths.normalise(path)
@@ -68,8 +73,14 @@ class HttpStore(Reader):
     async def redact(self, version: Version) -> None:
         fields = self.name_version(version, with_content=False)
         fields["sessionId"] = self._author.session
-        # Redaction is idempotent, so it is repeated like a read.
-        await self.channel.read(self.request("RedactItemVersion", fields, _read_redaction))
+        request, retry = self.request("RedactItemVersion", fields, _read_redaction), Retry()
+        while True:  # It is idempotent, so a lost reply needs no settling.
+            try:
+                async with self._limiter.take(retry.deadline):
+                    return await self.channel.send(request, retry.deadline)
+            except StoreError as error:
+                error.outcome_open = False
+                await retry.pause_after(error)
 
     async def erase_range(self, scopes: ScopeRange) -> None:
         await self.ranges.delete(scopes)

@@ -1,45 +1,15 @@
 """Carrying one guarded write through to a known outcome."""
 
-import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 import trio
 
 from agent_memory_fuse.client.http.channel import Request
+from agent_memory_fuse.client.http.limiter import WriteLimiter
 from agent_memory_fuse.client.http.refusals import is_missing, restate
 from agent_memory_fuse.client.http.retry import SETTLE_WINDOW, Retry
 from agent_memory_fuse.client.lost_reply.verdict import Author, Effect, Inquiry, Verdict
 from agent_memory_fuse.client.reader import Reader
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Item
-
-LONGEST_TURN = 0.5
-
-
-class WriteLimiter:
-    """Lets a mount's writes go one at a time, in order, since the service locks the whole scope.
-
-    A write that takes longer than LONGEST_TURN goes on, but no longer holds up the next.
-    """
-
-    def __init__(self) -> None:
-        self._queue = trio.StrictFIFOLock()
-        self._over = trio.Event()
-        self._ends_at = -math.inf
-
-    @asynccontextmanager
-    async def take(self, deadline: float) -> AsyncIterator[None]:
-        over = trio.Event()
-        with trio.move_on_at(deadline):
-            async with self._queue:
-                with trio.move_on_at(self._ends_at):
-                    await self._over.wait()
-                self._over, self._ends_at = over, trio.current_time() + LONGEST_TURN
-        try:
-            yield
-        finally:
-            over.set()
 
 
 class GuardedWrite:

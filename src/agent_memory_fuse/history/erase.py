@@ -54,8 +54,7 @@ async def erase_scope(archive: Archive, memory: Memory) -> list[str]:
         remaining = list(filter(remains, (await archive.ledger()).timelines))
         if not (remaining and rounds_left):
             break
-        for line in remaining:
-            await erase(line)
+        await memory.write_each(remaining, erase, lambda line: [line.path] if line.path else [])
     return [
         f"{'' if line.live else 'the history of '}{line.steps[-1].path or line.item_id}: "
         + refusals.get(line.item_id, "it is still changing, or history shows it late")

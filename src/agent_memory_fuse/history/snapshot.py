@@ -51,6 +51,8 @@ def _as_item(step: HistoryStep) -> Item | None:
 class SnapshotStore:
     """Listings need no request. Content is fetched when it is asked for."""
 
+    writes_at_once = 1
+
     def __init__(self, archive: Archive, files: dict[str, tuple[Item, HistoryStep]]) -> None:
         """`files` are by stored path."""
         self._archive = archive

@@ -1,13 +1,14 @@
 """The layer's front door."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 import trio
 
 from agent_memory_fuse.memory.clock import Clock
 from agent_memory_fuse.memory.failures import Failures
-from agent_memory_fuse.memory.parallel import for_each
+from agent_memory_fuse.memory.parallel import for_each, write_each
 from agent_memory_fuse.memory.read.cache import ContentCache
 from agent_memory_fuse.memory.read.freshness import Freshness
 from agent_memory_fuse.memory.read.remote import Listing, Remote
@@ -55,6 +56,8 @@ class Memory:
         parts = (self.remote, self.fresh, self.rebaser, self.rules, self.locks)
         gate = Gate(self._sender, *parts, self.failures)
         self.apply, self.check, self.merge = gate.apply, self.rules.check, self.rebaser.merge
+        self.writes_at_once: Callable[[], int] = lambda: store.writes_at_once
+        self.write_each = partial(write_each, at_once=self.writes_at_once)
         self.merge_counts = gate.merge_counts
         self.check_writing_works = self._sender.check_writing_works
 

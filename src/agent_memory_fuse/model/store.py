@@ -94,6 +94,10 @@ class WritableStore(Store, Protocol):
     since, and has no content.
     """
 
+    @property
+    def writes_at_once(self) -> int:
+        """How many to keep under way, for a caller that has many. It follows the service."""
+
     async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
         """`again` says that this very write was tried before, and its outcome left open."""
 

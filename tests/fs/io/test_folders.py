@@ -42,6 +42,18 @@ async def test_what_another_client_changes_or_adds_during_the_move_moves_too(wor
     assert await k.cat("/done/00.md") == b"changed"
 
 
+async def test_files_move_side_by_side_and_a_refusal_leaves_none_in_doubt(world):
+    world.files.put_all({f"/proj/{number:03}.md": "" for number in range(300)})
+    k = await world.mount()
+    world.service.inject(faults.refuse(403, "OTSAuthFailed"), "UpdateItem", skip=250)
+    began = trio.current_time()
+    with fails_with(errno.EACCES):
+        await k.rename("/proj", "/done", replace=False)
+    assert trio.current_time() - began < 50 * world.service.delay
+    assert all(exchange.status for exchange in world.service.log)
+    assert 250 < sum(path.startswith("/done") for path in world.files.all()) < 290
+
+
 async def test_a_move_that_cannot_finish_fails_and_is_no_trap_for_mv(world, k):
     world.service.inject(faults.throttle(), "UpdateItem", skip=10, times=None)
     with fails_with(errno.EAGAIN):

@@ -1,6 +1,6 @@
 """The operations on history. Paths are shown paths.
 
-A plan is applied one call at a time, so that the command knows what was done however it ends.
+A plan is applied a few changes to a call, so that the command knows what was done however it ends.
 Commands that only ask a mount start without trio, so what needs it is imported in the answers.
 """
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 import msgspec
 
 from agent_memory_fuse.app.ops.context import OpenScope
-from agent_memory_fuse.control.protocol import Caller, Request
+from agent_memory_fuse.control.protocol import Caller, Failure, Request
 from agent_memory_fuse.history.results import Blame, Comparison, Exposure, Findings, Log, Text
 from agent_memory_fuse.history.revert import apply
 from agent_memory_fuse.history.revert.plans import Plan, RevertAction, RevertKind
@@ -139,15 +139,18 @@ class PlanUndo(Request[Plan], frozen=True):
         return _noting_copies(plan, scope)
 
 
-class Perform(Request[Item | None], frozen=True):
-    action: RevertAction
+Performed = tuple[list[tuple[Item | None, Failure | None]], int]
+
+
+class Perform(Request[Performed], frozen=True):
+    actions: list[RevertAction]
     writes = True
 
-    async def answer(self, scope: OpenScope, caller: Caller) -> Item | None:
-        from agent_memory_fuse.memory.clock import deadline
-
-        with deadline(scope.memory.settings.mutation_timeout):
-            return await apply.perform(self.action, scope.store, scope.memory, scope.copies)
+    async def answer(self, scope: OpenScope, caller: Caller) -> Performed:
+        made, at_once = await apply.perform(self.actions, scope.store, scope.memory, scope.copies)
+        return [
+            (None, Failure.of(one)) if isinstance(one, Exception) else (one, None) for one in made
+        ], at_once
 
 
 class PlanRedaction(Request[Exposure], frozen=True):

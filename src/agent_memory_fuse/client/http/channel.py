@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 import trio
@@ -15,6 +16,7 @@ from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.auth.signing import Signer
 from agent_memory_fuse.client.http.clock import least_offset, skew_complaint, skew_of
 from agent_memory_fuse.client.http.counters import Counters
+from agent_memory_fuse.client.http.limiter import WriteLimiter
 from agent_memory_fuse.client.http.refusals import is_missing, loggable, refusal, restate
 from agent_memory_fuse.client.http.retry import Retry
 from agent_memory_fuse.client.http.transport import (
@@ -25,6 +27,7 @@ from agent_memory_fuse.client.http.transport import (
     UnusableReply,
 )
 from agent_memory_fuse.model.errors import Reason, StoreError
+from agent_memory_fuse.model.scope import Scope
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +61,7 @@ class Channel:
     ) -> None:
         self.transport = transport
         self.counters = Counters()
+        self.limiters = WeakValueDictionary[tuple[str, Scope], WriteLimiter]()  # by store and scope
         self.clock_skew: float | None = None  # how far ahead the service's last dated reply was
         self.clock_offset: float | None = None  # what to add to our time to get the service's
         self.erases_any_scope = False  # at once, which only our own service offers

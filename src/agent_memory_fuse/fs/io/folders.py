@@ -81,7 +81,7 @@ class Folders:
         return any(path == source for source, _ in self._moving)
 
     async def rename(self, source: str, target: str, process: Process, *, replace: bool) -> None:
-        """Move the files one by one, so that each is always at exactly one of its two names."""
+        """Each file is moved by itself, and is always at exactly one of its two names."""
         names.check_new_folder(target)
         self._memory.rules.check_unprotected(target, is_folder=True)
         half_made, cause = self._unfinished.get(source, ("", 0))
@@ -121,6 +121,12 @@ class Folders:
         self, source: str, target: str, process: Process, moved: list[str]
     ) -> None:
         tried: set[str] = set()
+
+        async def move_one(move: Move) -> None:
+            await self._move_file(move, process)
+            tried.add(move.path)
+            moved.append(move.to)
+
         # The second time is for what other clients add meanwhile. A name that they take anew is a
         # new file, as if they had come after the rename.
         for _ in range(2):
@@ -132,10 +138,7 @@ class Folders:
                 moves = [Move(p, target + p.removeprefix(source), name=NewName.HELD) for p in files]
                 for move in moves:
                     self._memory.check(move)
-                for move in moves:
-                    await self._move_file(move, process)
-                    tried.add(move.path)
-                    moved.append(move.to)
+                await self._memory.write_each(moves, move_one, lambda move: [move.path])
                 await self._temporaries.carry_out_within(source)
 
     async def _move_file(self, move: Move, process: Process) -> None:

@@ -1,5 +1,6 @@
 """Carrying out a plan, exactly as it was made."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from agent_memory_fuse.history.revert.plans import RevertAction, RevertKind
+from agent_memory_fuse.memory.parallel import for_each, names_meet
 from agent_memory_fuse.model.changes import Delete, Exact, Move, NewName, Write
 from agent_memory_fuse.model.errors import ConfigError, Reason, Refusal, StoreError
 from agent_memory_fuse.model.items import Dialect, Item
@@ -32,6 +34,9 @@ _ABOUT_ONE_FILE = (
     Reason.VALIDATION_FAILED,
 )
 
+# What became of each action, and how many to pass the next time.
+Results = tuple[Sequence[Item | StoreError | ConfigError | None], int]
+
 
 class Status(StrEnum):
     NOT_TRIED = "not_tried"
@@ -48,6 +53,25 @@ class Outcome:
 
 
 async def perform(
+    actions: list[RevertAction], store: Store, memory: "Memory", copies: ScopeRecovery
+) -> Results:
+    """All at once."""
+    from agent_memory_fuse.memory.clock import deadline  # here, as it imports trio
+
+    results: list[Item | StoreError | ConfigError | None] = [None] * len(actions)
+
+    async def one(place: int) -> None:
+        try:
+            with deadline(memory.settings.mutation_timeout):
+                results[place] = await _change(actions[place], store, memory, copies)
+        except (ConfigError, StoreError) as error:
+            results[place] = error
+
+    await for_each(range(len(actions)), one, len(actions))
+    return results, memory.writes_at_once()
+
+
+async def _change(
     action: RevertAction, store: Store, memory: "Memory", copies: ScopeRecovery
 ) -> Item | None:
     """One guarded change. Returns the version that it made, or None for a deletion."""
@@ -95,35 +119,56 @@ async def _keep(action: RevertAction, store: Store, copies: ScopeRecovery) -> No
         raise ConfigError(f"can't keep a copy in {copies.folder.path}: {error.strerror}") from None
 
 
-def carry_out(outcomes: Sequence[Outcome], write: Callable[[RevertAction], Item | None]) -> None:
-    """Pass each action to `write`, keeping `outcomes` true even if this is interrupted.
+def carry_out(outcomes: Sequence[Outcome], write: Callable[[list[RevertAction]], Results]) -> None:
+    """Pass the actions to `write`, a few at once, keeping `outcomes` true if this is interrupted.
 
     A file that is refused is left alone from then on, and so is one that holds lines which were to
     go back to it. Any other failure stops the plan.
     """
     newest: dict[str, Item | None] = {}  # by item id; None once it is to be left alone
     failed: set[str] = set()
-    for outcome in outcomes:
-        action = outcome.action
+    waiting, at_once = deque(outcomes), 1
+
+    def is_due(action: RevertAction) -> bool:
         failed.add(action.path)  # until it is done
         if not failed.isdisjoint(set(action.needs) - {action.path}):
-            newest |= {action.base.id: None} if action.base else {}
-            continue
-        if planned := action.base:
-            if (base := newest.get(planned.id, planned)) is None:
-                continue
-            action = msgspec.structs.replace(action, base=base)
-        result, outcome.status = None, Status.UNKNOWN
+            newest.update({action.base.id: None} if action.base else {})
+            return False
+        return not action.base or newest.get(action.base.id, action.base) is not None
+
+    def on_newest(action: RevertAction) -> RevertAction:
+        base = action.base and newest.get(action.base.id, action.base)
+        return msgspec.structs.replace(action, base=base)
+
+    while waiting:
+        batch = [outcome for outcome in _independent(waiting, at_once) if is_due(outcome.action)]
+        for outcome in batch:
+            outcome.status = Status.UNKNOWN
         try:
-            result = write(action)
-            outcome.status = Status.DONE
-            failed.remove(action.path)
-        except ConfigError as error:
-            outcome.status, outcome.error = Status.FAILED, error
-        except StoreError as error:
-            outcome.status = Status.UNKNOWN if error.outcome_open else Status.FAILED
-            outcome.error = error
-            if error.reason not in _ABOUT_ONE_FILE:
-                return
-        if planned:
-            newest[planned.id] = result
+            results, at_once = write([on_newest(outcome.action) for outcome in batch])
+        except (ConfigError, StoreError) as error:
+            results = [error] * len(batch)
+        for outcome, result in zip(batch, results, strict=True):
+            if isinstance(result, ConfigError | StoreError):
+                is_open = isinstance(result, StoreError) and result.outcome_open
+                outcome.status, outcome.error = Status.UNKNOWN if is_open else Status.FAILED, result
+            else:
+                outcome.status = Status.DONE
+                failed.remove(outcome.action.path)
+            if planned := outcome.action.base:
+                newest[planned.id] = result if isinstance(result, Item) else None
+            if isinstance(result, StoreError) and result.reason not in _ABOUT_ONE_FILE:
+                waiting.clear()
+
+
+def _independent(waiting: deque[Outcome], most: int) -> list[Outcome]:
+    """Take the next few whose order doesn't matter. Another kind may need their names or quota."""
+    taken, names, kind = list[Outcome](), list[str](), waiting[0].action.kind
+    while waiting and len(taken) < most:
+        action = waiting[0].action
+        own = [action.path, action.to or action.path]
+        if action.kind is not kind or names_meet([*own, *action.needs], names):
+            break
+        taken.append(waiting.popleft())
+        names += own
+    return taken

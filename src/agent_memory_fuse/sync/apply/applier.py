@@ -19,9 +19,6 @@ from agent_memory_fuse.sync.scan.folder import Folder
 from agent_memory_fuse.sync.scan.remote import fetch_pages
 from agent_memory_fuse.sync.state.database import State
 
-# While one is written, the next has its last check.
-_SENDS_AT_ONCE = 2
-
 
 class Applier:
     def __init__(
@@ -89,7 +86,7 @@ class Applier:
             else:
                 self._outcomes.note(done, None)
 
-        await for_each(steps, send, _SENDS_AT_ONCE)
+        await self._memory.write_each(steps, send, lambda step: step.paths)
 
     async def _rename_local(self, steps: list[Step]) -> None:
         self.puller.rename(steps)

@@ -25,6 +25,7 @@ from agent_memory_fuse.sync.state.intents import Delete, Rename, Save
 
 # If history hasn't shown what became of a write by now, it never will.
 _SETTLING_GIVES_UP_AFTER = 600
+_COMMIT_WAITS = 0.005
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +61,7 @@ class Pusher:
         self._may_merge = may_merge
         self._bases = Bases(link.memory, folder, state)
         self.unseen_pulls: set[str] = set()
-        # The service takes one write at a time, and a second would spend its time limit waiting.
-        self._turn = trio.Lock()
+        self._commits = 0
 
     async def send(self, step: Step) -> Step:
         """Store the local text, a merge of it, or a copy. The pull that follows is ordinary."""
@@ -108,10 +108,9 @@ class Pusher:
         if not paths.is_markdown(step.to):
             await self.confirm(step.to)
         move = Move(step.path, step.to, Exact.at(live.item), name=NewName.LISTED)
-        self._begin(intent := Rename(step.path, step.to, live.item.id))
+        await self._begin(intent := Rename(step.path, step.to, live.item.id))
         try:
-            async with self._turn:
-                moved = await self._memory.apply(move)
+            moved = await self._memory.apply(move)
         except StoreError as error:
             self._end_unless_open(intent, error)
             raise
@@ -125,10 +124,9 @@ class Pusher:
         live = await self.confirm(step.path)
         if live is None or self._folder.has_file(step.path):
             raise Outdated
-        self._begin(intent := Delete(step.path, live.item.id))
+        await self._begin(intent := Delete(step.path, live.item.id))
         try:
-            async with self._turn:
-                await self._memory.apply(changes.Delete(step.path, Exact.at(live.item)))
+            await self._memory.apply(changes.Delete(step.path, Exact.at(live.item)))
         except StoreError as error:
             self._end_unless_open(intent, error)
             raise
@@ -255,13 +253,12 @@ class Pusher:
     ) -> None:
         digests = self._state.keep_text(content), self._state.keep_text(own)
         save = Save(path, *digests, base, copy, self._link.session, time.time())
-        self._begin(save)
+        await self._begin(save)
         item = self._sides.remote.get(copy or path)
         if item is None or item.sha256 != save.sha256:
             write = _write(save, content)
             try:
-                async with self._turn:
-                    item = await self._memory.apply(write)
+                item = await self._memory.apply(write)
             except StoreError:
                 if write.unsettled is None:
                     self._state.end(save)
@@ -281,9 +278,14 @@ class Pusher:
             return Step(Action.CONFLICT, save.path, save.copy)
         return Step(Action.PUSH if save.sha256 == save.own_sha256 else Action.MERGE, save.path)
 
-    def _begin(self, intent: Save | Rename | Delete) -> None:
+    async def _begin(self, intent: Save | Rename | Delete) -> None:
+        """On the disk before it is sent. The first to wake commits for all who wait."""
         self._state.begin(intent)
-        self._state.commit()
+        commits = self._commits
+        await trio.sleep(_COMMIT_WAITS)
+        if self._commits == commits:
+            self._state.commit()
+            self._commits += 1
 
     def _end_unless_open(self, intent: Rename | Delete, error: StoreError) -> None:
         if error.reason.failure_class is not FailureClass.RETRYABLE:

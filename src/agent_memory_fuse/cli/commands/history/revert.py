@@ -1,7 +1,6 @@
 """`restore`, `undo` and `redact`: acting on the past."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
 from pathlib import Path
 
 import click
@@ -39,12 +38,11 @@ from agent_memory_fuse.cli.output import (
 )
 from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.control.protocol import Progress
-from agent_memory_fuse.history.revert.apply import Outcome, Status, carry_out
+from agent_memory_fuse.history.revert.apply import Outcome, Results, Status, carry_out
 from agent_memory_fuse.history.revert.plans import Plan, RevertAction
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.ages import When
 from agent_memory_fuse.model.errors import ConfigError, StoreError
-from agent_memory_fuse.model.items import Item
 
 _MOST_LINES = 20  # of one file, in a plan that is printed
 
@@ -170,12 +168,15 @@ def _offer(send: Sender, plan: Plan, *, dry_run: bool, yes: bool, as_json: bool)
 
 
 def _apply(send: Sender, outcomes: list[Outcome]) -> None:
-    written = count()
+    written = 0
     with showing_progress() as on_progress:
 
-        def write(action: RevertAction) -> Item | None:
-            on_progress(Progress("changing files", next(written), len(outcomes)))
-            return send(requests.Perform(action))
+        def write(actions: list[RevertAction]) -> Results:
+            nonlocal written
+            on_progress(Progress("changing files", written, len(outcomes)))
+            written += len(actions)
+            results, at_once = send(requests.Perform(actions))
+            return [failure.error() if failure else made for made, failure in results], at_once
 
         carry_out(outcomes, write)
 
