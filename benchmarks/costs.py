@@ -11,35 +11,62 @@ from benchmarks.run import GREP, medians, scope, timed
 from benchmarks.table import Row
 
 _MIB = 2**20
+_LATEST = ("history", "--limit", "5")
 
 
-def history(run):
-    once, often = list(run.contents)[:2]
-    others = dict.fromkeys(list(run.contents)[2:], "changed\n")
-    changes = [*({often: f"version {number}\n"} for number in range(129)), others]
+def _requests_of(run, command, changes):
+    """`command(folder)` gives the arguments, for a mount at `folder`."""
+
+    def measure(mount):
+        before = requests(mount)
+        mount.cli(*command(mount.path))
+        return [requests(mount) - before]
+
     with run.served(changes=changes) as service:
-        mounts = run.mounts(service)
-        for work, command, path in (
-            ("`diff` of a file with one version", ["diff"], once),
-            ("`history --limit 5` of a file with 130", ["history", "--limit", "5"], often),
-        ):
+        return medians(measure, run.mounts(service), runs=1)[0]
 
-            def measure(mount, command=command, path=path):
-                before = requests(mount)
-                mount.cli(*command, mount.path / path[1:])
-                return [requests(mount) - before]
 
-            yield Row(work, *medians(measure, mounts, runs=1), "requests")
+def _versions(count):
+    return [{"/000/00001.md": f"version {number}\n"} for number in range(count - 1)]
+
+
+def _busy_scope(run):
+    return [*_versions(130), dict.fromkeys(list(run.contents)[2:], "changed\n")]
+
+
+def diff(run):
+    counts = _requests_of(run, lambda top: ["diff", top / "000/00000.md"], _busy_scope(run))
+    yield Row("`diff` of a file with one version", counts, "requests")
+
+
+def history_of_file(run):
+    counts = _requests_of(run, lambda top: [*_LATEST, top / "000/00001.md"], _busy_scope(run))
+    yield Row("`history --limit 5` of a file with 130", counts, "requests")
+
+
+def history_of_scope(run):
+    counts = _requests_of(run, lambda top: [*_LATEST, top], _versions(20_000))
+    yield Row("The same of the scope, where one file has 20,000", counts, "requests")
+
+
+def redact(run):
+    (secret := run.new_folder() / "secret").write_text("a text that no version has")
+    command = ["redact", "--containing-file", secret, "--dry-run", "--mountpoint"]
+    counts = _requests_of(run, lambda top: [*command, top], [])
+    yield Row("`redact --containing-file`, searching 2,000 versions", counts, "requests")
 
 
 def large_folder(run):
     with run.served(scope(1, 20_000)) as service:
         seconds, counts = search_cold(run, service, GREP, runs=1)
-        yield Row("Cold `grep -r` of 20,000 files in one folder", seconds, "s")
-        yield Row("", counts, "requests")
-        with _busy_machine():
-            _, counts = search_cold(run, service, GREP, runs=1)
-        yield Row("The same on a busy machine", counts, "requests")
+    yield Row("Cold `grep -r` of 20,000 files in one folder", seconds, "s")
+    yield Row("", counts, "requests")
+
+
+def large_folder_when_busy(run):
+    with run.served(scope(1, 20_000)) as service, _busy_machine():
+        _, counts = search_cold(run, service, GREP, runs=1)
+    yield Row("The same on a busy machine", counts, "requests")
 
 
 @contextmanager
@@ -67,7 +94,7 @@ def database(run):
     yield Row(work, *medians(measure, run.versions, runs=1), "MiB")
 
 
-def footprint(run):
+def _footprint(run, contents, runs):
     def measure(version):
         start = time.perf_counter()
         mount = service.mount(version)
@@ -77,10 +104,16 @@ def footprint(run):
         mount.stop()
         return mounting * 1000, rss
 
-    with run.served() as service:
-        mounting, rss = medians(measure, run.versions, runs=5)
+    with run.served(contents) as service:
+        return medians(measure, run.versions, runs)
+
+
+def footprint(run):
+    mounting, rss = _footprint(run, run.contents, runs=5)
     yield Row("Mounting", mounting, "ms", in_round_trips(mounting))
     yield Row("Peak RSS, with a cold `grep -r`", rss, "MiB")
-    with run.served(scope(size=100 * 1024)) as service:
-        _, rss = medians(measure, run.versions, runs=1)
+
+
+def footprint_of_large_files(run):
+    _, rss = _footprint(run, scope(size=100 * 1024), runs=1)
     yield Row("The same with files of 100 KiB", rss, "MiB")

@@ -29,43 +29,48 @@ def search_cold(run, service, script, runs):
     return medians(measure, run.versions, runs)
 
 
-def cold(run):
-    for name, script in (("`grep -r`", GREP), ("`rg`", RG)):
-        with run.served() as service:
-            seconds, counts = search_cold(run, service, script, runs=5)
-        if run.with_rclone:
-            with run.rclone(rclone.FOR_READS) as path:
-                seconds[RCLONE] = timed(script, path)
-        yield Row(f"Cold {name}", seconds, "s", run.against_baseline(seconds))
-        yield Row("", counts, "requests")
+def cold(name, script, run):
+    with run.served() as service:
+        seconds, counts = search_cold(run, service, script, runs=5)
+    if run.with_rclone:
+        with run.rclone(rclone.FOR_READS) as path:
+            seconds[RCLONE] = timed(script, path)
+    yield Row(f"Cold {name}", seconds, "s", run.against_baseline(seconds))
+    yield Row("", counts, "requests")
 
 
-def warm(run):
+def _search_warm(script, folders, tmpfs):
+    """By column, the milliseconds there and on tmpfs."""
+
+    def measure(folder):
+        timed(script, folder)
+        pairs = [(timed(script, folder), timed(script, tmpfs)) for _ in range(5)]
+        return [median(seconds) * 1000 for seconds in zip(*pairs, strict=True)]
+
+    return medians(measure, folders, runs=3)
+
+
+def warm(name, script, run):
     tmpfs = run.on_tmpfs()
-
-    def row(work, script, folders):
-        def measure(folder):
-            timed(script, folder)
-            pairs = [(timed(script, folder), timed(script, tmpfs)) for _ in range(5)]
-            return [median(seconds) * 1000 for seconds in zip(*pairs, strict=True)]
-
-        here, there = medians(measure, folders, runs=3)
-        remark = f"{number(here[OURS] / there[OURS])} times tmpfs's {there[OURS]:.0f} ms"
-        if FLOOR in here:
-            remark += f", and {here[OURS] / here[FLOOR]:.1f} times the floor's {here[FLOOR]:.0f} ms"
-        return Row(work, here, "ms", remark)
-
     with run.served() as service, ExitStack() as stack:
         folders = {column: mount.path for column, mount in run.mounts(service).items()}
         folders[FLOOR] = stack.enter_context(floor.mounted(run.new_folder(), tmpfs))
         if run.with_rclone:
             folders[RCLONE] = stack.enter_context(run.rclone(rclone.FOR_READS))
             timed("find . -type f | xargs -P 16 -n 50 cat", folders[RCLONE])
-        yield row("Warm `grep -r`", GREP, folders)
-        yield row("Warm `rg`", RG, folders)
-        yield row("Warm `find -ls`", FIND, folders)
-        merging = service.mount(run.versions[OURS], "--merge")
-        yield row("Warm `grep -r` with `--merge`", GREP, {OURS: merging.path})
+        here, there = _search_warm(script, folders, tmpfs)
+    remark = f"{number(here[OURS] / there[OURS])} times tmpfs's {there[OURS]:.0f} ms"
+    remark += f", and {here[OURS] / here[FLOOR]:.1f} times the floor's {here[FLOOR]:.0f} ms"
+    yield Row(f"Warm {name}", here, "ms", remark)
+
+
+def warm_with_merge(run):
+    with run.served() as service:
+        flags = {OURS: ["--merge"], "plain": []}
+        folders = {key: service.mount(run.versions[OURS], *flags[key]).path for key in flags}
+        here, _ = _search_warm(GREP, folders, run.on_tmpfs())
+    remark = f"{here[OURS] / here['plain']:.1f} times the {here['plain']:.0f} ms without it"
+    yield Row("Warm `grep -r` with `--merge`", here, "ms", remark)
 
 
 def idle(run):
@@ -95,11 +100,15 @@ def idle(run):
     yield Row("One cold `cat`", cat, "requests")
 
 
-def shapes(run):
-    for work, contents, dialect in (
-        ("Cold `grep -r`, all in one folder", scope(1, len(run.contents)), Dialect.CURRENT),
-        ("Cold `grep -r`, `legacy`", run.contents, Dialect.LEGACY),
-    ):
-        with run.served(contents, dialect=dialect) as service:
-            seconds, _ = search_cold(run, service, GREP, runs=3)
-        yield Row(work, seconds, "s", run.against_baseline(seconds))
+def cold_in_one_folder(run):
+    return _cold_in(run, "all in one folder", scope(1, len(run.contents)), Dialect.CURRENT)
+
+
+def cold_in_legacy(run):
+    return _cold_in(run, "`legacy`", run.contents, Dialect.LEGACY)
+
+
+def _cold_in(run, shape, contents, dialect):
+    with run.served(contents, dialect=dialect) as service:
+        seconds, _ = search_cold(run, service, GREP, runs=3)
+    yield Row(f"Cold `grep -r`, {shape}", seconds, "s", run.against_baseline(seconds))

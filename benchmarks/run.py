@@ -4,7 +4,6 @@ import os
 import platform
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,6 @@ from benchmarks import ours, rclone
 from benchmarks.table import OURS, RCLONE, number
 
 GREP = "grep -rc needle ."
-_LONGEST_COMMAND = 600
 _BASELINE_SAMPLE = 400
 
 
@@ -31,13 +29,10 @@ def scope(folders=40, files=50, size=2048):
 
 def timed(script, folder, *arguments):
     command = ["sh", "-ec", script, "sh", *map(str, arguments)]
-    signal.alarm(_LONGEST_COMMAND)  # subprocess's own timeout polls, which would blur short times
     start = time.perf_counter()
     # Not to /dev/null, for which grep stops reading early.
     subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE)
-    seconds = time.perf_counter() - start
-    signal.alarm(0)
-    return seconds
+    return time.perf_counter() - start
 
 
 def medians(measure, subjects, runs):

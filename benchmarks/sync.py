@@ -3,7 +3,6 @@
 The real command runs against the service on loopback, which takes 20 ms for each request.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -69,14 +68,6 @@ def pull_and_idle(home, contents):
     return costs
 
 
-def push(home, count):
-    with loopback_service(delay=ROUND_TRIP) as service:
-        os.unlink(home / "notes/.amf-sync")
-        cost = measure(service, home, "notes", "--direction=push")
-        assert len(service.files.all()) == count
-    return cost
-
-
 def count_first_pull(home, contents):
     """Its requests, and their longest chain, on a clock that moves only while all tasks wait."""
 
@@ -88,11 +79,15 @@ def count_first_pull(home, contents):
             await Synced(service, home).sync()
             return service.count(), round((trio.current_time() - start) / ROUND_TRIP)
 
+    return in_virtual_time(pull)
+
+
+def in_virtual_time(work):
     async def run_here(function, *args):  # the clock wouldn't wait for a thread
         return function(*args)
 
     with mock.patch.object(trio.to_thread, "run_sync", run_here):
-        return trio.run(pull, clock=trio.testing.MockClock(autojump_threshold=0))
+        return trio.run(work, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
 def row(work, cost):
@@ -118,7 +113,6 @@ def main():
         for work, few, many in works:
             row(work, few)
             row(f"{work}, ten times the files", many)
-        row("First push", push(home / "small", len(contents)))
     print()
     for work, few, many in works:
         print(

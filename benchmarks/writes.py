@@ -12,11 +12,6 @@ from benchmarks.table import RCLONE, Row
 # Logs that began from one template, in ten folders.
 _LOGS = {f"/{folder:03}/log.md": "# Log\n" for folder in range(0, 40, 4)}
 _APPEND = "for log; do echo line >> .$log; done"
-_SAVES = {
-    "New file": "echo text > $1/new-$2.md",
-    "Overwrite": "echo text > $1/0000$2.md",
-    "`sed -i`": "sed -i s/needle/thread/ $1/0000$2.md",
-}
 _APPENDERS = """
 for writer in $(seq 16); do
     for line in $(seq 8); do echo $writer $line >> $1; done &
@@ -26,35 +21,42 @@ test $(wc -l < $1) = 129
 """
 
 
-def saves(run):
-    with run.served(scope(40, 48) | _LOGS) as service, ExitStack() as stack:  # room for new files
+def append(run):
+    def measure(folder):
+        timed(GREP, folder)
+        return [timed(_APPEND, folder, *_LOGS) * 1000 / len(_LOGS)]
+
+    with run.served(scope(40, 48) | _LOGS) as service:
         folders = {column: mount.path for column, mount in run.mounts(service).items()}
-
-        def append(folder):
-            timed(GREP, folder)
-            return [timed(_APPEND, folder, *_LOGS) * 1000 / len(_LOGS)]
-
         for folder in folders.values():
             timed(GREP, folder)
-        [times] = medians(append, folders, runs=5)
-        yield Row(
-            "An append to each of ten files, after a search", times, "ms", in_round_trips(times)
-        )
+        [times] = medians(measure, folders, runs=5)
+    yield Row("An append to each of ten files, after a search", times, "ms", in_round_trips(times))
 
+
+def save(work, script, run):
+    untouched = (f"{number:03}" for number in itertools.count())
+
+    def measure(folder):
+        name = next(untouched)
+        return [mean(timed(script, folder, name, number) for number in range(10)) * 1000]
+
+    with run.served(scope(40, 48)) as service, ExitStack() as stack:  # room for new files
         folders = {column: mount.path for column, mount in run.mounts(service).items()}
-        if run.with_rclone:
+        # Without its cache, rclone answers sed with EIO.
+        if run.with_rclone and not script.startswith("sed"):
             folders[RCLONE] = stack.enter_context(run.rclone(rclone.FOR_WRITES))
-        untouched = (f"{number:03}" for number in itertools.count())
-        for work, script in _SAVES.items():
-            if script.startswith("sed"):
-                folders.pop(RCLONE, None)  # without its cache, it answers sed with EIO
+        [times] = medians(measure, folders, runs=3)
+    yield Row(work, times, "ms", in_round_trips(times))
 
-            def save(folder, script=script):
-                name = next(untouched)
-                return [mean(timed(script, folder, name, number) for number in range(10)) * 1000]
 
-            [times] = medians(save, folders, runs=3)
-            yield Row(work, times, "ms", in_round_trips(times))
+def move(run):
+    def measure(version):
+        with run.served(scope(1, 500)) as service:
+            return [timed("mv 000 moved", service.mount(version).path) * 1000]
+
+    [times] = medians(measure, run.versions, runs=1)
+    yield Row("`mv` of a folder of 500 files", times, "ms", in_round_trips(times))
 
 
 def appenders(run):
