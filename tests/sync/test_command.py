@@ -133,6 +133,15 @@ def test_a_dry_run_creates_no_folder_and_a_terminal_shows_progress(service, fold
     assert not folder.exists()
 
 
+def test_the_first_pass_of_a_run_shows_progress(service, folder, tmp_path):
+    service.files.put("/a.md", "a")
+    terminal, stderr = pty.openpty()
+    with open(terminal, "rb", buffering=0) as screen, open(stderr, "wb") as errors:
+        command = [PROGRAM, "run", "--sync", *service.flags, folder, "--", "true"]
+        subprocess.check_call(command, stderr=errors, env=environment(tmp_path))
+        assert b"pull 1/1\r\x1b[K" in screen.read(1000)
+
+
 def test_watch_renews_its_credential_and_sends_the_rest_on_sigterm(service, folder, tmp_path):
     key = tmp_path / "key"
     key.write_text(service.credential)

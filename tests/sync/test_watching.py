@@ -12,6 +12,7 @@ from agent_memory_fuse.app.runtime.options import SyncOptions
 from agent_memory_fuse.app.runtime.sync_watch import SyncWatch
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.sync.plan.sides import Direction
+from agent_memory_fuse.sync.scan.last_listing import LISTING_LASTS
 from agent_memory_fuse.sync.syncer import LONGEST_WAIT
 from tests.support import faults
 from tests.sync.places import read
@@ -153,3 +154,74 @@ async def test_a_pass_that_the_end_cuts_short_says_what_it_did(here, remote, sco
     async with watching(here):
         await is_deleting.wait()
     assert "conflict in '/a.md'" in caplog.text
+
+
+@pytest.fixture
+async def two_pages(here, scope):
+    scope.put_all({f"/{n}.md": f"{n}\n" for n in range(101)})
+    await here.sync()
+
+
+def freeze_history(remote):
+    pages = []
+
+    def first_page(reply):
+        pages.append(reply)
+        return pages[0]
+
+    def choose(exchange):
+        is_of_scope = exchange.action == "ListItemVersions" and "itemId" not in exchange.body
+        return faults.rewrite(first_page) if is_of_scope else None
+
+    remote.choose(choose)
+
+
+async def test_an_idle_pass_is_one_request_and_misses_no_change(here, remote, scope, two_pages):
+    async with watching(here):
+        await trio.sleep(3.5 * INTERVAL)
+        remote.log.clear()
+        await trio.sleep(5 * INTERVAL)
+        assert [exchange.action for exchange in remote.log] == ["ListItemVersions"] * 5
+        scope.put("/1.md", "theirs\n")
+        scope.delete("/2.md")
+        await trio.sleep(INTERVAL)
+        assert here.files()["1.md"] == b"theirs\n"
+        assert "2.md" not in here.files()
+
+
+async def test_what_history_never_shows_is_found_by_a_listing(here, remote, scope, two_pages):
+    freeze_history(remote)
+    async with watching(here, interval=60):
+        await trio.sleep(200)
+        scope.put("/1.md", "theirs\n")
+        await trio.sleep(120)
+        assert here.files()["1.md"] == b"1\n"
+        await trio.sleep(LISTING_LASTS - 60)
+        assert here.files()["1.md"] == b"theirs\n"
+
+
+async def test_no_step_rests_on_an_old_listing(here, remote, scope, two_pages, caplog):
+    freeze_history(remote)
+    async with watching(here):
+        await trio.sleep(3.5 * INTERVAL)
+        scope.put("/1.md", "theirs\n")
+        here.write({"new.md": "ours\n"})
+        await trio.sleep(INTERVAL)
+        assert here.files() == {path[1:]: text for path, text in scope.all().items()}
+        await trio.sleep(3 * INTERVAL)
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [faults.refuse(403, "OTSAuthFailed"), faults.rewrite(lambda reply: reply | {"versions": []})],
+    ids=["denied", "absent"],
+)
+async def test_without_history_each_pass_lists(here, remote, scope, two_pages, fault):
+    remote.inject(fault, "ListItemVersions", times=None)
+    async with watching(here):
+        await trio.sleep(4.5 * INTERVAL)
+        scope.put("/new.md", "theirs\n")
+        await trio.sleep(INTERVAL)
+        assert here.files()["new.md"] == b"theirs\n"
+        assert remote.count("ListItemVersions") == 1

@@ -46,6 +46,7 @@ from agent_memory_fuse.sync.plan.steps import (
 )
 from agent_memory_fuse.sync.scan.folder import CLOCK_TICK, MARKER, Folder
 from agent_memory_fuse.sync.scan.ignore import Ignored, is_ignore_file
+from agent_memory_fuse.sync.scan.last_listing import LastListing
 from agent_memory_fuse.sync.scan.local import scan
 from agent_memory_fuse.sync.scan.remote import list_scope
 from agent_memory_fuse.sync.state.intents import Intent, Rename, Save, Swap
@@ -60,6 +61,7 @@ class Wishes:
     direction: Direction = Direction.BOTH
     allow_deletes: bool = False
     dry_run: bool = False
+    may_skip_listing: bool = False  # where history and the folder show nothing to do
     # Whether a path, with this file or with none, has stopped changing and may be sent.
     is_ready: Callable[[str, LocalFile | None], bool] = lambda path, file: True
     on_progress: OnProgress = lambda label, done, total: None
@@ -68,7 +70,15 @@ class Wishes:
 
 
 class Pass:
-    def __init__(self, link: Link, folder: Folder, binding: Binding, wishes: Wishes) -> None:
+    def __init__(
+        self,
+        link: Link,
+        folder: Folder,
+        binding: Binding,
+        last_listing: LastListing,
+        wishes: Wishes,
+    ) -> None:
+        self._last_listing = last_listing
         self._memory = link.memory
         self._folder = folder
         self._binding = binding
@@ -112,13 +122,19 @@ class Pass:
         return self._report
 
     async def _synchronise(self) -> None:
+        recalled = None
         if self._state.intents or self._binding.is_first or self._folder.has_leftovers():
             await self._settle()
+        elif self._wishes.may_skip_listing and (recalled := await self._last_listing.recall()):
+            self._sides.remote = recalled
         else:
             await self._list()
         if self._wishes.direction is not Direction.PUSH:
             self._report.changes += collect_late_writes(self._folder)
         await self._scan()
+        if recalled and self._due_steps():
+            await self._list()
+            await self._scan()
         if await self._waits_as_erased():
             return
         for _ in range(_MOST_ROUNDS):
@@ -251,6 +267,7 @@ class Pass:
     async def _list(self) -> None:
         self._sides.remote = await list_scope(self._memory, self._wishes.on_progress)
         self._ignored_remote = {}
+        self._last_listing.keep(self._sides.remote)
 
     async def _scan(self) -> None:
         ignored, listed = Ignored(self._folder), self._sides.remote | self._ignored_remote
@@ -302,6 +319,7 @@ class Pass:
         return self._wishes.is_ready(path, self._sides.local.files.get(path))
 
     def _begin_changing(self) -> None:
+        self._last_listing.forget()
         if not self._is_changing:
             self._renew_marker()
             self._is_changing = True

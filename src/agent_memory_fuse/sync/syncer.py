@@ -16,6 +16,7 @@ from agent_memory_fuse.sync.plan.sides import Direction, LocalFile
 from agent_memory_fuse.sync.plan.steps import Report
 from agent_memory_fuse.sync.scan.folder import Folder
 from agent_memory_fuse.sync.scan.ignore import Ignored
+from agent_memory_fuse.sync.scan.last_listing import LastListing
 from agent_memory_fuse.sync.scan.local import scan
 from agent_memory_fuse.sync.state.marker import Binding, Target
 
@@ -32,6 +33,7 @@ class Syncer:
         self._folder = folder
         self._target = target
         self._state_dir = state_dir
+        self._listing = LastListing(link.memory.remote)
         self._last_seen: Mapping[str, LocalFile] = {}
         self._changing_since: dict[str, float] = {}
 
@@ -47,7 +49,7 @@ class Syncer:
                 unmarked=wishes.direction is Direction.PUSH and not self._folder.is_writable(),
             )
             with closing(binding):
-                report = await Pass(self._link, self._folder, binding, wishes).run()
+                report = await Pass(self._link, self._folder, binding, self._listing, wishes).run()
         except (OSError, sqlite3.Error, ExceptionGroup) as raised:
             error = first_error(raised)
             if isinstance(error, sqlite3.Error):
@@ -85,6 +87,6 @@ class Syncer:
                 waiting[path] = since
             return path not in waiting
 
-        report = await self.sync(replace(wishes, is_ready=is_ready))
+        report = await self.sync(replace(wishes, is_ready=is_ready, may_skip_listing=True))
         self._changing_since = waiting
         return report

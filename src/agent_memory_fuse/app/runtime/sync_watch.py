@@ -1,16 +1,20 @@
 """A sync that keeps going: until a signal, or while the command of `run --sync` runs."""
 
 import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import trio
 
+from agent_memory_fuse.app.ops.context import OnProgress, unwatched
 from agent_memory_fuse.app.reporting.failures import classify, describe, mount_error
 from agent_memory_fuse.app.reporting.logs import announcements
 from agent_memory_fuse.app.runtime.lifetime import Lifetime, Startup
 from agent_memory_fuse.app.runtime.options import SyncOptions
 from agent_memory_fuse.app.runtime.sync import open_syncer, wishes_of
+from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
 from agent_memory_fuse.sync.plan.steps import Action, Problem, Report
 from agent_memory_fuse.sync.syncer import Syncer
@@ -30,10 +34,14 @@ class SyncWatch:
         *,
         for_command: bool,
         settings_file: Path | None = None,
+        showing_progress: Callable[[], AbstractContextManager[OnProgress]] = lambda: nullcontext(
+            unwatched
+        ),
     ) -> None:
         """`for_command`: the lifetime needs the scope's files, so it can't begin in an outage."""
         self._options = options
         self._settings_file = settings_file
+        self._showing_progress = showing_progress
         self._lifetime = lifetime
         self._for_command = for_command
         self._wishes = replace(
@@ -84,10 +92,21 @@ class SyncWatch:
         return self._lifetime.exit_code(interrupted_by=self._startup.interrupted_by)
 
     async def _first_pass(self, syncer: Syncer) -> None:
-        if self._for_command:  # which is not writing yet, and shouldn't have to wait
-            report = await syncer.sync(self._wishes)
-        else:
-            report = await syncer.sync_what_is_still(self._wishes, self._stillness)
+        def end_line_and_log(report: Report) -> None:
+            line.close()
+            self._log_changes(report)
+
+        with ExitStack() as line:
+            show = line.enter_context(self._showing_progress())
+            wishes = replace(
+                self._wishes,
+                on_progress=lambda *now: show(Progress(*now)),
+                on_changes=end_line_and_log,
+            )
+            if self._for_command:  # which is not writing yet, and shouldn't have to wait
+                report = await syncer.sync(wishes)
+            else:
+                report = await syncer.sync_what_is_still(wishes, self._stillness)
         if report.failure and (self._for_command or not report.failure.retryable):
             raise report.failure
         self._log(report)

@@ -166,8 +166,14 @@ def keep_syncing(options: SyncOptions, command: "Lifetime | None" = None) -> int
     from agent_memory_fuse.app.runtime.lifetime import UntilSignal
     from agent_memory_fuse.app.runtime.sync_watch import SyncWatch
 
-    lifetime, file = command or UntilSignal(), _settings_file()
-    return trio.run(SyncWatch(options, lifetime, for_command=bool(command), settings_file=file).run)
+    watch = SyncWatch(
+        options,
+        command or UntilSignal(),
+        for_command=bool(command),
+        settings_file=_settings_file(),
+        showing_progress=showing_progress,
+    )
+    return trio.run(watch.run)
 
 
 def _settings_file() -> Path:
