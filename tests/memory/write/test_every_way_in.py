@@ -150,7 +150,8 @@ def test_a_sync_knows_its_instance_in_any_letter_case(shared, mounts, tmp_path):
     service.files.wipe()
     synced(mounts, service, folder, {"a.md": "a"}, env=service.env)
     marker = folder / ".amf-sync"
-    marker.write_text(marker.read_text().replace(service.instance, service.instance.upper()))
+    instance = service.instance.encode()
+    marker.write_bytes(marker.read_bytes().replace(instance, instance.upper()))
     result = synced(mounts, service, folder, {"a.md": "b"}, "--json", env=service.env)
     assert not json.loads(result.stdout)["first_sync"]
     assert service.files.all() == {"/a.md": b"b"}

@@ -52,7 +52,9 @@ async def undo_deletions(world, k, doomed, meanwhile=lambda: None):
         world.files.delete(path, "agent")
     meanwhile()
     for action in (await plan_undo(Archive(store), "agent")).actions:
-        await perform(action, store, k.memory, copies=None)
+        [made], _ = await perform([action], store, k.memory, copies=None)
+        if isinstance(made, Exception):
+            raise made
 
 
 async def test_undo_brings_back_whatever_the_scope_held(world):
