@@ -37,6 +37,7 @@ IN_DOUBT = {
     "its line, reworded": "a/ a/P/ !a/Q/",
     "and reworded again": "a/ a/P/ !a/Q/ !a/R/",
     "its line, moved and reworded": "a/b/ a/b/send_keys/ !DONE_send_keys/a/b/",
+    "its line, wiped and restored": "a/ a/P/ ! !b/ !a/P/b/",
     "an append that ran on": "a/ a/P !a/Pjazz/",
     "under its heading": "#_Do/a/ #_Do/a/#_Never/ !#_Do/a/#_Never/b/",
     "after a section that it removed": "#_Do/a/#_Never/b/ #_Do/a/ !#_Do/a/c/",

@@ -33,6 +33,7 @@ class TakeBack:
         self._shown = split(start.removeprefix(BOM_UTF8))
         self._lines = [_Line(raw) for raw in self._shown]
         self._version = 0
+        self._dropped: set[bytes] = set()  # the writer's, which a restore may bring back
 
     def follow(self, text: bytes, by_writer: bool) -> None:
         text = text.removeprefix(BOM_UTF8)
@@ -100,6 +101,7 @@ class TakeBack:
         self._accept_moves({bare(line.raw): line for line in gone})
         left = set(gone) - set(moves.values())
         dropped = {x for x in left if (x.is_added or x.is_suspect) and words(x.raw)}
+        self._dropped |= {bare(x.raw) for x in dropped if x.is_added} - set(map(bare, self._shown))
         theirs = {bare(line.raw) for line in left if not line.is_added}
         dropped_words = {word for line in dropped for word in words(line.raw)}
 
@@ -109,6 +111,7 @@ class TakeBack:
             if place in moves and bare(raw) not in theirs:  # or it may be that one that moved
                 return replace(moves[place], raw=raw)
             echoes = 2 * sum(word in dropped_words for word in said) > len(said)
+            echoes = echoes or bare(raw) in self._dropped
             return _Line(raw, self._version, is_suspect=replaces_dropped or echoes)
 
         results = []
