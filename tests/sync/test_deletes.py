@@ -96,6 +96,7 @@ async def test_so_does_a_folder_that_has_lost_its_state_and_renamed_its_files(he
     shutil.rmtree(here.state_dir)
     here.rename("x", "y")
     assert set(problems(await here.sync(code=1))) == {"/y/a.md", "/y/b.md"}
+    await here.sync(code=1, allow_deletes=True)
     assert scope.all() == {}
 
 

@@ -11,7 +11,6 @@ from agent_memory_fuse.sync.plan.rollback import (
     has_gone_back,
     is_untraced,
     not_live,
-    trace_of,
     traces_of,
 )
 from agent_memory_fuse.sync.plan.sides import UNKNOWN_BASE, Record, Sides
@@ -24,6 +23,10 @@ _NO_TRACE = "the scope has no trace of this text, as after restoring a backup, s
 _KEEP = f"delete {MARKER[1:]} to keep both sides"
 _FOLLOW = "pass --allow-deletes to follow the scope"
 ERASED = f"the scope was erased or made anew, so everything waits; {_KEEP}, or {_FOLLOW}"
+_NOT_ANEW = {
+    Trace.REDACTED: (Trouble.BOTH_CHANGED, REDACTED),
+    Trace.NO_ITEM: (Trouble.DELETE_HELD, f"{_NO_TRACE}{_KEEP}, or delete the file"),
+}
 
 
 class LastCopies:
@@ -44,17 +47,21 @@ class LastCopies:
 
     async def check(self, steps: list[Step], problems: dict[str, Problem]) -> bool:
         """Whether any step builds on a text that is redacted or has no trace. Then plan again."""
-        is_held = await self._hold_redacted(steps, problems)
+        is_held = await self._hold_renamed(steps, problems)
         return await self._hold_untraced(steps, problems) or is_held
 
-    async def _hold_redacted(self, steps: list[Step], problems: dict[str, Problem]) -> bool:
+    async def _hold_renamed(self, steps: list[Step], problems: dict[str, Problem]) -> bool:
         """A file that the scope has deleted would go up anew if it was renamed here."""
-        sides, store, count = self._sides, self._memory.remote.store, len(problems)
-        forgotten = {step.path for step in steps if step.action is Action.FORGET}
-        for old, new in find_moved_locally(sides).items() if forgotten else ():
-            if old in forgotten and await trace_of(store, sides.records[old]) is Trace.REDACTED:
-                problems[new] = Problem(new, Trouble.BOTH_CHANGED, REDACTED)
-                problems[old] = Problem(old, Trouble.BOTH_CHANGED, f"it is now {new[1:]}")
+        sides, store = self._sides, self._memory.remote.store
+        if not (forgotten := {step.path for step in steps if step.action is Action.FORGET}):
+            return False
+        moved = {old: new for old, new in find_moved_locally(sides).items() if old in forgotten}
+        traces = await traces_of(store, [sides.records[old] for old in moved], ())
+        count = len(problems)
+        for old, new in moved.items():
+            if why := _NOT_ANEW.get(traces.get(sides.records[old], Trace.FOUND)):
+                problems[new] = Problem(new, *why)
+                problems[old] = Problem(old, why[0], f"it is now {new[1:]}")
         return len(problems) > count
 
     async def _hold_untraced(self, steps: list[Step], problems: dict[str, Problem]) -> bool:
