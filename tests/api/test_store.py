@@ -187,3 +187,34 @@ print(len({{version.author for version in memory.history("log.md")}}))
 
 def test_types_ship_with_the_package():
     assert {"py.typed", "__init__.pyi"} <= set(os.listdir(amf.__path__[0]))
+
+
+def test_an_interrupt_at_any_point_of_a_call_leaves_the_store_usable(service, tmp_path):
+    script = f"""
+import faulthandler, itertools, sys, threading
+import agent_memory_fuse as amf
+
+def interrupt(frame, event, _):
+    if event in ("call", "c_return") and next(points) == point:  # where Python handles signals
+        raise KeyboardInterrupt
+
+faulthandler.dump_traceback_later(25, exit=True)
+with amf.connect(**{keywords(service)}) as store:
+    memory = store.scope()
+    for point in itertools.count():
+        points = itertools.count()
+        try:
+            sys.setprofile(interrupt)
+            memory.append("a.md", f"{{point}} ")
+            sys.setprofile(None)
+            break
+        except KeyboardInterrupt:
+            other = threading.Thread(target=memory.read, args=["a.md"])
+            other.start()
+            other.join()
+print(point)
+"""
+    service.files.put("/a.md", "")
+    last = python(script, tmp_path).strip()
+    landed = service.files.get("/a.md").decode().split()
+    assert int(last) > 20 and last in landed and len(set(landed)) == len(landed)

@@ -6,10 +6,10 @@ import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, Generic, TypeVar
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar, cast
 from weakref import WeakSet
 
 import trio
@@ -19,9 +19,12 @@ from agent_memory_fuse.model.errors import first_error
 T = TypeVar("T")
 ResourceT = TypeVar("ResourceT")
 Opener = Callable[[], AbstractAsyncContextManager[ResourceT]]
+# For a result or an error. Unlike a Future, it has no lock that KeyboardInterrupt could leave held.
+Reply = SimpleQueue[tuple[Any, BaseException | None]]
 
 _WORKER_THREADS = 8
 _LONGEST_STEP = 5.0  # that a fork waits for the loop to finish
+_CLOSED_MEANWHILE = "the store was closed during the call, which may have been made"
 
 
 class Bridge(Generic[ResourceT]):
@@ -45,20 +48,24 @@ class Bridge(Generic[ResourceT]):
         self.call(lambda _: trio.lowlevel.checkpoint())
 
     def call(self, work: Callable[[ResourceT], Awaitable[T]]) -> T:
-        reply = Future[T]()
+        reply = Reply()
         with self._lock:
             if self._is_closed or sys.is_finalizing():  # when no other thread runs any more
                 raise OSError(errno.EBADF, "the store is closed; connect again")
-            if self._loop is None or self._loop.ended.done():
+            if self._loop is None or self._loop.end:
                 self._loop = _Loop(self._opener)
             loop = self._loop
+            loop.owed.add(reply)
             loop.soon(loop.calls.send_nowait, partial(_answer, work, reply))
-        outcomes: list[Future[Any]] = [reply, loop.ended]
-        wait(outcomes, return_when=FIRST_COMPLETED)
-        if reply.done():
-            return reply.result()
-        loop.ended.result()  # raises what kept it from opening
-        raise OSError(errno.EBADF, "the store was closed during the call, which may have been made")
+        if loop.end:  # perhaps before it knew of this call
+            reply.put((None, loop.end))
+        try:
+            result, error = reply.get()
+        finally:
+            loop.owed.remove(reply)
+        if error:
+            raise error
+        return cast(T, result)
 
     def stop(self) -> None:
         """Cancel the calls under way, and begin to close. It never waits."""
@@ -86,7 +93,7 @@ class Bridge(Generic[ResourceT]):
             if loop and self._closes_for_fork:
                 loop.soon(loop.calls.close)  # so it ends after the calls under way
                 loop.thread.join()
-            elif loop and not self._is_closed and not loop.ended.done():
+            elif loop and not self._is_closed and not loop.end:
                 loop.soon(rest)
                 resting.wait(_LONGEST_STEP)
             yield
@@ -99,30 +106,33 @@ class Bridge(Generic[ResourceT]):
 
 class _Loop(Generic[ResourceT]):
     def __init__(self, opener: Opener[ResourceT]) -> None:
-        self.ended = Future[None]()
+        self.end: BaseException | None = None  # once it has ended: what unanswered calls raise
+        self.owed = set[Reply]()
         self.lifetime = trio.CancelScope()
         self.calls, self._waiting = trio.open_memory_channel[Callable[..., Any]](math.inf)
-        self._token = Future[trio.lowlevel.TrioToken]()
+        started = SimpleQueue[trio.lowlevel.TrioToken | None]()
         # A daemon, so that a program that forgets to close still exits.
-        self.thread = threading.Thread(target=self._run, args=[opener], daemon=True)
+        self.thread = threading.Thread(target=self._run, args=[opener, started.put], daemon=True)
         self.thread.start()
+        self._token = started.get()
 
     def soon(self, function: Callable[..., object], *arguments: object) -> None:
         with suppress(trio.RunFinishedError):
-            self._token.result().run_sync_soon(function, *arguments)
+            if self._token:
+                self._token.run_sync_soon(function, *arguments)
 
-    def _run(self, opener: Opener[ResourceT]) -> None:
+    def _run(self, opener: Opener[ResourceT], started: Callable[[Any], None]) -> None:
         try:
-            trio.run(self._serve, opener)
+            trio.run(self._serve, opener, started)
+            self.end = OSError(errno.EBADF, _CLOSED_MEANWHILE)
         except BaseException as error:
-            if not self._token.done():  # such as with no file descriptor left
-                self._token.set_exception(trio.RunFinishedError())
-            self.ended.set_exception(first_error(error))
-        else:
-            self.ended.set_result(None)
+            self.end = first_error(error)
+        started(None)  # in case trio didn't, such as with no file descriptor left
+        for reply in self.owed.copy():
+            reply.put((None, self.end))
 
-    async def _serve(self, opener: Opener[ResourceT]) -> None:
-        self._token.set_result(trio.lowlevel.current_trio_token())
+    async def _serve(self, opener: Opener[ResourceT], started: Callable[[Any], None]) -> None:
+        started(trio.lowlevel.current_trio_token())
         trio.to_thread.current_default_thread_limiter().total_tokens = _WORKER_THREADS
         with self.lifetime:
             async with opener() as resource, trio.open_nursery() as nursery:
@@ -131,11 +141,11 @@ class _Loop(Generic[ResourceT]):
                     del call  # or it would keep its caller's objects alive
 
 
-async def _answer(work: Callable[[Any], Awaitable[T]], reply: Future[T], resource: object) -> None:
+async def _answer(work: Callable[[Any], Awaitable[T]], reply: Reply, resource: object) -> None:
     try:
-        reply.set_result(await work(resource))
+        reply.put((await work(resource), None))
     except Exception as error:
-        reply.set_exception(first_error(error))
+        reply.put((None, first_error(error)))
 
 
 _bridges = WeakSet[Bridge[Any]]()
