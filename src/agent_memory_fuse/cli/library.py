@@ -3,8 +3,7 @@
 import errno
 import os
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import click
 
@@ -13,8 +12,9 @@ from agent_memory_fuse.app.runtime.options import ConnectionOptions, RemoteServi
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.commands.mounts.mount import mount
 from agent_memory_fuse.cli.main import cli
-from agent_memory_fuse.cli.options import connection, profiles
+from agent_memory_fuse.cli.options import profiles
 from agent_memory_fuse.cli.options.common import state_dir_path
+from agent_memory_fuse.cli.options.connection import IN_ANOTHER_PROGRAM, connection_options
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.errors import ConfigError
 
@@ -65,26 +65,17 @@ def connect(*, local: bool = False, profile: str | None = None, **flags: object)
     words = [word for name, value in flags.items() for word in _as_flags(name, value)]
     with as_os_errors():
         try:
-            ctx = _keywords.make_context("connect", words, parent=profiles.Context(cli))
-        except click.BadParameter as error:
+            host = profiles.Context(cli, obj=IN_ANOTHER_PROGRAM)
+            with _keywords.make_context("connect", words, parent=host) as ctx:
+                return cast("Store", _keywords.invoke(ctx))
+        except click.UsageError as error:
             raise ConfigError(error.format_message()) from None
-        with ctx:
-            return store_for(_target(ctx.params))
 
 
 @command(params=setting_flags(), add_help_option=False)
-@connection.connection_options
-def _keywords() -> None:
-    """It is parsed but never invoked, which would hide a credential by retitling the process."""
-
-
-def _target(given: dict[str, Any]) -> ConnectionOptions:
-    sources = [
-        given[name] for name in (*connection._CREDENTIAL_SOURCES, "credential_stdin_timeout")
-    ]
-    given = given | {"credential": partial(connection._credential, *sources)}
-    flags = connection._ConnectionFlags
-    return flags(**{name: given[name] for name in flags.__slots__}).checked(needs_store=True)
+@connection_options
+def _keywords(connection: ConnectionOptions, **_: object) -> "Store":
+    return store_for(connection)
 
 
 def _as_flags(name: str, value: object) -> list[str]:

@@ -48,6 +48,7 @@ from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
 
 LOCAL_STORE = "agent_files"
+IN_ANOTHER_PROGRAM = object()  # a context's `obj` where the title and environment aren't ours
 _CREDENTIAL_SOURCES = ("credential", "credential_file", "credential_command", "credential_stdin")
 _REMOTE_ONLY = ("endpoint", "instance", "region", "allow_insecure_http", *_CREDENTIAL_SOURCES)
 
@@ -90,7 +91,8 @@ def _credential_on_demand(
     credential_stdin_timeout: float,
 ) -> Callable[[], CredentialOptions]:
     """A command that goes through a mount doesn't mind what the environment says of these."""
-    if credential is not None or variable_for("credential") in os.environ:
+    is_exposed = credential is not None or variable_for("credential") in os.environ
+    if is_exposed and profiles.current().obj is not IN_ANOTHER_PROGRAM:
         _hide_secret()
     sources = (credential, credential_file, credential_command, credential_stdin)
     return partial(_credential, *sources, credential_stdin_timeout)
