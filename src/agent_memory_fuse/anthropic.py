@@ -9,6 +9,7 @@ from agent_memory_fuse.adapters import wording
 from agent_memory_fuse.adapters.extras import how_to_install
 from agent_memory_fuse.api.files import Files
 from agent_memory_fuse.api.store import Memory
+from agent_memory_fuse.model.errors import Refusal
 
 try:
     from anthropic.lib.tools import ToolError
@@ -128,7 +129,7 @@ def _insertion(after: object, addition: str) -> Callable[[str], str]:
     def insert(text: str) -> str:
         lines = text.removesuffix("\n").split("\n") if text else []
         if not (isinstance(after, int) and 0 <= after <= len(lines)):
-            raise OSError(errno.EINVAL, f"insert_line must be a number from 0 to {len(lines)}")
+            raise Refusal(errno.EINVAL, f"insert_line must be a number from 0 to {len(lines)}")
         lines.insert(after, addition.rstrip("\n"))
         return "\n".join(lines).removesuffix("\n") + "\n"
 

@@ -255,3 +255,13 @@ def test_a_move_that_stops_says_how_far_it_got(memory, service):
     with fails("EACCES", "1 of 2 files"):
         memory.move("d", "e")
     assert service.files.all() == {"/d/a.md": b"a", "/e/b.md": b"b"}
+
+
+def test_a_size_is_judged_on_the_newest_text(memory, service):
+    for change in (memory.append, lambda path, text: memory.edit(path, "end", text)):
+        memory.write("a.md", "end".rjust(100 * 1024), overwrite=True)
+        with fails("EFBIG"):
+            change("a.md", "more")
+        service.files.put("/a.md", "end")
+        change("a.md", "more")
+        assert service.files.get("/a.md").endswith(b"more")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agent_memory_fuse.app.reporting.failures import advice, classify
+from agent_memory_fuse.memory.write.rebase import MergeConflict
 from agent_memory_fuse.model.errors import ConfigError, FailureClass, PosixError, Reason, StoreError
 
 MESSAGES = {
@@ -37,6 +38,8 @@ def as_os_errors(path: str | None = None) -> Iterator[None]:
 def explain(error: StoreError) -> str:
     if error.outcome_open:
         return f"{error.message}; see what the file holds before you try again"
+    if error.errno == errno.ESTALE and not isinstance(error, MergeConflict):
+        return MESSAGES[errno.ESTALE]
     if error.reason in _ADVICE:
         return f"{error.message}; {_ADVICE[error.reason]}"
     if error.is_about_the_request or error.reason is Reason.READ_ONLY_STORE:

@@ -1,29 +1,19 @@
 """What each call of the API means. Paths are shown paths, and every change goes to the gate."""
 
 import errno
-import random
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
-
-import trio
 
 from agent_memory_fuse.api.errors import MESSAGES, explain
 from agent_memory_fuse.api.records import Entry, Version
 from agent_memory_fuse.history import queries
 from agent_memory_fuse.history.archive import Archive
-from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.memory import Memory
-from agent_memory_fuse.memory.write.rebase import MergeConflict
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.changes import Base, Delete, Exact, Move, NewName, Write, WriteKind
+from agent_memory_fuse.model.changes import Base, Delete, Move, NewName, Write, WriteKind
 from agent_memory_fuse.model.errors import ConfigError, PosixError, Refusal, StoreError
 from agent_memory_fuse.model.items import Item, sha256
 
-_CONFLICTS_WITHOUT_CHANGE = 3
-_PAUSE_PER_CONFLICT = 0.01
-_LONGEST_PAUSE = 0.25
 _UNSEEN = "the file exists, and you haven't read it; read it first, or ask to overwrite it"
 _TAKEN = "the name is taken; choose another, or edit or delete what has it"
 
@@ -69,25 +59,19 @@ class Files:
     async def write(self, path: str, text: str, *, overwrite: bool = False) -> None:
         self._check_writable(path)
         content = text.encode()
-        own = sha256(content)
         async with self.memory.locks.paths(path):
             base = None if overwrite else self.seen.get(path)
             if base is None and not overwrite:
                 await self.create(path, text, _UNSEEN)
                 return
             known = self.memory.index.find(path)
-            if base and (base.sha256 == own or not known or known.item.sha256 != base.sha256):
+            if base and (not known or known.item.sha256 != base.sha256):
                 await self.memory.fresh.current(path)  # else the gate might answer with no request
             write = Write(path, content, base=base)
-            try:
-                made = await self._apply(write)
-            except StoreError as error:
-                if error.is_conflict and not isinstance(error, MergeConflict):
-                    raise PosixError(errno.ESTALE) from None
-                raise
+            made = await self._apply(write)
             # After a merge the writer knows only its own text, which no version in history has.
             is_merged = write.landed and write.landed.merge
-            self._note_seen(path, own, made, content if is_merged else None)
+            self._note_seen(path, sha256(content), made, content if is_merged else None)
 
     async def create(self, path: str, text: str, if_taken: str = _TAKEN) -> None:
         self._check_writable(path)
@@ -120,43 +104,17 @@ class Files:
                 fix = "the line ends differ: one has CRLF (\\r\\n) where the other has LF"
             else:
                 fix = "read the file and copy it"
-            raise OSError(errno.EINVAL, f"the old text has {matches} matches, not 1; {fix}", path)
+            raise Refusal(errno.EINVAL, f"the old text has {matches} matches, not 1; {fix}")
 
         await self.rewrite(path, replace)
 
     async def rewrite(self, path: str, change: Callable[[str], str]) -> None:
-        """Store `change(text)`, redone whenever another writer gets there first."""
+        """Store `change(text)`, which the gate redoes on the newest text. It may raise Refusal."""
         self._check_writable(path)
-        memory = self.memory
-        async with memory.locks.paths(path):
-            # What is at hand may be out of date, which only a write would show.
-            is_guess = memory.index.find(path) is not None
-            conflicts = Counter[Exact]()
-            for tries in count():
-                file = await memory.fresh.content(path, NEVER if is_guess else memory.clock.now())
-                try:
-                    if file is None:
-                        raise await self._no_file(path)
-                    content = change(file.content.decode()).encode()
-                    memory.rules.check_replacement(path, file.item, content)
-                except (OSError, PosixError, StoreError):
-                    if not is_guess:
-                        raise
-                else:
-                    write = Write(path, content, base=(base := Exact.at(file.item)))
-                    if content == file.content and not is_guess:
-                        return
-                    if content != file.content and await self._lands(write):
-                        self._keep_up(write, file.item)
-                        return
-                    conflicts[base] += 1
-                    if conflicts[base] > _CONFLICTS_WITHOUT_CHANGE:
-                        raise PosixError(errno.ESTALE)
-                is_guess = False
-                # Writers that collided would collide again if they all retried at once.
-                await trio.sleep(
-                    random.uniform(0, min(_LONGEST_PAUSE, _PAUSE_PER_CONFLICT * tries))
-                )
+        if not (self.memory.index.find(path) or await self._is_file(path)):
+            raise await self._no_file(path)
+        write = Write(path, b"", edit=lambda text: change(text.decode()).encode())
+        self._keep_up(write, await self._apply(write))
 
     async def move(self, path: str, to: str, *, to_folder: bool) -> None:
         self.memory.rules.check_writable()
@@ -183,7 +141,7 @@ class Files:
         files = await self._files_at(path)
         if files != [path] and not recursive:
             raise PosixError(errno.EISDIR)
-        for file in files:
+        for file in files:  # so that a folder with one changed file is left whole
             base, known = self.seen.get(file), self.memory.index.find(file)
             if base and known and base.sha256 != known.item.sha256:
                 raise OSError(errno.ESTALE, MESSAGES[errno.ESTALE], file)
@@ -227,14 +185,6 @@ class Files:
             path = change.to if isinstance(change, Move) else change.path
             is_below_file = any(map(self.memory.index.find, paths.folders_above(path)))
             raise PosixError(errno.ENOTDIR if is_below_file else errno.EISDIR) from None
-
-    async def _lands(self, write: Write) -> bool:
-        try:
-            await self.memory.apply(write)
-        except StoreError as error:
-            if not error.is_conflict:
-                raise
-        return write.landed is not None
 
     def _keep_up(self, write: Write, item: Item | None) -> None:
         """A writer knows the result of its edit or append only if it knew the text before."""

@@ -1,5 +1,6 @@
 """The changes that can be made to a scope. Paths are shown paths. No I/O."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import Enum, auto
 from typing import Self
@@ -69,13 +70,14 @@ class Attempt(msgspec.Struct, frozen=True):
 
 
 class Write(msgspec.Struct):
-    """A put or an append. Apply it again after a failure, and it still lands at most once."""
+    """A put, edit or append. Apply it again after a failure, and it still lands at most once."""
 
     path: str
     content: bytes  # of an append, only the bytes to add
     kind: WriteKind = WriteKind.REPLACE
     base: Base | None = None  # None: whatever is there
     name: NewName = NewName.UNKNOWN
+    edit: Callable[[bytes], bytes] | None = None  # makes the content from the newest text
     is_only_copy: bool = False  # so a failure puts the bytes in recovery
     expected: Base | None = None  # with no base: what it was to replace, for its recovery copy
     incomplete: bool = False  # the writer was cut off, so this may be only the start of its text

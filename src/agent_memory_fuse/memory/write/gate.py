@@ -37,7 +37,6 @@ from agent_memory_fuse.model.errors import (
     NameTaken,
     PosixError,
     Reason,
-    Refusal,
     StoreError,
 )
 from agent_memory_fuse.model.items import Item, sha256
@@ -142,24 +141,21 @@ class Gate:
                 raise NameTaken(error.reason, f"another file is at {change.to}") from None
             raise
 
-    async def _try(self, write: Write, newest: Item | None) -> Item:
-        attempt = await self.rebaser.onto(newest, write)
-        base = attempt.base
-        # Where nothing is sent, nothing proves that `base` is still the newest.
-        if base and base.sha256 == sha256(attempt.content):
-            if write.kind is WriteKind.APPEND or await self._is_newest(write.path, base):
-                return self._note_landed(write, attempt, base)
-        else:
-            try:
+    async def _try(self, write: Write, newest: Item | None, *, is_guess: bool = True) -> Item:
+        """Only a request shows that `newest` still is that, so no answer is given without one."""
+        try:
+            attempt = await self.rebaser.onto(newest, write)
+            base = attempt.base
+            if base is None or base.sha256 != sha256(attempt.content):
                 return await self._send(write, attempt)
-            except Refusal:
-                if base is None or await self._is_newest(write.path, base):
-                    raise
-        return await self._try(write, self._newest(write.path))
-
-    async def _is_newest(self, path: str, item: Item) -> bool:
-        await self.fresh.current(path)
-        return (newest := self._newest(path)) is not None and newest.sha256 == item.sha256
+            if write.kind is WriteKind.APPEND or not is_guess:
+                return self._note_landed(write, attempt, base)
+        except StoreError as error:
+            is_our_own = error.is_about_the_request and error.http_status is None
+            if not (is_our_own and is_guess and newest):
+                raise
+        await self.fresh.current(write.path)
+        return await self._try(write, self._newest(write.path), is_guess=False)
 
     async def _send(self, write: Write, attempt: Attempt, *, again: bool = False) -> Item:
         self.rules.check_replacement(write.path, attempt.base, attempt.content)

@@ -36,6 +36,11 @@ class Rebaser:
         """Raises FinalConflict if `write` would destroy what its writer has not seen."""
         if write.kind is WriteKind.APPEND:
             return await self._append(newest, write)
+        if write.edit:
+            if not (file := newest and await self.fresh.content(write.path, NEVER)):
+                raise PosixError(errno.ENOENT)
+            edited = write.edit(file.content)
+            return Attempt(file.item, edited, edited)
         if write.kind is WriteKind.CREATE and newest:
             if write.base is None:
                 raise PosixError(errno.EEXIST)
