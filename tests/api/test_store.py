@@ -218,3 +218,20 @@ print(point)
     last = python(script, tmp_path).strip()
     landed = service.files.get("/a.md").decode().split()
     assert int(last) > 20 and last in landed and len(set(landed)) == len(landed)
+
+
+@pytest.mark.parametrize("holder", [frozenset, iter, lambda names: dict.fromkeys(names).keys()])
+def test_patterns_bind_whatever_holds_them(service, holder):
+    with amf.connect(**keywords(service), protect=holder(["/a.md"])) as store, fails("EPERM"):
+        store.scope().write("a.md", "tea")
+
+
+@pytest.mark.parametrize("flags", [{"protect": True}, {"session": ["a"]}, {"database": object()}])
+def test_a_setting_of_the_wrong_type_is_not_taken_for_text(flags):
+    with pytest.raises(TypeError):
+        amf.connect(local=True, **flags)
+
+
+def test_a_blank_in_an_id_never_leads_to_another_users_scope(service):
+    with fails("EINVAL", "blank"):
+        amf.connect(**keywords(service) | {"scope": "app#ada #bot#main"})

@@ -3,7 +3,7 @@
 import errno
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -67,9 +67,12 @@ def connect(*, local: bool = False, profile: str | None = None, **flags: object)
         try:
             host = profiles.Context(cli, obj=IN_ANOTHER_PROGRAM)
             with _keywords.make_context("connect", words, parent=host) as ctx:
-                return cast("Store", _keywords.invoke(ctx))
+                store: Store = _keywords.invoke(ctx)
         except click.UsageError as error:
             raise ConfigError(error.format_message()) from None
+    if isinstance(scope := flags.get("scope"), str):
+        store.scope(scope)  # which refuses the blanks that a flag forgives
+    return store
 
 
 @command(params=setting_flags(), add_help_option=False)
@@ -78,14 +81,17 @@ def _keywords(connection: ConnectionOptions, **_: object) -> "Store":
     return store_for(connection)
 
 
-def _as_flags(name: str, value: object) -> list[str]:
+def _as_flags(name: str, value: Any) -> list[str]:
     if value is None:
         return []
     parameter = next((known for known in _keywords.params if known.name == name), None)
     if parameter is None:
         raise TypeError(f"connect() got an unexpected keyword argument {name!r}")
-    if parameter.multiple and isinstance(value, list | tuple | set):
-        return [word for one in value for word in _as_flags(name, one)]
+    if not isinstance(value, str | bytes | os.PathLike):
+        if parameter.multiple:
+            return [word for one in value for word in _as_flags(name, one)]
+        if not isinstance(value, int | float):  # its str() would pass for a setting
+            raise TypeError(f"connect() can't take a {type(value).__name__} for {name!r}")
     if parameter.type.name == "duration" and isinstance(value, int | float):
         value = f"{value:f}s"
     text = os.fsdecode(value) if isinstance(value, bytes | os.PathLike) else str(value)
