@@ -43,6 +43,19 @@ def test_a_warm_search_is_free_and_misses_no_change_made_in_this_process(service
         assert found(memory, "tea") == ["/a.md", "/b.md"]
 
 
+@pytest.mark.parametrize("first", ["/", "a.md"])
+def test_repeated_searches_still_see_the_next_change(memory, first):
+    for change, expected in [
+        (lambda: memory.write("a.md", "tea"), ["/a.md"]),
+        (lambda: memory.write("b.md", "tea"), ["/a.md", "/b.md"]),
+        (lambda: memory.edit("a.md", "tea", "jazz"), ["/b.md"]),
+        (lambda: memory.delete("b.md"), []),
+    ]:
+        change()
+        assert found(memory, "tea", first) == found(memory, "tea", first)
+        assert found(memory, "tea") == found(memory, "tea") == expected
+
+
 def test_the_command(service, tmp_path):
     service.files.put_all({"/n/ada.md": "\n\nAda drinks \x1b[2Jtea.\r\n", "/bob.md": "Bob drinks."})
 

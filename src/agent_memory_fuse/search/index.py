@@ -5,6 +5,7 @@ import re
 import sqlite3
 import weakref
 from collections.abc import Iterator
+from heapq import nsmallest
 from itertools import count
 from typing import NamedTuple
 
@@ -25,10 +26,11 @@ _SCHEMA = f"""
     CREATE VIRTUAL TABLE files USING fts5(words, content='', tokenize="{words.TOKENIZER}");
     CREATE VIRTUAL TABLE passages USING fts5(words, content='', tokenize="{words.TOKENIZER}");
 """
+_FILE_SCORES = "SELECT rowid, -bm25(files) FROM files WHERE files MATCH ?"
 # With its +, SQLite matches once and filters the rows, rather than match again for each.
-_SCORES = """
-    SELECT rowid, -bm25({0}) FROM {0}
-    WHERE {0} MATCH ? AND (+rowid >> {1}) IN (SELECT value FROM json_each(?))
+_PASSAGE_SCORES = f"""
+    SELECT rowid, -bm25(passages) FROM passages
+    WHERE passages MATCH ? AND (+rowid >> {_OFFSET_BITS}) IN (SELECT value FROM json_each(?))
 """
 
 
@@ -77,12 +79,11 @@ class TextIndex:
     def find(self, expression: str, top: str, limit: int) -> list[Hit]:
         self._sql.commit()
         path_of = {self._files[path].row: path for path in self.hashes(top)}
-        found = self._sql.execute(_SCORES.format("files", 0), (expression, json.dumps([*path_of])))
-        ranked = sorted(found, key=lambda match: (-match[1], path_of[match[0]]))
-        scores = dict(ranked[: limit + _EXTRA_CANDIDATES])
+        found = self._sql.execute(_FILE_SCORES, [expression]).fetchall()
+        ranks = ((-score, path_of[row], row) for row, score in found if row in path_of)
+        scores = {row: -rank for rank, _, row in nsmallest(limit + _EXTRA_CANDIDATES, ranks)}
         best = dict.fromkeys(scores, (0.0, 0))  # the first passage, if only the name matches
-        passages = _SCORES.format("passages", _OFFSET_BITS)
-        for place, score in self._sql.execute(passages, (expression, json.dumps([*scores]))):
+        for place, score in self._sql.execute(_PASSAGE_SCORES, [expression, json.dumps([*scores])]):
             row, offset = divmod(place, 1 << _OFFSET_BITS)
             if score > best[row][0]:
                 best[row] = score, offset

@@ -23,6 +23,7 @@ class Searcher:
         self.index = TextIndex()
         self._turn = trio.Lock()
         self._informed = WeakSet[Memory]()  # they have missed no change that was noted here
+        self._in_step: object = None  # the stamp and the folder of a comparison that found nothing
 
     def note_change(self, by: Memory) -> None:
         """The other memories list the scope before their next search."""
@@ -35,7 +36,8 @@ class Searcher:
         async with self._turn:
             self._informed.add(memory)
             await memory.fresh.list(paths.ROOT, since, shallow=False)
-            await self._catch_up(memory, top, since)
+            if self._in_step != (memory.index.stamp, top):
+                await self._catch_up(memory, top, since)
             return self.index.find(expression, top, limit) if expression else []
 
     async def _catch_up(self, memory: Memory, top: str, since: float) -> None:
@@ -57,6 +59,7 @@ class Searcher:
         if not within and top != paths.ROOT:
             raise PosixError(errno.ENOENT)
         changed = [path for path in within if indexed.pop(path, None) != listed[path].sha256]
+        self._in_step = None if indexed or changed else (known.stamp, top)
         for path in [*indexed, *changed]:
             self.index.remove(path)
             await trio.lowlevel.checkpoint()

@@ -50,6 +50,7 @@ class Index:
         self._records: dict[str, KnownFile] = {}
         self._folders = {paths.ROOT: Folder(NEVER, NEVER)}
         self._holders = Counter[str]()  # how many files have each hash
+        self.stamp = object()  # replaced whenever a file comes, goes or gets another text
         # By stored path: when it was last written here or found absent.
         self._settled_at = TTLCache[str, float](_MEMORY_SIZE, _MEMORY, clock.now)
         # By folder: when it was found to hold nothing.
@@ -220,14 +221,14 @@ class Index:
         record = self._records.get(item.path)
         if record is None:
             self._records[item.path] = KnownFile(item, asked_at, _mtime(item), self._clock.now())
-            self._holders[item.sha256] += 1
+            self._hold(item.sha256, +1)
             folder.files.add(item.path)
             folder.changed_ns, folder.in_order = time.time_ns(), None
             return
         if item.sha256 != record.item.sha256:
             record.mtime_ns = max(_mtime(item), record.mtime_ns + 1)
-            self._holders[item.sha256] += 1
-            self._let_go(record.item.sha256)
+            self._hold(item.sha256, +1)
+            self._hold(record.item.sha256, -1)
         if item != record.item:
             record.learned_at = self._clock.now()
         record.item = item
@@ -236,13 +237,14 @@ class Index:
     def _remove(self, stored: str, asked_at: float) -> None:
         self._settled_at[stored] = asked_at
         if record := self._records.pop(stored, None):
-            self._let_go(record.item.sha256)
+            self._hold(record.item.sha256, -1)
             folder = self._folders[paths.parent(stored)]
             folder.files.remove(stored)
             folder.changed_ns, folder.in_order = time.time_ns(), None
 
-    def _let_go(self, sha256: str) -> None:
-        self._holders[sha256] -= 1
+    def _hold(self, sha256: str, more: int) -> None:
+        self.stamp = object()
+        self._holders[sha256] += more
         if not self._holders[sha256]:
             del self._holders[sha256]
 
