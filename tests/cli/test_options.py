@@ -50,7 +50,8 @@ def test_local_needs_no_other_flag(monkeypatch):
 
 @pytest.mark.parametrize("field", dataclasses.fields(Settings), ids=lambda field: field.name)
 def test_every_setting_has_a_flag_and_a_variable(field, monkeypatch):
-    text, value = {bool: ("true", True), int: ("7", 7), float: ("7s", 7)}[field.type]
+    samples = {bool: ("true", True), int: ("7", 7), float: ("7s", 7)}
+    text, value = samples.get(field.type, ("a.md", ("a.md",)))
     if field.name.endswith("_mode"):
         text, value = "750", 0o750
     expected = Settings(**{field.name: value})
