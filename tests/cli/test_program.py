@@ -22,7 +22,9 @@ def test_every_command_has_help_with_an_example_of_itself():
 
 
 def test_the_list_of_commands_cuts_no_summary_short():
-    assert "..." not in cli.get_help(click.Context(cli)).partition("Commands:")[2]
+    listed = cli.get_help(click.Context(cli)).partition("Use a memory:")[2]
+    assert "..." not in listed
+    assert all(f"\n  {name} " in listed for name in cli.list_commands(click.Context(cli)))
 
 
 @pytest.mark.parametrize("word", ["version", "--version"])

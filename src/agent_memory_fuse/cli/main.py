@@ -13,34 +13,44 @@ from agent_memory_fuse.cli.command import Group
 from agent_memory_fuse.cli.output import complain
 from agent_memory_fuse.model.errors import FailureClass, first_error
 
-# Each command's module in `commands`. Its function has the command's name.
-_MODULES = {
-    "mount": "mounts.mount",
-    "run": "mounts.run",
-    "sync": "sync",
-    "mcp": "mcp",
-    "search": "search",
-    "umount": "mounts.umount",
-    "status": "mounts.status",
-    "doctor": "mounts.doctor",
-    "rotate-credential": "mounts.rotate",
-    "recover": "recover",
-    "history": "history.log",
-    "show": "history.log",
-    "diff": "history.log",
-    "blame": "history.log",
-    "watch": "history.watch",
-    "restore": "history.revert",
-    "undo": "history.revert",
-    "redact": "history.revert",
-    "remember": "remember",
-    "task": "remember",
-    "store": "store",
-    "scope": "scope",
-    "serve": "serve",
-    "completion": "about",
-    "version": "about",
+# By job: each command's module in `commands`. Its function has the command's name.
+_JOBS = {
+    "Use a memory": {
+        "mount": "mounts.mount",
+        "run": "mounts.run",
+        "sync": "sync",
+        "mcp": "mcp",
+        "search": "search",
+    },
+    "Look after a mount": {
+        "umount": "mounts.umount",
+        "status": "mounts.status",
+        "doctor": "mounts.doctor",
+        "rotate-credential": "mounts.rotate",
+    },
+    "See what changed": {
+        "history": "history.log",
+        "show": "history.log",
+        "diff": "history.log",
+        "blame": "history.log",
+        "watch": "history.watch",
+    },
+    "Put things right": {
+        "recover": "recover",
+        "restore": "history.revert",
+        "undo": "history.revert",
+        "redact": "history.revert",
+    },
+    "Work with stores": {
+        "store": "store",
+        "scope": "scope",
+        "remember": "remember",
+        "task": "remember",
+        "serve": "serve",
+    },
+    "About this program": {"completion": "about", "version": "about"},
 }
+_MODULES = {name: module for job in _JOBS.values() for name, module in job.items()}
 
 
 class _LazyGroup(Group):
@@ -49,12 +59,20 @@ class _LazyGroup(Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for job, names in _JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(n.ljust(width), _load(n).get_short_help_str()) for n in names])
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
-            return None
-        module = importlib.import_module(f"{__package__}.commands.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
-        return command
+        return _load(cmd_name) if cmd_name in _MODULES else None
+
+
+def _load(name: str) -> click.Command:
+    module = importlib.import_module(f"{__package__}.commands.{_MODULES[name]}")
+    command: click.Command = getattr(module, name.replace("-", "_"))
+    return command
 
 
 @click.group(
@@ -65,7 +83,10 @@ class _LazyGroup(Group):
 )
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def cli() -> None:
-    """Mount Tablestore agent file memory as a Linux directory."""
+    """Shared memory for AI agents, as files: by mount, synced folder or tool call.
+
+    It is kept in Alibaba Cloud Tablestore or, with --local, on this machine.
+    """
 
 
 def main() -> NoReturn:
