@@ -92,8 +92,8 @@ class Committer:
         if shown != landed.content:
             # It holds someone else's text, which must not reach a reader of the kernel's pages.
             self._tree.detach(file)
-            if all(h.snapshot or not (h.mode.reads or h.mode.overwrites) for h in file.handles):
-                shown = landed.content
+            if not any(handle.builds_on_pages for handle in file.handles):
+                shown, file.pages_stale = landed.content, True
         self.note_saved(file.path, landed, draft.process, draft)
         self._tree.rebase(file, shown)
         file.note_stored(draft, own_text)

@@ -52,6 +52,13 @@ class Handle(msgspec.Struct, eq=False):
         """Then it may have seen any of this mount's changes to its inode, unknown to us."""
         return self.mode.reads and self.snapshot is None and not self.process.is_bystander
 
+    @property
+    def builds_on_pages(self) -> bool:
+        """Whether it reads them, or writes among their text."""
+        owns_its_text = self.draft is not None and self.draft.owner is self
+        writes_in_place = self.mode.overwrites and not owns_its_text
+        return self.snapshot is None and (self.mode.reads or writes_in_place)
+
 
 @dataclass(slots=True, eq=False)
 class Draft:
@@ -200,10 +207,12 @@ class File:
         return (self.base or b"") + appended.data if appended else self.base or b""
 
     def hides_draft_from(self, process: Process, now: float) -> bool:
-        """Someone else's save that has only just begun would show as an empty or a cut file."""
-        is_young = now < self.changing_since + CLOSE_COMES_WITHIN or self.is_saving
+        """Someone else's save would show cut short as it begins, and may yet fail as it ends."""
         shown = self.shown_draft if self.state is FileState.REGULAR else None
-        return shown is not None and is_young and not process.is_kin(shown.process)
+        if shown is None or process.is_kin(shown.process):
+            return False
+        is_closing = self.is_saving or any(now < handle.closing_until for handle in self.handles)
+        return is_closing or now < self.changing_since + CLOSE_COMES_WITHIN
 
     def whole_text_for(self, handle: Handle) -> bytes | bytearray:
         """What `handle` is writing or reading, with no whole text that others have yet to save."""
