@@ -87,7 +87,9 @@ class Filesystem:
         self._temporaries = Temporaries(memory, tree, committer)
         self._reader = Reader(memory, tree, guard)
         self._writer = Writer(overwrites, self._reader, committer, self._temporaries)
-        self._opener = Opener(memory, tree, self._resolver, self._reader, self._writer, guard)
+        self._opener = Opener(
+            memory, tree, self._resolver, self._reader, self._writer, guard, self._temporaries
+        )
         self._renamer = Renamer(overwrites, committer, self._temporaries)
         self._folders = Folders(memory, tree, guard, committer, self._temporaries)
         shutdown = Shutdown(memory, tree, self._temporaries, self._writer)

@@ -28,7 +28,9 @@ class RecentFailures:
     def note(self, operation: str, path: str, error: StoreError, *, is_change: bool) -> None:
         kept, most = (self.changes, MOST_CHANGES) if is_change else (self.reads, MOST_READS)
         # A new one, since the traceback of the old holds on to what was being saved.
+        number = error.errno
         error = StoreError(error.reason, error.message, outcome_open=error.outcome_open)
+        error.errno = number
         for earlier in [f for f in kept if (f.path, f.error.reason) == (path, error.reason)]:
             error.outcome_open |= earlier.error.outcome_open and not earlier.saved_since
             kept.remove(earlier)

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 import random
 
 import pytest
@@ -70,6 +71,7 @@ async def test_a_program_can_undo_what_its_own_sed_did(world, merge):
     [agent] = await agents(world, 1, merge=merge)
     sed = agent.called_by(world.process(20, parent=10))
     await by_rename(sed, await sed.cat(M) + b"- sed\n")
+    world.end_process(20)
     await agent.save(M, b"- a\n")
     assert world.files.get(M) == b"- a\n"
 
@@ -208,3 +210,28 @@ async def test_appends_that_are_stored_together_are_not_taken_for_one_writers(wo
         await editor.close(handle)
     await editor.save(M, b"- mine\n- a\n- b\n")
     assert world.files.get(M) == b"- mine\n- a\n- b\n- theirs\n"
+
+
+async def test_no_reader_gets_a_writers_own_text_once_it_has_been_merged(world):
+    first, second, reader = await agents(world, 3, merge=True)
+    world.files.put(M, "- theirs\n- a\n")
+    handles = [await agent.open(M, OVERWRITE) for agent in (first, second)]
+    assert await reader.cat(M) == b"- theirs\n- a\n"
+    reading = await reader.open(M, os.O_RDONLY)
+    world.files.put(M, "- more\n- theirs\n- a\n")
+    await first.write(handles[0], b"- a\n- mine\n")
+    await first.flush(handles[0])
+    assert reader.read(reading) == world.files.get(M) == b"- more\n- theirs\n- a\n- mine\n"
+
+
+async def test_a_look_in_vain_refuses_a_writer_only_for_a_moment(world):
+    [agent] = await agents(world, 1)
+    with fails_with(errno.ENOENT):
+        await agent.stat("/new.md")
+    world.files.put("/new.md", "theirs")
+    await trio.sleep(2)
+    with fails_with(errno.ESTALE):
+        await agent.save("/new.md", b"mine")
+    await trio.sleep(2)
+    await agent.save("/new.md", b"mine")
+    assert world.files.get("/new.md") == b"mine"

@@ -94,6 +94,11 @@ def test_an_append_only_file_grows_in_any_way(service, mount, script):
     assert service.files.all() == FILES | {"/logs/a.md": LOG + b"x\n", "/logs/b.md": b"new\n"}
 
 
+def test_a_hidden_log_is_append_only_from_its_first_line(service, mount):
+    mount.sh("echo one >> logs/.audit; ! echo x > logs/.audit")
+    assert mount.sh("cat logs/.audit").stdout == "one\n"
+
+
 def test_a_rewrite_must_start_with_the_newest_text(service, mount):
     with pytest.raises(OSError) as refusal, open(mount.path / "logs/a.md", "wb") as log:
         log.write(LOG + b"mine\n")
@@ -109,6 +114,7 @@ def test_a_mount_shows_and_names_its_rules(mount):
     report = mount.sh("cat .amf/errors.md").stdout
     assert "--append-only 'logs/'" in report
     assert "--protect '/rules/'" in report
+    assert "A rule forbids this" in report
 
 
 @pytest.mark.parametrize("is_direct", [False, True])

@@ -14,7 +14,11 @@ both_modes = pytest.mark.parametrize("flags", [(), ("--merge",)], ids=["default"
 
 EDITOR = """
 import errno, os, sys
-name, how = sys.argv[1:]
+name, how, *workers = sys.argv[1:]
+for worker in workers:
+    if not os.fork():
+        name, workers = worker, []
+        break
 def save(line):
     if how == "r+":
         with open("a.md", "r+") as file:
@@ -33,6 +37,11 @@ for number in range(10):
             break
         except OSError as error:
             assert error.errno == errno.ESTALE
+    if not workers and number == 9 and len(sys.argv) > 3:
+        while open("a.md").read().count("- a") < 10:  # an ended child would count as its `sed -i`
+            pass
+for _ in workers:
+    assert os.wait()[1] == 0
 """
 
 
@@ -54,13 +63,38 @@ def test_four_agents_that_retry_keep_every_line(here, how):
     assert sorted(here.stored()["a.md"].decode().splitlines()) == sorted(wanted)
 
 
-def after_a_stale_read(here, tmp_path, script):
+def test_a_program_and_its_workers_keep_every_line(here):
+    here.sh(f"echo '- first' > a.md; {PYTHON} {shlex.quote(EDITOR)} a w b c d")
+    assert len(set(here.stored()["a.md"].splitlines())) == 41
+
+
+@pytest.mark.parametrize("name", ["a.md", ".notes"])
+def test_shells_that_write_line_by_line_keep_every_line(here, name):
+    here.sh(f"echo '- first' > {name}")
+    edit = f"until text=$(cat {name}) && printf '%s\\n' \"$text\" $n$i > {name}; do :; done"
+    four_at_once(here, f"for i in $(seq 0 9); do {edit}; done")
+    [stored] = here.stored().values()
+    assert len(set(stored.splitlines())) == 41
+
+
+def test_a_copier_does_not_replace_a_file_that_its_script_found_missing(here, tmp_path):
+    script = "install $T/new b.md"
+    assert STALE in after_a_stale_read(here, tmp_path, script, read="b.md", changed="b.md").stderr
+    assert here.stored()["b.md"] == b"jazz\n"
+
+
+def test_removing_a_missing_file_is_no_read(here, tmp_path):
+    result = after_a_stale_read(here, tmp_path, "echo x > b.md", "rm -f", "b.md", "b.md")
+    assert (result.stderr, here.stored()["b.md"]) == ("", b"x\n")
+
+
+def after_a_stale_read(here, tmp_path, script, reader="cat", read="a.md", changed="a.md"):
     """The script has read `tea`. Its sibling, which began before, has since added `jazz`."""
     for name in ("read", "changed"):
         os.mkfifo(tmp_path / name)
     (tmp_path / "new").write_text("tea\nchess\n")
-    other = "read < $T/read; echo jazz >> a.md; echo > $T/changed"
-    agent = f"cat a.md; echo > $T/read; read < $T/changed; {script}"
+    other = f"read < $T/read; echo jazz >> {changed}; echo > $T/changed"
+    agent = f"{reader} {read}; echo > $T/read; read < $T/changed; {script}"
     both = f"bash -c {shlex.quote(other)} & bash -c {shlex.quote(agent + '; exit')}"
     return here.sh(f"echo tea > a.md; export T={tmp_path}; {both}", code=None)
 
@@ -123,6 +157,7 @@ for _ in range(10):
         file.close()
 """
 COUNT = "n=$(cat n.md); echo -n $((n + 1)) > n.md"
+PIPED = "cat n.md | { read -N2 n || :; echo -n $((n + 1)) > n.md; }"
 
 
 @both_modes
@@ -133,9 +168,11 @@ COUNT = "n=$(cat n.md); echo -n $((n + 1)) > n.md"
         f"for i in $(seq 10); do flock n.md sh -ec '{COUNT}'; done",
         f"for i in $(seq 10); do (flock 9; {COUNT}) 9< n.md; done",
         f"for i in $(seq 10); do (flock 9; {COUNT}) 9> lock.md; done",
+        f"for i in $(seq 10); do {{ flock 9; {COUNT}; n=$(<n.md); }} 9> lock.md; done",
+        f"for i in $(seq 10); do (flock 9; {PIPED}) 9> lock.md; done",
         *(f"{PYTHON} {shlex.quote(LOCKED)} {how}" for how in ("r", "r+", "held")),
     ],
-    ids=["a lock file", "itself", "a descriptor", "a truncated lock", "r", "r+", "held"],
+    ids=["lock", "itself", "descriptor", "truncated", "own read", "piped", "r", "r+", "held"],
 )
 def test_a_counter_under_flock_is_never_refused(here, script):
     here.sh("echo -n 0 > n.md; touch lock.md; grep -r 0 .")

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from agent_memory_fuse.fs.guard.processes import Process
-from agent_memory_fuse.fs.guard.reads import ReadGuard, Seen
+from agent_memory_fuse.fs.guard.reads import COPIERS, ReadGuard, Seen
+from agent_memory_fuse.fs.tree.files import Draft
 from agent_memory_fuse.fs.tree.states import DraftState, FileState
 from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Base
-from agent_memory_fuse.model.items import sha256
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,8 @@ class Overwrites:
         """For a rename onto `path` or an unlink, where the gate does the comparing."""
         seen = self.guard.seen_by(path, process)
         # Scripts wait for a file to appear, and then remove it.
-        if seen is None or (deletes and seen.misses and not seen.was_refused):
+        only_removes = deletes and process.name not in COPIERS
+        if seen is None or (only_removes and seen.misses and not seen.was_refused):
             return None
         is_merged = self.memory.rebaser.merges(path) and not deletes
         if self._is_being_rewritten(path, process, seen) and not is_merged:
@@ -46,10 +47,15 @@ class Overwrites:
 
     def _is_being_rewritten(self, path: str, process: Process, seen: Seen) -> bool:
         """By someone else, whose save would lose or be lost."""
+
+        def is_anothers(draft: Draft) -> bool:
+            readers = {process, draft.process}
+            if len(readers) > 1 and all(self.guard.goes_by_own_read(path, p) for p in readers):
+                return True
+            return not (draft.is_by_family_of(seen.holder) or process.is_kin(draft.process))
+
         return any(
-            not (draft.appends or draft.state is DraftState.FAILED)
-            and not (draft.is_by_family_of(seen.holder) or process.is_kin(draft.process))
-            and sha256(draft.text) != seen.sha256
+            not (draft.appends or draft.state is DraftState.FAILED) and is_anothers(draft)
             for file in self.tree.all_at(path)
             if file.state is FileState.REGULAR
             for draft in file.drafts

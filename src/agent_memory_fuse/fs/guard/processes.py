@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from agent_memory_fuse.memory.clock import Clock
+from agent_memory_fuse.memory.clock import NEVER, Clock
 
 _MOST_DESCRIPTORS = 256
 _MOST_THREADS = 4096
@@ -21,7 +21,10 @@ _STATUS = re.compile(rb"(?:Name:\t([^\n]*))?.*?^Tgid:\s*(\d+)$.*?^PPid:\s*(\d+)$
 _IS_ZOMBIE = re.compile(rb"^State:\s*[ZX].*^Threads:\s*1$", re.M | re.S)
 # These only start programs, or open a file to lock it for them. In a container, process 1 may be
 # the agent itself.
-_BYSTANDERS = re.compile(rb"flock|systemd|tini|pause|.*init")
+_BYSTANDERS = re.compile(
+    rb"flock|systemd|(docker-|dumb-)?init|tini|catatonit|pause|crond?|atd|sshd.*|tmux: .*|screen"
+)
+_SHELL = re.compile(r"(ba|da|a|z|k)?sh|busybox")
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
 
@@ -33,6 +36,14 @@ class Process:
         self.lineage: tuple[Process, ...] = (self, *ancestors)  # nearest first
         self.has_ended = False  # as far as `is_running` has been asked
         self.is_bystander = False
+        self.began_at = NEVER  # to use the mount
+        self.name = b""  # as it was then. For a script, that is the script's name
+
+    def is_shell(self) -> bool:
+        with suppress(OSError):  # another user's program is hidden
+            if isinstance(self._folder, int) and not self.has_ended:
+                return bool(_SHELL.fullmatch(Path(os.readlink("exe", dir_fd=self._folder)).name))
+        return bool(_SHELL.fullmatch(os.fsdecode(self.name)))
 
     def is_running(self) -> bool:
         if self._folder is not None and not self.has_ended:
@@ -43,6 +54,10 @@ class Process:
             if self.has_ended and isinstance(self._folder, int):
                 os.close(self._folder)
         return not self.has_ended
+
+    def acts_for(self, other: "Process | None") -> bool:
+        """Whether that is itself or a shell above it, which opens files for its commands."""
+        return other is self or any(kin is other and kin.is_shell() for kin in self.lineage)
 
     def is_kin(self, other: "Process | None") -> bool:
         """Whether one is the other, or descends from it."""
@@ -97,6 +112,7 @@ class Processes:
         except OSError:
             return None
         process = self._by_pid[pid] = Process(parent, folder)
+        process.began_at, process.name = self._clock.now(), name
         return process
 
     def _sweep_if_due(self) -> None:

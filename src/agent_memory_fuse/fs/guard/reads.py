@@ -6,14 +6,16 @@ where no precondition taken at open can see it.
 1. A read sets a process's record, and its own change moves the record on.
 2. To replace or delete a file, the record must be of its present text. With none, anything goes.
 3. A shell reads through `cat` and saves through `mv`. So a process goes by the first record up its
-   ancestry, and inherits those of its children. Its own read outranks them until it is refused.
+   ancestry, and inherits those of its children. A program that reads the file itself goes by that.
 """
 
 import logging
 
 import msgspec
+import trio
 
 from agent_memory_fuse.fs.guard.processes import Process, Processes
+from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Base
 from agent_memory_fuse.model.errors import ChangedMeanwhile, FinalConflict
@@ -21,6 +23,11 @@ from agent_memory_fuse.model.errors import ChangedMeanwhile, FinalConflict
 log = logging.getLogger(__name__)
 
 _SWEEP_SLACK = 50_000  # paths
+_READER_ENDS_WITHIN = 0.25
+_RETRIES_END_WITHIN = 1.0
+# A lookup doesn't say what it is for. These look for a name only to write to it or to remove it.
+COPIERS = frozenset({b"cp", b"mv", b"install", b"ln", b"rsync"})
+_NON_READERS = COPIERS | {b"rm", b"touch"}
 
 
 class Seen(msgspec.Struct, gc=False):
@@ -30,12 +37,19 @@ class Seen(msgspec.Struct, gc=False):
     read_at: float
     updated_at: float  # also by a change or a refusal: an earlier read replaces it no more
     is_own: bool = False
+    reader_began_at: float = NEVER
     was_refused: bool = False
     misses: int = 0  # how often it has looked in vain, if that is all that it has done
+    next: "Seen | None" = None  # what a child has made of the text, which counts once that ends
 
     @property
-    def outranks_children(self) -> bool:
-        return self.is_own and not (self.was_refused or self.misses)
+    def is_firm(self) -> bool:
+        """Its holder does its own reading. A shell leaves that to its commands."""
+        return self.is_own and not (self.misses or self.holder.is_shell())
+
+    def move_on(self, new: "Seen") -> None:
+        self.sha256, self.item_id, self.updated_at = new.sha256, new.item_id, new.updated_at
+        self.was_refused, self.misses, self.next = False, 0, None
 
 
 _Records = dict[Process, Seen]
@@ -62,7 +76,7 @@ class ReadGuard:
                 "callers in another PID namespace can't be told apart, so among them the last "
                 "save wins; share the namespace, or use the Python API"
             )
-        self._add(path, Seen(process, sha256, item, now, now, is_own))
+        self._add(path, Seen(process, sha256, item, now, now, is_own, process.began_at))
 
     def note_torn(self, path: str, process: Process) -> None:
         """It may have read the file in the middle of a change."""
@@ -71,15 +85,11 @@ class ReadGuard:
             path, Seen(process, UNKNOWN_TEXT.sha256, None, now, now, bool(own and own.is_own))
         )
 
-    def yield_to_children(self, path: str, process: Process) -> None:
-        if own := self._records.get(path, {}).get(process):
-            own.is_own = False
-
     def note_missing(self, path: str, process: Process) -> None:
         """An agent that finds no file begins one, and must not replace what came meanwhile."""
         if seen := self.seen_by(path, process):
             seen.misses += bool(seen.misses)
-        elif process is not self._unknown:
+        elif process is not self._unknown and process.name not in _NON_READERS:
             self._add(path, Seen(process, None, None, now := self._now(), now, True, misses=1))
 
     def note_creating(self, path: str, process: Process) -> None:
@@ -90,11 +100,18 @@ class ReadGuard:
 
     def seen_by(self, path: str, process: Process) -> Seen | None:
         """None if the file is not guarded."""
-        records, since = self._records.get(path, {}), self._now() - self._duration
-        for holder in [holder for holder, seen in records.items() if seen.read_at <= since]:
-            del records[holder]
+        records, now = self._records.get(path, {}), self._now()
+        for seen in list(records.values()):
+            if seen.next and not seen.next.holder.is_running():
+                seen.move_on(seen.next)
+            # It may never have meant to read the file, and must not be refused for ever.
+            is_told = seen.misses and seen.was_refused
+            if seen.read_at <= now - self._duration or (
+                is_told and seen.updated_at < now - _RETRIES_END_WITHIN
+            ):
+                del records[seen.holder]
         own = records.get(process)
-        if own and own.outranks_children and not process.has_ended:
+        if own and own.is_firm and not (own.was_refused or process.has_ended):
             return own
         for holder in records:
             any(kin.is_running() for kin in holder.lineage)  # learn which of its heirs have ended
@@ -103,6 +120,25 @@ class ReadGuard:
         for seen in [s for s in records.values() if process in s.holder.lineage[1:]]:
             _inherit(records, process, seen)
         return next((records[kin] for kin in process.lineage if kin in records), None)
+
+    def goes_by_own_read(self, path: str, process: Process | None) -> bool:
+        own = self._records.get(path, {}).get(process) if process else None
+        return own is not None and own.is_firm
+
+    async def wait_for_pipeline(self, path: str, process: Process) -> None:
+        """In `cat f | tee f`, the reader may be just about to end, and to pass its record on."""
+
+        def has_newer_sibling(seen: Seen) -> bool:
+            since = max(seen.updated_at, self._now() - _READER_ENDS_WITHIN)
+            return any(
+                other.read_at > since and other.sha256 != seen.sha256
+                for holder, other in self._records[path].items()
+                if seen.holder is not process and seen.holder in holder.lineage[1:]
+            )
+
+        with trio.move_on_after(_READER_ENDS_WITHIN):
+            while (seen := self.seen_by(path, process)) and has_newer_sibling(seen):
+                await trio.sleep(0.002)
 
     def is_behind(self, path: str, sha256: str | None, process: Process) -> bool:
         """Whether it has seen another text. Every open asks, and mostly nobody has."""
@@ -118,7 +154,8 @@ class ReadGuard:
         return Base(seen.sha256, self._memory.remote.cache.get(seen.sha256 or ""), seen.item_id)
 
     def refuse(self, path: str, process: Process | None) -> FinalConflict:
-        if process and (seen := self.seen_by(path, process)):
+        seen = self.seen_by(path, process) if process else None
+        if seen and not (seen.misses and seen.was_refused):
             seen.was_refused, seen.updated_at = True, self._now()
         return ChangedMeanwhile()
 
@@ -128,14 +165,16 @@ class ReadGuard:
         """Move on its own and its ancestors' records of `old`. A new file's text is all its own."""
         used = self.seen_by(path, process) if process else None
         records, known = self._records.get(path, {}), self._memory.index.find(path)
-        for seen in [
-            records[kin] for kin in (process.lineage if process else ()) if kin in records
-        ]:
+        for kin in process.lineage if process else ():
+            if process is None or (seen := records.get(kin)) is None:
+                continue
+            made = Seen(process, new, known.item.id if known else None, seen.read_at, self._now())
             if seen.misses and old is None:  # or whoever creates a file would count as its reader
-                del records[seen.holder]
+                del records[kin]
+            elif seen is not used and seen.is_firm:  # the child is a writer of its own
+                seen.next = made if (seen.next or seen).sha256 == old else seen.next
             elif seen.sha256 == old or (seen is used and old is None):
-                seen.sha256, seen.item_id = new, known.item.id if known else None
-                seen.updated_at, seen.was_refused, seen.misses = self._now(), False, 0
+                seen.move_on(made)
         # A file that is appended to all day would fill the cache with its own past.
         is_a_base = any(seen.sha256 == old for seen in records.values())
         if old and not (is_a_base or self._memory.index.has_content(old)):
@@ -185,5 +224,11 @@ def _pass_on(records: _Records) -> None:
 
 def _inherit(records: _Records, heir: Process, seen: Seen) -> None:
     held = records.get(heir)
-    if held is None or (held.updated_at < seen.updated_at and not held.outranks_children):
+    if held is None:
+        is_news = True
+    elif held.is_firm:  # only a child that it has started to read again, and no worker of its own
+        is_news = held.was_refused and held.updated_at < seen.reader_began_at
+    else:
+        is_news = held.updated_at < seen.updated_at
+    if is_news:
         records[heir] = msgspec.structs.replace(seen, holder=heir, is_own=False)

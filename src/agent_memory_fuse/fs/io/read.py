@@ -37,15 +37,13 @@ class Reader:
         file, process = handle.file, handle.process
         if process.is_bystander:
             return
+        file.was_read |= not handle.mode.writes
         is_shared = len(file.handles) > 1 or bool(file.drafts)
         digest = self._digest(handle, self._whole_text(handle)) if file.drafts else file.base_sha256
         is_behind = self._guard.is_behind(file.path, digest, process)
         is_empty = not file.size  # so no read of its pages reaches us
         if is_behind and is_empty and (seen := self._guard.seen_by(file.path, process)):
             is_behind = not seen.was_refused  # many readers stop at the size, and retry
-        for other in file.handles if is_shared else ():
-            if other.may_only_lock and other.process in process.lineage[1:]:
-                self._guard.yield_to_children(file.path, other.process)
         if file.state is FileState.REGULAR and (
             handle.active_at < file.contended_until
             or (is_behind and is_empty)
@@ -60,7 +58,6 @@ class Reader:
             handle.paged_in = file.base
         may_read_unseen = handle.paged_in is not None or (is_empty and not handle.mode.truncates)
         if may_read_unseen and not is_behind and file.state is not FileState.UNLINKED:
-            handle.may_only_lock = True
             self._guard.note_read(file.path, digest, file.item_id, process)
 
     async def wait_for_readers(self, writer: Handle) -> None:
@@ -105,7 +102,7 @@ class Reader:
         else:
             text = file.content
             self._note_paged_in(handle, offset)
-        handle.active_at, handle.may_only_lock = self._now(), False
+        handle.active_at = self._now()
         return bytes(text[offset : offset + size])
 
     def _must_read_apart(self, handle: Handle, *, is_behind: bool) -> bool:
@@ -143,7 +140,6 @@ class Reader:
         for other in _other_readers(reader):  # which may now read unknown to us
             if other.reads_pages and other.paged_in is None and not is_behind(other):
                 self._note_read(other, text)
-                other.may_only_lock = True
 
     def _read_snapshot(
         self, handle: Handle, snapshot: Snapshot, offset: int, size: int
@@ -184,14 +180,13 @@ class Reader:
 
 
 def _other_readers(own: Handle) -> list[Handle]:
-    """Its ancestors hold the file open for it, or to lock it."""
     return [
         handle
         for handle in own.file.handles
         if handle.mode.reads
-        and not (handle.process.is_bystander or handle.process in own.process.lineage)
+        and not (handle.process.is_bystander or own.process.acts_for(handle.process))
     ]
 
 
 def _is_anothers_text(draft: Draft, handle: Handle) -> bool:
-    return not (draft.appends or handle.process.is_kin(draft.process))
+    return not (draft.appends or handle.process.acts_for(draft.process))

@@ -33,6 +33,10 @@ class Renamer:
     async def rename(self, source: str, target: str, process: Process, *, replace: bool) -> None:
         if not self._existing(source).is_local:  # now, since its text is copied before it goes
             self._memory.rules.check_may_go(source)
+        await self._guard.wait_for_pipeline(target, process)
+        old = self._tree.file_at(target)
+        if old and old.is_local and self._guard.is_behind(target, sha256(old.content), process):
+            await self._temporaries.store_if_shared(old, process)
         held = self._tree.held_rename_of(self._existing(source))
         if held is not None and held.path != target:
             await self._temporaries.carry_out(held)

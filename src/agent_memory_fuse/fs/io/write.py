@@ -213,6 +213,9 @@ class Writer:
         seen = guard.seen_by(file.path, handle.process)
         if (seen or draft.reader) and not handle.process.is_kin(draft.process):
             draft = file.own_draft_of(file.stored, handle)  # only unguarded writers share one
+        if draft is handle.draft and draft.reader and not self._memory.rebaser.merges(file.path):
+            # It goes on after a flush, and a shell wouldn't hear of a refusal at close.
+            self.base_for(file, (self._tree.file_at(file.path) or file).stored, handle.process)
         if draft is not handle.draft and offset < len(draft.data):
             base, _ = self.base_for(file, file.stored, handle.process)
             if base.sha256 != file.base_sha256:

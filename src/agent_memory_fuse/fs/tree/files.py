@@ -38,7 +38,6 @@ class Handle(msgspec.Struct, eq=False):
     active_at: float  # when it was opened, or last known to read
     snapshot: Snapshot | None = None  # None if it reads through the kernel's pages
     paged_in: bytes | None = None  # the text that it is, or may be, reading from those
-    may_only_lock: bool = False  # it counts as a reader, though no read of its has reached us
     draft: "Draft | None" = None  # the one that it has written into, or owns
     dirty: Dirty = Dirty.NONE
     unsaved_to: int = 0  # where its last write ends in that draft
@@ -158,6 +157,7 @@ class File:
     pages_stale: bool = False  # the kernel's pages may hold something other than what shows
     changing_since: float = NEVER  # when its newest unsaved whole text began
     contended_until: float = NEVER  # until then, its readers get snapshots
+    was_read: bool = False
     is_unstorable: bool = False  # a temporary file that outstayed its wait and could not be stored
     renaming: Write | None = None  # its last try to be saved under another name
 
@@ -209,7 +209,7 @@ class File:
     def hides_draft_from(self, process: Process, now: float) -> bool:
         """Someone else's save would show cut short as it begins, and may yet fail as it ends."""
         shown = self.shown_draft if self.state is FileState.REGULAR else None
-        if shown is None or process.is_kin(shown.process):
+        if shown is None or process.acts_for(shown.process):
             return False
         is_closing = self.is_saving or any(now < handle.closing_until for handle in self.handles)
         return is_closing or now < self.changing_since + CLOSE_COMES_WITHIN
