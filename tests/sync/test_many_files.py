@@ -32,7 +32,7 @@ async def test_writes_share_round_trips_and_commits(here, remote, scope, monkeyp
 
     monkeypatch.setattr(State, "commit", counted)
     assert await round_trips_of_push(here, remote.delay) < len(FILES) / 6
-    assert sum(commits) < len(FILES) / 2
+    assert sum(commits) < len(FILES) / 4
     assert len(scope.all()) == remote.count("AddItem") == len(FILES)
 
 
@@ -45,7 +45,7 @@ async def test_a_service_that_locks_the_scope_is_kept_busy(here, remote, scope, 
     assert remote.count("AddItem") <= len(FILES) + 6
 
 
-@pytest.mark.parametrize("steps", [401, 620, 777])
+@pytest.mark.parametrize("steps", [250, 401, 620])
 async def test_a_kill_with_many_writes_under_way(here, remote, scope, monkeypatch, steps):
     """The other writer's edits would be conflicts, had the state lost a write."""
     kills.count_disk_steps(monkeypatch)

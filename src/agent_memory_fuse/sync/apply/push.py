@@ -25,7 +25,7 @@ from agent_memory_fuse.sync.state.intents import Delete, Rename, Save
 
 # If history hasn't shown what became of a write by now, it never will.
 _SETTLING_GIVES_UP_AFTER = 600
-_COMMIT_WAITS = 0.005
+_WAIT_PER_WRITE = 0.001  # for others to join a commit
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,7 @@ class Pusher:
         self._may_merge = may_merge
         self._bases = Bases(link.memory, folder, state)
         self.unseen_pulls: set[str] = set()
-        self._commits = 0
+        self._next_commit = trio.Event()
 
     async def send(self, step: Step) -> Step:
         """Store the local text, a merge of it, or a copy. The pull that follows is ordinary."""
@@ -281,11 +281,13 @@ class Pusher:
     async def _begin(self, intent: Save | Rename | Delete) -> None:
         """On the disk before it is sent. The first to wake commits for all who wait."""
         self._state.begin(intent)
-        commits = self._commits
-        await trio.sleep(_COMMIT_WAITS)
-        if self._commits == commits:
+        committed = self._next_commit
+        with trio.move_on_after(_WAIT_PER_WRITE * self._memory.writes_at_once()):
+            await committed.wait()
+        if not committed.is_set():
             self._state.commit()
-            self._commits += 1
+            committed.set()
+            self._next_commit = trio.Event()
 
     def _end_unless_open(self, intent: Rename | Delete, error: StoreError) -> None:
         if error.reason.failure_class is not FailureClass.RETRYABLE:
