@@ -82,7 +82,7 @@ class Ledger:
                 for side in (files, self._ideal)
             )
             if Mark.CONTESTED | Mark.EDITED not in marks[head]:
-                assert family == ideal, "nobody else touched these"
+                assert family == ideal, f"nobody else touched these: {family}, not {ideal}"
             elif not marks[head] & (Mark.MOVED | Mark.COPIED):
                 self._check_rival_edits(family)
 

@@ -39,21 +39,26 @@ FAULTS = [
 class InFolder:
     def __init__(self, synced):
         self.synced = synced
+        self._given_up = set()  # names whose last text it had read, as with those it replaces
 
     async def files(self):
         return {n: c for n, c in self.synced.files().items() if n not in mishaps.PRIVATE}
 
     async def write(self, name, content):
         self.synced.write({name: content})
+        if name in self._given_up:
+            self.synced.write({name: content})  # only a second write shows as following a read
 
     async def rename(self, name, new_name):
-        replaces = (self.synced / new_name).exists()
+        replaces = (self.synced / new_name).exists() or new_name in self._given_up
+        self._given_up.add(name)
         self.synced.rename(name, new_name)
         if replaces:  # which its writer has read
             self.synced.write({new_name: (self.synced / new_name).read_bytes()})
 
     async def delete(self, name):
         (self.synced / name).unlink()
+        self._given_up.add(name)
 
 
 class InMount:
