@@ -44,7 +44,7 @@ class Files:
                 items = (record.item for record in index.records_in(path))
                 found += (Entry(index.shown_path(item.path), False, item.size) for item in items)
         if not found and top != paths.ROOT:
-            raise PosixError(errno.ENOTDIR if await self._is_file(top) else errno.ENOENT)
+            raise PosixError(errno.ENOTDIR) if await self._is_file(top) else await self._absent(top)
         return sorted(found, key=lambda entry: entry.path.split("/"))
 
     async def history(self, path: str, limit: int | None) -> list[Version]:
@@ -212,10 +212,16 @@ class Files:
         if files := sorted(self.memory.index.files_within(path), reverse=True):
             return files
         self.seen.pop(path, None)
-        raise PosixError(errno.ENOENT)
+        raise await self._absent(path)
 
     async def _no_file(self, path: str) -> PosixError:
-        return PosixError(errno.EISDIR if await self._is_folder(path) else errno.ENOENT)
+        return PosixError(errno.EISDIR) if await self._is_folder(path) else await self._absent(path)
+
+    async def _absent(self, path: str) -> PosixError:
+        for above in paths.folders_above(path):
+            if await self._is_file(above):
+                return PosixError(errno.ENOTDIR)
+        return PosixError(errno.ENOENT)
 
     async def _is_file(self, path: str) -> bool:
         return path != paths.ROOT and await self.memory.fresh.current(path) is not None
