@@ -39,6 +39,30 @@ async def test_keys_and_environments_are_known_by_what_they_hold(here, scope):
     assert stored(scope) == {"on-keys.md", "deploy"}
 
 
+async def test_our_credentials_are_known_in_any_file(here, scope):
+    secret = [
+        '[profiles.org]\r\ncredential = "apikey:k3y"\r\n',
+        "profiles.org = { credential='AKSK:id:s3cret' }",
+        '[defaults]\n  credential = "bare-k3y"',
+        "export AGENT_MEMORY_CREDENTIAL=k3y",
+        "env:\n  value: sts:id:s3cret:t0ken\n",
+        "\ufeffapikey:k3y\r\n",
+        "\n ApiKey : k3y \n",
+        "# mine\naksk:id:s3cret\n",
+        '{"AccessKeyId": "id", "AccessKeySecret": "s3cret"}',
+    ]
+    harmless = [
+        'credential-file = "~/key"\ncredential_command = "pass show"',
+        "role = arn:aws:sts::1:role/a\nAction: sts:AssumeRole\nhosts:a:b:c",
+        "type Options = {\napiKey: string\n}",
+        "AGENT_MEMORY_CREDENTIAL=$KEY",
+    ]
+    here.write({f"secret{number}.txt": text for number, text in enumerate(secret)})
+    here.write(notes := {f"note{number}.txt": text for number, text in enumerate(harmless)})
+    assert len((await here.sync()).left_out) == len(secret)
+    assert stored(scope) == set(notes)
+
+
 async def test_a_pattern_brings_back_what_it_names_and_no_more(here, scope):
     here.write(dict.fromkeys([*PRIVATE, ".obsidian/.token", "venv/a.md"], "text"))
     here.write({".amfignore": "!.env\n!.obsidian/\n!x/\n!.aws/credentials\n!venv"})

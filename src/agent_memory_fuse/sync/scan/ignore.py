@@ -23,7 +23,14 @@ _KEY_OR_BACKUP = re.compile(
     r"|credentials(\.json)?|.*(~|\.bak|\.backup|\.old|\.orig|\.save)|#.*#|.*\.env\.\w+",
     re.DOTALL,
 )
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
+_HOLDS_A_KEY = re.compile(
+    rb"""-----BEGIN[ A-Z]*[ ]PRIVATE[ ]KEY
+    | (^|\A\xef\xbb\xbf|[="']|:[ ]) [ \t]* (apikey|aksk:[^\s:]+|sts:[^\s:]+:[^\s:]+) : \w
+    | \A(\xef\xbb\xbf)? \s* (apikey|aksk|sts) \s*: .+ \s*+\Z  # a credential file, typed with blanks
+    | (^|AGENT_MEMORY_) [ \t"']* credential [ "']* = [ "']* [\w{]  # a bare key needs no prefix
+    | accessKeySecret\\?" \s*:\s* \\?"\w""",
+    re.VERBOSE | re.MULTILINE | re.IGNORECASE,
+)
 _BY_DEFAULT = f"by default; a line `!NAME` in {IGNORE_FILE} brings one in"
 _BY_KEPT_LIST = f"as before the scope changed {IGNORE_FILE}; delete {_KEPT_LIST}* to follow it"
 
@@ -81,7 +88,7 @@ class Ignored:
         """For a new text file, whatever its name."""
         if not paths.is_markdown(path.casefold()) and self._verdicts(path, False) != {False}:
             with suppress(OSError):  # which sending it meets again, and reports
-                if _PRIVATE_KEY.search(self._folder.read(path).content):
+                if _HOLDS_A_KEY.search(self._folder.read(path).content):
                     return _BY_DEFAULT
         return None
 
