@@ -130,6 +130,7 @@ def test_no_byte_stays_on_this_machine(mounts, tmp_path, dialect, text):
     for _ in range(2):
         result = mounts.cli("scope", "delete", text, *local, "--yes", code=1)
         assert f"the files in the synced folder {tmp_path}/notes-p" in result.stdout
+        assert f"{kept.id} of /a.md, which was made for another service" in result.stdout
     shutil.rmtree(tmp_path / "notes-p")
     assert len(RecoveryFolder(state).copies()) == 2
     RecoveryFolder(state).drop(kept.id)
@@ -145,9 +146,12 @@ def test_an_empty_synced_folder_loses_its_marker_and_another_service_keeps_its_s
 ):
     mounts.cli("sync", *service.flags, "--scope", ONE, tmp_path / "ours")
     mounts.cli("sync", "--local", "--scope", ONE, tmp_path / "theirs")
-    mounts.cli("scope", "delete", ONE, "--yes", *service.flags)
+    result = mounts.cli("scope", "delete", ONE, "--yes", *service.flags, code=1)
+    assert f"not erased: {ONE}: the sync state of {tmp_path}/theirs, which" in result.stdout
     assert [marker.parent.name for marker in tmp_path.glob("*/.amf-sync")] == ["theirs"]
     assert len(list(tmp_path.glob("state/*/sync/*.db"))) == 1
+    mounts.cli("scope", "delete", ONE, "--yes", "--local")
+    assert list(tmp_path.glob("state/*/sync/*")) == []
 
 
 @pytest.mark.parametrize("typed", ["zoe\u0308", "Zo\xeb"])

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.origin import Origin
 from agent_memory_fuse.model.scope import Scope, ScopeRange
@@ -39,8 +41,8 @@ class Traces:
             recovery = RecoveryFolder(state_dir)
             self._files_in(recovery.path)  # `copies` finds none in a folder that it may not read
             for copy in recovery.copies(lambda damage: self.left.append(str(damage))):
-                if self._covers(copy.service, copy.store, copy.scope):
-                    what = f"recovery copy {copy.id} of {copy.path}"
+                what = f"recovery copy {copy.id} of {copy.path}"
+                if self._claims(what, copy.service, copy.store, copy.scope):
                     self.found.append(Trace(copy.scope, what, partial(recovery.drop, copy.id)))
             for file in self._files_in(states_folder(state_dir)):
                 with self._noting(str(file)):
@@ -61,17 +63,21 @@ class Traces:
         marker = marker_in(Path(folder))
         marker = marker if marker and marker.state == file.stem else None
         # Only the folder's marker names the service.
-        if not self._covers(marker.target.origin.service if marker else None, store, scope):
+        what, service = (
+            f"the sync state of {folder}",
+            marker.target.origin.service if marker else None,
+        )
+        if not self._claims(what, service, store, scope):
             return
         is_left = self._holds_files(Path(folder), scope, has_marker=bool(marker))
         erase = partial(_remove, file, link_to=folder if is_left and marker else None)
-        self.found.append(Trace(scope, f"the sync state of {folder}", erase))
+        self.found.append(Trace(scope, what, erase))
 
     def _follow_link(self, link: Path) -> None:
         marker = marker_in(folder := Path(link.read_text("utf-8")))
         if marker is None or marker.state != link.stem:  # it is gone, or has a state again
             link.unlink()
-        elif self._covers(marker.target.origin.service, marker.target.store, marker.target.scope):
+        elif self._claims(f"the synced folder {folder}", *astuple(marker.target.origin)):
             self._holds_files(folder, marker.target.scope, has_marker=True)
 
     def _holds_files(self, folder: Path, scope: str, *, has_marker: bool) -> bool:
@@ -83,9 +89,15 @@ class Traces:
             self.found.append(Trace(scope, f"the marker {marker_file}", marker_file.unlink))
         return False
 
-    def _covers(self, service: str | None, store: str, scope: str) -> bool:
-        is_here = service in (None, self.origin.service) and store == self.origin.store
-        return is_here and scope.count("#") == 3 and self.scopes.holds(Scope(*scope.split("#")))
+    def _claims(self, what: str, service: str | None, store: str, scope: str) -> bool:
+        """One service can have several addresses, so what was made under another is named."""
+        is_in_range = scope.count("#") == 3 and self.scopes.holds(Scope(*scope.split("#")))
+        if not is_in_range or store != self.origin.store:
+            return False
+        if is_elsewhere := service not in (None, self.origin.service):
+            advice = "if that is the same service, run this again with that address"
+            self.left.append(f"{scope}: {what}, which was made for {service}; {advice}")
+        return not is_elsewhere
 
     def _files_in(self, folder: Path) -> list[Path]:
         with self._noting(str(folder)):
