@@ -1,6 +1,10 @@
 """Merge random pairs of edits, here and with `git merge-file`, and print a Markdown table.
 
 Usage: python -m benchmarks.merging [FIRST_SEED [PAIRS]]
+
+Each side adds, rewords, deletes or moves items and sections, or renames or removes headings. 15% of
+items take one of four stock texts, so lines repeat. The generator tracks each line's identity. The
+manual's figures are of the seeds from 2,000,000 on, so develop the rules on others.
 """
 
 import random

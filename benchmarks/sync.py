@@ -1,6 +1,9 @@
 """What `sync` costs, as a Markdown table. It takes a few minutes.
 
 The real command runs against the service on loopback, which takes 20 ms for each request.
+
+Round trips are the longest chain of requests, counted on a virtual clock. Memory is the peak
+resident set. `legacy` can't list contents, so there a first pull takes a request for each file.
 """
 
 import subprocess

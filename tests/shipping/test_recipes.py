@@ -24,7 +24,7 @@ def test_the_recipes_do_what_they_say(tmp_path, request):
         if entry := mount_table.mount_at(str(folder / "memory/user")):
             mountpoint.detach(entry)
 
-    os.write(keyboard, b"y\n" * 4)
+    os.write(keyboard, b"y\n" * 3)
     script = "".join(re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL))
     script = re.sub(r"# exits with (\d)", r"&& exit 99 || [ $? = \1 ]", script)
     subprocess.run(["sh", "-ec", script], env=env, stdin=terminal, timeout=3 * PATIENCE, check=True)

@@ -1,4 +1,7 @@
-"""The long storm. Exits with 1 after a finding; docs/reliability.md explains the report."""
+"""The long storm. Exits with 1 after a finding; docs/reliability.md explains the report.
+
+It goes on after a crash. Timing varies, so two runs with one seed differ.
+"""
 
 import argparse
 import math
@@ -92,11 +95,16 @@ def parse_options():
         nargs="+",
         choices=SERVICES,
         default=[str(Dialect.CURRENT)],
-        help="one storm for each, all at once",
+        help="one storm for each, all at once; +traits is every trait but slowness",
     )
     parser.add_argument("--operations", type=int, default=100_000, help="of all storms together")
     parser.add_argument("--outage-every", type=int, default=Plan.outage_every, metavar="OPERATIONS")
-    parser.add_argument("--rereads", type=int, default=Plan.rereads, help="a cheaper mix")
+    parser.add_argument(
+        "--rereads",
+        type=int,
+        default=Plan.rereads,
+        help="more reads or stats for every four private operations, which makes a cheaper mix",
+    )
     parser.add_argument("--minutes", type=float, default=math.inf, help="end by then")
     parser.add_argument("--seed", type=int, default=Plan.seed, help="of the first storm")
     parser.add_argument("--keep", action="store_true", help="the folder, even with no finding")

@@ -2,6 +2,16 @@
 
 Each is a process, since a mount keeps track of what each process has read. All append to one
 journal on stdout, a JSON line for each operation, until their stdin closes.
+
+Private   Every kind of write, rename, read and listing, where each answer is known. These are two
+          thirds of operations, or more with --rereads.
+Shared    The same, on a few names that all fight over. Writers overlap, within a mount too, and
+          pause half-way through their text.
+Logs      Appends, and a log held open.
+Notes     Read, add or remove a bullet, and write back in place or by rename, with no retry. A line
+          that such an edit drops is a lost update. Where a mount can't tell its callers apart,
+          they only append.
+Projects  A folder moves, while agents of the same and of other mounts append inside it.
 """
 
 import errno

@@ -1,4 +1,31 @@
-"""Compares what the agents were told with the service's history."""
+"""Compares what the agents were told with the service's history.
+
+LOST       A write, rename, unlink or removal of a line was acknowledged, and is not in history by
+           then. Or an append or an edit dropped someone's line. Or a log's whole line didn't
+           outlive a SIGTERM.
+TWICE      A line arrived twice or stands twice in a version, or a name changed more often than was
+           asked. Failed writes count too.
+RETURNED   A line that an editor had removed is there again.
+RECREATED  A creation was repeated after a delete, and the storm did lose its reply.
+BLENDED    A version is not one writer's whole text, followed by whole appended lines.
+STRAY      A line, a rename or a deletion has no operation behind it.
+REFUSED    A write that got ESTALE, EEXIST or ENOENT is in history.
+SPLIT      A file went anywhere but to its new name, or a move succeeded and left one behind.
+TORN       The bytes read match no version of the path up to then, or a log or a note showed a
+           broken or doubled line.
+STALE      The version read had been replaced over OLDEST_READ before. While a mount saves a file
+           it shows the version that the save began from, so those reads are only counted.
+MISMATCH   An open within 100 ms of a stat gave another size or inode.
+HELD_BACK  Outside an outage, a whole line of an open log waited over LOG_BOUND.
+LATE       An operation took over CHANGE_BOUND, or a read of a private file over READ_BOUND.
+WRONG      A private file had the wrong content or size, or seemed to lose a race. Or an errno that
+           no trouble explains.
+CRASHED    A mount ended by itself, hung, or logged an internal error.
+
+What happens on a disk too is no finding, such as seeing part of a text that is being written in the
+same mount. The service's rename onto a file is unguarded, so a mount copies the text and then
+deletes the old name. All that is asked is that the text reached the new name first.
+"""
 
 import math
 from bisect import bisect_right

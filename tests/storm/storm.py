@@ -1,4 +1,8 @@
-"""Runs a storm: mounts, agents, failing requests, changing credentials, outages and signals."""
+"""Runs a storm: mounts, agents, failing requests, changing credentials, outages and signals.
+
+A PID namespace takes root; without it, that mount is an ordinary one. Some growth of RSS is
+expected: a mount remembers each recovery copy that it has made, and lost races make many.
+"""
 
 import itertools
 import json

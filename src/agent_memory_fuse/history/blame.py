@@ -13,7 +13,10 @@ from agent_memory_fuse.model.items import Item, Version
 
 
 async def blame(archive: Archive, path: str) -> Blame:
-    """It goes back from the present, only until each line's first version is found."""
+    """It goes back from the present, only until each line's first version is found.
+
+    That is a request for 20 versions in `current`, and one for each in `legacy`.
+    """
     live = await file_now(archive, path, with_content=True)
     if live is None or live.content is None:
         raise ConfigError(f"there is no file at {path}; `history` lists those that were")

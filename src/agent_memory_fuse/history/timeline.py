@@ -1,4 +1,8 @@
-"""Versions put in order, with what the service leaves out inferred or marked as unknown. No I/O."""
+"""Versions put in order, with what the service leaves out inferred or marked as unknown. No I/O.
+
+Versions with one time go by their numbers, or as listed. A version with no path takes that of the
+one before it, or else after it. A rename onto a file counts as its deletion if none was recorded.
+"""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""What stat shows for a node, and for how long the kernel may repeat it."""
+"""What stat shows for a node, and for how long the kernel may repeat it.
+
+A file's mtime is the service's time of the change, or this machine's for a change made here.
+"""
 
 from collections.abc import Callable
 

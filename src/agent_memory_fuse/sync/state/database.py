@@ -8,6 +8,7 @@ texts    by hash, the bases for merging and what is being sent. `redact` leaves 
 stamps   by path, a `LocalFile`, which saves reading the file while its stamp holds
 
 Changes count from `commit` on. Nothing has to be tidied up at an exit, so a kill needs no care.
+The format is in `user_version`.
 """
 
 import os

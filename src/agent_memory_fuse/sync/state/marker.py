@@ -3,6 +3,9 @@
 It holds a token that changes whenever the records do, so an old backup of the folder has the wrong
 one. Trusting the records there would make every later change look undone, and revert the scope.
 It also holds a copy of the records, for when the folder outlives the state.
+
+It is a line of JSON with `format`, the `target` scope, the `state`'s ID, the folder's `inode` and
+the `token`. The records follow, as zlib-compressed JSON. `tests/sync/format-*` are samples.
 """
 
 import os
