@@ -2,6 +2,26 @@
 
 with in_process_service(traits={Trait.WHOLE_SECONDS}) as service:
     ...
+
+How the client copes:
+
+- VAGUE_404: a file is missing only once a listing has succeeded since it was asked for.
+- Numbers serve for order. A step of one proves that no version is missing; nothing needs that.
+- WHOLE_SECONDS: a tie is ordered as listed, or by number. An mtime gains up to 1 ms, so that it
+  differs when content does.
+- BARE_LISTINGS: it asks for a file before writing, and goes on only if its id and hash are as
+  listed. The mtime is when it first saw the content.
+- BARE_DELETIONS: the path is that of the version before.
+- SLOW, REFUSALS: it waits and tries again. After a 408 it first finds out if the write landed.
+- LATE_HISTORY: commands wait up to 8 s for a version. LATE_TASKS: `remember --wait` keeps polling.
+- ODD_PAGES: it follows every token to the end.
+
+A listing doesn't prove the `legacy` dialect, so the client asks for one file to tell.
+
+NARROW_CREDENTIAL has tests of its own, and `python -m tests.storm --services current+narrow`. To
+run the tests of lost replies and of history under every other single trait, which takes minutes:
+
+    EVERY_TRAIT=1 scripts/test tests/client/lost_reply/test_outcomes.py tests/history
 """
 
 import itertools

@@ -1,6 +1,7 @@
 """The record of a recovery copy. A stored format, which docs/recovery.md describes. No I/O.
 
-Format 2 only adds fields to format 1.
+Format 2 only adds fields to format 1. `service` is `INSTANCE at ENDPOINT`, or a database's path.
+Without `item_id`, a merge needs the base to be in the present file's history.
 """
 
 import secrets

@@ -1,7 +1,8 @@
 """Which recovery copies a later save has made needless. No I/O.
 
 A copy is superseded by a save to its path that holds every line that the copy had added. One that
-added none is superseded by a save that lacks every line that it had removed.
+added none is superseded by a save that lacks every line that it had removed. The writes of
+`restore`, `undo` and `recover apply` supersede nothing.
 """
 
 from array import array

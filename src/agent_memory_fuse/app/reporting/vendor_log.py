@@ -2,6 +2,11 @@
 
 Nothing here looks for names. A line is built only from what can't be one: a log call's template,
 which a test holds to be a literal, numbers, enums and the kind of an error.
+
+Lines start with the local time, as `2026/01/02 03:04:05`, and have no level. A failure is a
+headline, then its JSON event, whose `operation` is `mount`, `list`, `stat`, `read`, `create`,
+`update`, `rename` or `delete`. `failure_lines` has the other fields that differ from ours. A
+refused credential gets `auth_line` once, at any level, even if a renewal cures it.
 """
 
 import logging
