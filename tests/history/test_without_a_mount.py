@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
 from agent_memory_fuse.recovery.folder import RecoveryFolder
 from tests.support.copies import keep_in_format_1
@@ -113,3 +114,14 @@ def test_several_folders_are_synced_for_one_command(tmp_path):
     config.write_text("local = true\n" + "\n".join(profiles))
     words = ["run", "--sync", f"--config={config}", "--profile=x", "--profile=y", "--"]
     on_a_bare_machine(tmp_path, ["test", "-f", tmp_path / "y/.amf-sync"], *words)
+
+
+@pytest.mark.parametrize("dialect", [Dialect.LEGACY])
+@pytest.mark.parametrize("name", ["undo", "restore"])
+def test_what_legacy_deletes_is_kept_in_the_state_folder_given(service, cli, tmp_path, name):
+    service.files.put("/earlier.md", "stays\n")
+    [entry] = json.loads(cli("history", ".", "--json").stdout)
+    service.files.put("/a.md", "one\n", "bad")
+    words = ["--session", "bad"] if name == "undo" else [".", "--at", entry["time"]]
+    cli(name, *words, "--yes", "--state-dir", tmp_path / "elsewhere")
+    assert [copy.path for copy in RecoveryFolder(tmp_path / "elsewhere").copies()] == ["/a.md"]

@@ -52,12 +52,18 @@ _MOST_LINES = 20  # of one file, in a plan that is printed
 @dry_run_option
 @yes_option
 @json_option
+@state_dir_option
 @path_in_mount_or_scope()
 def restore(
-    place: Place, point: requests.Point | None, dry_run: bool, yes: bool, as_json: bool
+    place: Place,
+    point: requests.Point | None,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+    state_dir: Path,
 ) -> None:
     """Bring back a version of a file or, with --at, a folder as it was."""
-    send, shown = sender_to(place.target), place.path
+    send, shown = sender_to(place.target, state_dir), place.path
     request = requests.PlanRestore(shown, required(point), dry_run)
     plan, is_folder = call_with_progress(send, request)
     _offer(send, plan, dry_run=dry_run, yes=yes or not is_folder, as_json=as_json)
@@ -71,6 +77,7 @@ def restore(
 @dry_run_option
 @yes_option
 @json_option
+@state_dir_option
 @mount_or_connection(needs_store=True, selects_author=True)
 def undo(
     target: MountEntry | ConnectionOptions,
@@ -79,9 +86,10 @@ def undo(
     dry_run: bool,
     yes: bool,
     as_json: bool,
+    state_dir: Path,
 ) -> None:
     """Take back what one session did, and keep what others have done since."""
-    send = sender_to(target)
+    send = sender_to(target, state_dir)
     plan = call_with_progress(send, requests.PlanUndo(author_meant(send, author), dry_run, since))
     _offer(send, plan, dry_run=dry_run, yes=yes, as_json=as_json)
     if plan.left_alone:
