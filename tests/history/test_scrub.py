@@ -211,6 +211,20 @@ def test_nothing_of_it_stays_in_a_local_store_or_the_state_folder(mounts, tmp_pa
     assert not (folder / "a.md").exists()
 
 
+@both_dialects
+def test_a_database_is_rewritten_once_for_all_versions(service, mounts, monkeypatch):
+    for number in range(5):
+        service.files.put("/a.md", f"{number}: {KEY}")
+    service.files.put("/a.md", "clean")
+    database, rewrites = service.service.database, []
+    monkeypatch.setattr(service.service, "erases_any_scope", True)
+    monkeypatch.setattr(
+        database, "_scrub", lambda: rewrites.append(service.count("RedactItemVersion"))
+    )
+    mounts.cli("redact", *service.flags, "--containing-file=-", "--yes", input=KEY, code=None)
+    assert rewrites == [5]
+
+
 def author(mounts):
     return json.loads(mounts.cli("history", "--local", "/", "--json").stdout)[0]["author"]
 

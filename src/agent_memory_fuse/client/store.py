@@ -70,9 +70,11 @@ class HttpStore(Reader):
         change = Effect(Operation.DELETED, base, base.path, base.sha256, base.size)
         await self._write("DeleteItem", change, {})
 
-    async def redact(self, version: Version) -> None:
+    async def redact(self, version: Version, more_follow: bool = False) -> None:
         fields = self.name_version(version, with_content=False)
         fields["sessionId"] = self._author.session
+        if more_follow and self.channel.erases_any_scope:  # Only our own service knows the field.
+            fields["moreFollow"] = True
         request, retry = self.request("RedactItemVersion", fields, _read_redaction), Retry()
         while True:  # It is idempotent, so a lost reply needs no settling.
             try:

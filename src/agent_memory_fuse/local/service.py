@@ -87,7 +87,8 @@ class Service:
         shape = action.legacy_shape if self.dialect is Dialect.LEGACY else None
         request = _decode(body, shape or action.shape)
         erases = action.run in (versions.redact_version, ranges.delete_range)
-        with self.database.transaction(write=name in WRITES, scrub=erases) as sql:
+        later = isinstance(request, wire.RedactVersion) and request.more_follow
+        with self.database.transaction(write=name in WRITES, scrub=erases, later=later) as sql:
             now = int(self.clock() * 1e6)
             reply = action.run(Call(sql, self.dialect, self.limits, now), request)
         if erases and is_range and not self.database.is_log_emptied:

@@ -103,6 +103,7 @@ class Delete(msgspec.Struct, frozen=True):
 
 class Redact(msgspec.Struct, frozen=True):
     version: Version
+    more_follow: bool = False  # of the same secret, so a database is rewritten only after the last
 
 
 class EraseRange(msgspec.Struct, frozen=True):

@@ -193,10 +193,11 @@ class FindSecret(Request[tuple[Findings, bytes]], frozen=True):
 
 class Redact(Request[None], frozen=True):
     version: Version
+    more_follow: bool = False
     writes = True
 
     async def answer(self, scope: OpenScope, caller: Caller) -> None:
-        await scope.memory.apply(changes.Redact(self.version))
+        await scope.memory.apply(changes.Redact(self.version, self.more_follow))
 
 
 def _noting_copies(plan: Plan, scope: OpenScope) -> Plan:

@@ -59,10 +59,11 @@ def plan_scrub(
     for folder in sorted({os.path.realpath(d) for d in (state_dir, os.fsdecode(other_dir))}):
         _search_recovery(scrub, RecoveryFolder(Path(folder)), secret)
         _search_sync(scrub, Path(folder), secret, dry_run=dry_run)
-    scrub.erasures += (
-        Erasure(ErasureKind.VERSION, v.version.id, v.path, None, partial(send, Redact(v.version)))
-        for v in findings.versions
-    )
+    for seen in findings.versions:
+        perform = partial(send, Redact(seen.version, seen is not findings.versions[-1]))
+        scrub.erasures.append(
+            Erasure(ErasureKind.VERSION, seen.version.id, seen.path, None, perform)
+        )
     return scrub
 
 

@@ -123,6 +123,7 @@ class LegacyGetVersion(GetVersion, kw_only=True):
 class RedactVersion(ToScope):
     version_id: Text
     session_id: Text = ""
+    more_follow: bool = False  # our own: the database need not be rewritten yet
 
 
 class LegacyRedactVersion(RedactVersion, kw_only=True):

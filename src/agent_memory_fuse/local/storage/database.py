@@ -71,10 +71,13 @@ class Database:
             self._connections.close()
 
     @contextmanager
-    def transaction(self, *, write: bool, scrub: bool = False) -> Iterator[sqlite3.Connection]:
+    def transaction(
+        self, *, write: bool, scrub: bool = False, later: bool = False
+    ) -> Iterator[sqlite3.Connection]:
         """One consistent view. Writes are on disk when it ends, or undone if it raises.
 
         Afterwards no erased byte is left in the file, if it erased a content or `scrub` is given.
+        With `later`, that is left to the next write.
         """
         lock, connection = (self._writing, self._writer) if write else (self._reading, self._reader)
         if not lock.acquire(timeout=self._patience):
@@ -85,7 +88,9 @@ class Database:
             with connection:
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield connection
-            if write and scrub:
+            if later:
+                self._has_erased = True
+            elif write and scrub:
                 self._scrub()
             elif write and self._has_erased:
                 with suppress(sqlite3.OperationalError):  # The write stands. The next tries again.

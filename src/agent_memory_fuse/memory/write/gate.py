@@ -79,7 +79,7 @@ class Gate:
         """
         if isinstance(change, Redact):
             self.rules.check(change)
-            await self.sender.redact(change.version)
+            await self.sender.redact(change.version, change.more_follow)
             return None
         if isinstance(change, EraseRange):
             self.rules.check(change)

@@ -56,8 +56,8 @@ class WriteSender:
         await self._change(self._store.delete(base), base)
         self._index.note_deleted(base.path)
 
-    async def redact(self, version: Version) -> None:
-        await self._store.redact(version)
+    async def redact(self, version: Version, more_follow: bool) -> None:
+        await self._store.redact(version, more_follow)
 
     async def erase_range(self, scopes: ScopeRange) -> None:
         await self._store.erase_range(scopes)

@@ -26,6 +26,7 @@ class KeptBase(NamedTuple):
     scope: str
     paths: list[str]  # of the files that build on it
     sha256: str
+    is_last: bool  # of those found in its state
 
 
 def find_bases(
@@ -49,7 +50,13 @@ def find_bases(
             texts = sql.execute("SELECT sha256, content FROM texts")
             digests = [digest for digest, content in texts if matches(content)]
             found = [
-                KeptBase(file, *owner, [p for [p] in sql.execute(_PATHS, {"digest": d})], d)
+                KeptBase(
+                    file,
+                    *owner,
+                    [p for [p] in sql.execute(_PATHS, {"digest": d})],
+                    d,
+                    d == digests[-1],
+                )
                 for d in digests
             ]
         yield from found
@@ -59,7 +66,8 @@ def erase_base(base: KeptBase) -> None:
     """Its row stays, to show that what builds on it must not be sent as a copy."""
     with closing(connect(base.state_file)) as sql, sql:
         sql.execute("UPDATE texts SET content = X'' WHERE sha256 = ?", (base.sha256,))
-        sql.executescript(_REWRITE)
+        if base.is_last:
+            sql.executescript(_REWRITE)
 
 
 def keep_out(state_file: Path, text: bytes) -> None:
