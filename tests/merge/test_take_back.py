@@ -7,6 +7,7 @@ import pytest
 
 from agent_memory_fuse.merge.lines import origins
 from agent_memory_fuse.merge.take_back import Doubt, TakeBack
+from tests.merge import logs
 
 # The versions in order, and then the result.
 TAKEN_BACK = {
@@ -31,6 +32,10 @@ TAKEN_BACK = {
     "a log that another rotated": "a/ok/ a/ok/P/ok/ !P/ok/c/ok/ c/ok/",
     "a log that it rotated": "a/ok/b/ok/ b/ok/P/ok/ !b/ok/ a/ok/b/ok/",
     "an entry before its own": "§/a/ §/a/§/P/ !§/a/§/b/§/P/ §/a/§/b/",
+    "a line that another put back elsewhere": "a/b/c/ b/c/ !b/c/a/ b/c/a/",
+    "an entry that another put back elsewhere": "a/ok/b/ok/ b/ok/ !b/ok/a/ok/ b/ok/a/ok/",
+    "an entry that it replaced": "a/ok/b/ok/ P/ok/b/ok/ !b/ok/c/ok/ a/ok/b/ok/c/ok/",
+    "beside a replaced entry": "-/a/-/b/-/c/ -/a/-/c/ !-/d/-/c/ -/b/-/d/-/c/",
     "either of two equal lines moved": "a/x/b/c/ x/a/x/b/c/ !a/b/c/x/ a/b/c/x/",
 }
 IN_DOUBT = {
@@ -98,6 +103,21 @@ def test_distinct_lines_stay_exactly_if_others_wrote_and_kept_them(seed):
         assert sorted(result) == sorted(wanted), versions
         for version in versions:
             assert [x for x in result if x in version] == [x for x in version if x in result]
+
+
+@pytest.mark.parametrize("text", ["a/b/c/ b/c/ !b/c/a/d/", "a/ok/b/no/ b/no/P/ok/ !b/no/"])
+def test_a_line_that_may_belong_elsewhere_is_in_doubt(text, encode):
+    with pytest.raises(Doubt, match=r"twice|which entry"):
+        follow(text.split(" "), encode).result()
+
+
+@pytest.mark.parametrize("form", logs.FORMS)
+def test_logs_whose_entries_share_lines(form):
+    assert logs.verdicts(form, "appends", 50) == {"right": 50}
+    found = logs.verdicts(form, "moves", 200)
+    # Of these, one has a last status that no version has twice, which hides how entries end.
+    assert found["wrong"] <= ("{text}/{status}" in form)
+    assert found["right"] > 150
 
 
 @pytest.mark.parametrize("form", ["{}/ok", "## {}/ok/", "---/{}", "/## Entry/{}/ok"])

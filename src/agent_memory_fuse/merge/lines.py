@@ -3,16 +3,13 @@
 import io
 import re
 from codecs import BOM_UTF8
-from collections import Counter
-from itertools import takewhile
+from collections import Counter, defaultdict
+from itertools import pairwise, takewhile, zip_longest
 
-from agent_memory_fuse.merge.line_diff import (
-    Pair,
-    common_lines,
-    common_start,
-    stretches_between,
-    unique_in_order,
-)
+from agent_memory_fuse.merge.line_diff import Pair, common_lines, stretches_between
+
+Key = tuple[bytes, bytes]  # a line, and the line of its entry that no other entry has
+_LONGEST_ENDING = 8  # shared lines at a file's end that tell how its entries end
 
 
 def split(text: bytes) -> list[bytes]:
@@ -29,48 +26,76 @@ def words(line: bytes) -> tuple[str, ...]:
     return tuple(re.findall(r"\w+", line.decode(errors="replace")))
 
 
-def kept(old: list[bytes], new: list[bytes]) -> list[Pair]:
-    """A line that repeats, such as "Status: done", goes with its entry's line that doesn't."""
-    a, b = list(map(bare, old)), list(map(bare, new))
-    anchors = [(i, j) for i, j in unique_in_order(a, b) if a[i].strip()]
-    counts = Counter(a)
-    last = set(takewhile(lambda text: counts[text] > 1, reversed(a)))
+class Entries:
+    """The shape of a file's entries, from the versions that it has been shown.
 
-    def ends_entry(text: bytes) -> bool:
-        """A heading or a separator begins one, unless the last entry ends with it."""
-        return text in last or (bool(words(text)) and not text.startswith(b"#"))
+    A line that they share, such as "Status: done" or "---", goes with a line that they don't.
+    """
 
-    pairs = list(anchors)
-    for was, now in stretches_between(anchors, len(a), len(b)):
-        first = a[was] if was.stop == len(a) else list(takewhile(ends_entry, a[was]))
-        same = common_start(first, b[now])
-        backwards = common_lines(a[was][same:][::-1], b[now][same:][::-1], approximate=True)
-        pairs += ((was.start + n, now.start + n) for n in range(same))
-        pairs += ((was.stop - 1 - i, now.stop - 1 - j) for i, j in backwards)
-    return sorted(pairs)
+    def __init__(self) -> None:
+        self.shared = {b""}
+        self._neighbours: set[tuple[bytes, bytes]] = set()
+        self._endings: set[tuple[bytes, ...]] = set()
 
+    def learn(self, lines: list[bytes]) -> None:
+        texts = list(map(bare, lines))
+        self.shared |= {text for text, count in Counter(texts).items() if count > 1}
+        self._neighbours.update(pairwise([b"", *filter(None, texts), b""]))
+        self._endings.add(tuple(texts[:-_LONGEST_ENDING:-1]))
 
-def moved(old: list[bytes], new: list[bytes], pairs: list[Pair]) -> dict[int, int]:
-    """Where each moved line was in `old`. Among new lines, one that repeats is new too."""
-    a, b = list(map(bare, old)), list(map(bare, new))
-    counts, stayed = Counter(a), {i for i, _ in pairs}
-    left: dict[bytes, dict[int, None]] = {text: {} for text in b}
-    for i in reversed(range(len(a))):
-        if i not in stayed and a[i] in left:
-            left[a[i]][i] = None
-    found: dict[int, int] = {}
-    for _, now in stretches_between(pairs, len(a), len(b)):
-        is_all_old = all(text in counts for text in b[now])
-        for j, text in enumerate(b[now], now.start):
-            if (below := found.get(j - 1, len(a)) + 1) in left[text]:
-                found[j] = below
-                del left[text][below]
-            elif left[text] and (is_all_old or counts[text] == 1):
-                found[j] = left[text].popitem()[0]
-    return found
+    def perhaps_shared(self) -> set[bytes]:
+        """Like a rare status: it had several lines on one side, and none was seen without it."""
+        found = set[bytes]()
+        for pairs in self._neighbours, {(below, above) for above, below in self._neighbours}:
+            choices = Counter(text for text, _ in pairs)
+            free = {other for text, other in pairs if not text or choices[text] > 1}
+            seen = Counter(other for _, other in pairs if other not in free)
+            found |= {text for text, count in seen.items() if count > 1}
+            found |= {other for text, other in pairs if text in found and other in seen}
+        return found - self.shared
+
+    def keys(self, lines: list[bytes]) -> list[Key]:
+        last = {x for ending in self._endings for x in takewhile(self.shared.__contains__, ending)}
+        ends_in_words = any(map(words, last))
+
+        def ends_entry(text: bytes) -> bool:
+            return text in last or (ends_in_words and bool(words(text)) and text[:1] != b"#")
+
+        texts, owners, above = list(map(bare, lines)), list[bytes](), b""
+        for at, text in enumerate(texts):
+            if text not in self.shared:
+                if above:
+                    owners += [above for _ in takewhile(ends_entry, texts[len(owners) : at])]
+                owners += [above := text] * (at + 1 - len(owners))
+        return list(zip_longest(texts, owners, fillvalue=above))
+
+    def compare(
+        self, old: list[Key], new: list[Key], *, as_wholes: bool = False
+    ) -> tuple[list[Pair], dict[int, int]]:
+        """The lines that stayed, and where each moved one was in `old`.
+
+        With `as_wholes`, an entry that replaces another keeps none of its lines.
+        """
+        a, b, shared = [text for text, _ in old], [text for text, _ in new], self.shared
+        pairs = common_lines(old, new, approximate=True)
+        for was, now in list(stretches_between(pairs, len(a), len(b))):
+            is_replaced = not (shared.issuperset(a[was]) or shared.issuperset(b[now]))
+            if not (as_wholes and is_replaced and any(shared.intersection(a[was]))):
+                found = common_lines(a[was], b[now], approximate=True)
+                pairs += ((was.start + i, now.start + j) for i, j in found)
+        pairs.sort()
+        gaps = list(stretches_between(pairs, len(a), len(b)))
+        left = defaultdict[Key, list[int]](list)
+        for i in reversed([i for was, _ in gaps for i in range(was.start, was.stop)]):
+            left[old[i]].append(i)
+        added = (j for _, now in gaps for j in range(now.start, now.stop))
+        return pairs, {j: left[new[j]].pop() for j in added if left[new[j]]}
 
 
 def origins(old: list[bytes], new: list[bytes]) -> dict[int, int]:
     """For each line of `new` that has stayed or only moved, its place in `old`."""
-    pairs = kept(old, new)
-    return {j: i for i, j in pairs} | moved(old, new, pairs)
+    entries = Entries()
+    entries.learn(old)
+    entries.learn(new)
+    pairs, moves = entries.compare(entries.keys(old), entries.keys(new))
+    return {j: i for i, j in pairs} | moves
