@@ -86,7 +86,8 @@ class World:
 
     async def apply(self, plan):
         outcomes = [Outcome(action) for action in plan.actions]
-        patient = Settings(mutation_timeout=600)  # the slow trait takes 30 s for a request
+        # The clock would jump to any deadline while a thread writes a recovery copy.
+        patient = Settings(mutation_timeout=float("inf"))
         async with open_memory(self.store, patient, self.copies) as memory:
             act = partial(perform, store=self.store, memory=memory, copies=self.copies)
             write = partial(trio.from_thread.run, act)
