@@ -87,9 +87,7 @@ class Filesystem:
         self._temporaries = Temporaries(memory, tree, committer)
         self._reader = Reader(memory, tree, guard)
         self._writer = Writer(overwrites, self._reader, committer, self._temporaries)
-        self._opener = Opener(
-            memory, tree, self._resolver, self._reader, self._writer, guard, self._temporaries
-        )
+        self._opener = Opener(memory, tree, self._resolver, self._reader, self._writer, guard)
         self._renamer = Renamer(overwrites, committer, self._temporaries)
         self._folders = Folders(memory, tree, guard, committer, self._temporaries)
         shutdown = Shutdown(memory, tree, self._temporaries, self._writer)
@@ -363,9 +361,6 @@ class Filesystem:
 
 def _opened(handle: Handle) -> Opened:
     file, mode = handle.file, handle.mode
-    # Appends ignore their offset, so a shared mapping's pages would land at the end. Direct I/O
-    # makes the kernel refuse such a mapping.
-    is_direct = handle.snapshot is not None or (mode.appends and mode.reads and mode.writes)
     keep_pages = not (file.pages_stale or handle.snapshot)
     file.pages_stale &= bool(file.drafts)
-    return Opened(handle.id, keep_pages, is_direct)
+    return Opened(handle.id, keep_pages, handle.snapshot is not None or mode.writes_past_pages)

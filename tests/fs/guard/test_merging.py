@@ -8,6 +8,7 @@ import random
 import pytest
 import trio
 
+from agent_memory_fuse.model.errors import PosixError
 from tests.fs.kernel import APPEND, OVERWRITE
 from tests.fs.world import fails_with
 from tests.support import faults
@@ -224,14 +225,33 @@ async def test_no_reader_gets_a_writers_own_text_once_it_has_been_merged(world):
     assert reader.read(reading) == world.files.get(M) == b"- more\n- theirs\n- a\n- mine\n"
 
 
-async def test_a_look_in_vain_refuses_a_writer_only_for_a_moment(world):
+async def test_a_look_in_vain_is_a_base_until_the_next_read(world):
     [agent] = await agents(world, 1)
     with fails_with(errno.ENOENT):
         await agent.stat("/new.md")
     world.files.put("/new.md", "theirs")
     await trio.sleep(2)
-    with fails_with(errno.ESTALE):
-        await agent.save("/new.md", b"mine")
-    await trio.sleep(2)
+    for _ in range(2):
+        with fails_with(errno.ESTALE):
+            await agent.save("/new.md", b"mine")
+        await trio.sleep(2)
+    await agent.cat("/new.md")
     await agent.save("/new.md", b"mine")
     assert world.files.get("/new.md") == b"mine"
+
+
+async def test_a_side_file_that_has_been_replaced_never_opens_as_empty(world):
+    k = await world.mount()
+    await k.save("/.notes", b"old")
+    old = (await k.stat("/.notes")).inode
+    await k.save("/new.tmp", b"new")
+    await k.rename("/new.tmp", "/.notes")
+    with pytest.raises(PosixError, match="Stale"):
+        await k.fs.open(old, os.O_RDONLY)
+
+
+async def test_a_rewrite_bypasses_the_pages_that_another_writer_could_cut(world):
+    [agent] = await agents(world, 1)
+    inode = (await agent.stat(M)).inode
+    assert not (await agent.fs.open(inode, os.O_RDWR)).is_direct
+    assert (await agent.fs.open(inode, OVERWRITE)).is_direct

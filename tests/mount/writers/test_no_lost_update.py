@@ -68,13 +68,28 @@ def test_a_program_and_its_workers_keep_every_line(here):
     assert len(set(here.stored()["a.md"].splitlines())) == 41
 
 
-@pytest.mark.parametrize("name", ["a.md", ".notes"])
-def test_shells_that_write_line_by_line_keep_every_line(here, name):
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("a.md", r'printf "%s\n" "$text" $n$i > a.md'),
+        ("a.md", '{ /bin/echo $n$i && /bin/echo "$text"; } > a.md'),
+        (".notes", r'printf "%s\n" "$text" $n$i > .notes'),
+        (".notes", r'printf "%s\n" "$text" $n$i > $n.tmp && mv $n.tmp .notes'),
+    ],
+    ids=["line by line", "by two commands", "hidden", "hidden, by rename"],
+)
+def test_shells_that_retry_keep_every_line(here, name, save):
     here.sh(f"echo '- first' > {name}")
-    edit = f"until text=$(cat {name}) && printf '%s\\n' \"$text\" $n$i > {name}; do :; done"
-    four_at_once(here, f"for i in $(seq 0 9); do {edit}; done")
-    [stored] = here.stored().values()
-    assert len(set(stored.splitlines())) == 41
+    four_at_once(
+        here, f"for i in $(seq 5); do until text=$(cat {name}) && {save}; do :; done; done"
+    )
+    assert len(set((here / name).read_text().splitlines())) == 21
+
+
+def test_a_side_file_that_is_checked_and_changed_is_not_stored(service, here):
+    here.sh("echo a > a.tmp; cat a.tmp; /bin/echo b >> a.tmp; sort -o a.tmp a.tmp; mv a.tmp a.md")
+    assert not [version for version in service.files.history() if "a.tmp" in version.path]
+    assert here.stored() == {"a.md": b"a\nb\n"}
 
 
 def test_a_copier_does_not_replace_a_file_that_its_script_found_missing(here, tmp_path):
@@ -141,11 +156,11 @@ import fcntl, os, sys
 how = sys.argv[1]
 held = open("n.md", "r+")
 for _ in range(10):
-    file = held if how == "held" else open("n.md", "r" if how == "r" else "r+")
+    file = held if how == "held" else open("n.md", "r+" if how == "r+" else "r")
     fcntl.flock(file, fcntl.LOCK_EX)
     file.seek(0)
-    text = str(int(file.read()) + 1)
-    if how == "r":
+    text = str(int(os.popen("cat n.md").read() if how == "cat" else file.read()) + 1)
+    if how in ("r", "cat"):
         with open("n.md", "w") as out:
             out.write(text)
     else:
@@ -170,9 +185,9 @@ PIPED = "cat n.md | { read -N2 n || :; echo -n $((n + 1)) > n.md; }"
         f"for i in $(seq 10); do (flock 9; {COUNT}) 9> lock.md; done",
         f"for i in $(seq 10); do {{ flock 9; {COUNT}; n=$(<n.md); }} 9> lock.md; done",
         f"for i in $(seq 10); do (flock 9; {PIPED}) 9> lock.md; done",
-        *(f"{PYTHON} {shlex.quote(LOCKED)} {how}" for how in ("r", "r+", "held")),
+        *(f"{PYTHON} {shlex.quote(LOCKED)} {how}" for how in ("r", "r+", "held", "cat")),
     ],
-    ids=["lock", "itself", "descriptor", "truncated", "own read", "piped", "r", "r+", "held"],
+    ids=["lock", "itself", "fd", "truncated", "own read", "piped", "r", "r+", "held", "cat"],
 )
 def test_a_counter_under_flock_is_never_refused(here, script):
     here.sh("echo -n 0 > n.md; touch lock.md; grep -r 0 .")

@@ -1,14 +1,17 @@
 """Whether a process may replace or delete a file. Refusals come here, since close is too late."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.guard.reads import COPIERS, ReadGuard, Seen
-from agent_memory_fuse.fs.tree.files import Draft
+from agent_memory_fuse.fs.tree.files import Draft, File
 from agent_memory_fuse.fs.tree.states import DraftState, FileState
 from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Base
+from agent_memory_fuse.model.items import sha256
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,26 @@ class Overwrites:
             raise self.guard.refuse(path, process)
         return self.guard.base_of(seen) if self.memory.index.find(path) else Base(None)
 
+    def check_side_file(self, file: File, process: Process) -> None:
+        """A name such as `.notes` only looks temporary. Its one draft stands for a version."""
+        if seen := self._seen_of_side_file(file, process):
+            writers = (h.process for h in file.handles if h.mode.overwrites)
+            if seen.sha256 != sha256(file.content) or not all(map(process.is_kin, writers)):
+                raise self.guard.refuse(file.path, process)
+
+    @contextmanager
+    def changing(self, file: File, process: Process) -> Iterator[None]:
+        """A change of a side file takes effect at once, and no save will tell the guard of it."""
+        old = self._seen_of_side_file(file, process) and sha256(file.content)
+        yield
+        if old:
+            self.guard.note_changed(file.path, process, old, sha256(file.content))
+
+    def _seen_of_side_file(self, file: File, process: Process) -> Seen | None:
+        if file.state is FileState.TEMPORARY and file.size <= self.memory.settings.max_file_size:
+            return self.guard.seen_by(file.path, process)
+        return None
+
     def _is_being_rewritten(self, path: str, process: Process, seen: Seen) -> bool:
         """By someone else, whose save would lose or be lost."""
 
@@ -55,8 +78,8 @@ class Overwrites:
             return not (draft.is_by_family_of(seen.holder) or process.is_kin(draft.process))
 
         return any(
-            not (draft.appends or draft.state is DraftState.FAILED) and is_anothers(draft)
+            draft.state is not DraftState.FAILED and is_anothers(draft)
             for file in self.tree.all_at(path)
             if file.state is FileState.REGULAR
-            for draft in file.drafts
+            for draft in file.rewrites
         )

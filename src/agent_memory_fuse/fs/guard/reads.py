@@ -10,6 +10,7 @@ where no precondition taken at open can see it.
 """
 
 import logging
+import math
 
 import msgspec
 import trio
@@ -24,7 +25,6 @@ log = logging.getLogger(__name__)
 
 _SWEEP_SLACK = 50_000  # paths
 _READER_ENDS_WITHIN = 0.25
-_RETRIES_END_WITHIN = 1.0
 # A lookup doesn't say what it is for. These look for a name only to write to it or to remove it.
 COPIERS = frozenset({b"cp", b"mv", b"install", b"ln", b"rsync"})
 _NON_READERS = COPIERS | {b"rm", b"touch"}
@@ -39,6 +39,7 @@ class Seen(msgspec.Struct, gc=False):
     is_own: bool = False
     reader_began_at: float = NEVER
     was_refused: bool = False
+    yields_since: float = math.inf  # a child that began later is taken to read on its behalf
     misses: int = 0  # how often it has looked in vain, if that is all that it has done
     next: "Seen | None" = None  # what a child has made of the text, which counts once that ends
 
@@ -49,7 +50,7 @@ class Seen(msgspec.Struct, gc=False):
 
     def move_on(self, new: "Seen") -> None:
         self.sha256, self.item_id, self.updated_at = new.sha256, new.item_id, new.updated_at
-        self.was_refused, self.misses, self.next = False, 0, None
+        self.was_refused, self.misses, self.next, self.yields_since = False, 0, None, math.inf
 
 
 _Records = dict[Process, Seen]
@@ -85,6 +86,10 @@ class ReadGuard:
             path, Seen(process, UNKNOWN_TEXT.sha256, None, now, now, bool(own and own.is_own))
         )
 
+    def yield_to_children(self, path: str, process: Process, since: float) -> None:
+        if own := self._records.get(path, {}).get(process):
+            own.yields_since = min(own.yields_since, since)
+
     def note_missing(self, path: str, process: Process) -> None:
         """An agent that finds no file begins one, and must not replace what came meanwhile."""
         if seen := self.seen_by(path, process):
@@ -104,14 +109,10 @@ class ReadGuard:
         for seen in list(records.values()):
             if seen.next and not seen.next.holder.is_running():
                 seen.move_on(seen.next)
-            # It may never have meant to read the file, and must not be refused for ever.
-            is_told = seen.misses and seen.was_refused
-            if seen.read_at <= now - self._duration or (
-                is_told and seen.updated_at < now - _RETRIES_END_WITHIN
-            ):
+            if seen.read_at <= now - self._duration:
                 del records[seen.holder]
         own = records.get(process)
-        if own and own.is_firm and not (own.was_refused or process.has_ended):
+        if own and own.is_firm and own.yields_since == math.inf and not process.has_ended:
             return own
         for holder in records:
             any(kin.is_running() for kin in holder.lineage)  # learn which of its heirs have ended
@@ -154,9 +155,9 @@ class ReadGuard:
         return Base(seen.sha256, self._memory.remote.cache.get(seen.sha256 or ""), seen.item_id)
 
     def refuse(self, path: str, process: Process | None) -> FinalConflict:
-        seen = self.seen_by(path, process) if process else None
-        if seen and not (seen.misses and seen.was_refused):
-            seen.was_refused, seen.updated_at = True, self._now()
+        if process and (seen := self.seen_by(path, process)):
+            seen.was_refused = True
+            seen.updated_at = seen.yields_since = self._now()
         return ChangedMeanwhile()
 
     def note_changed(
@@ -171,8 +172,10 @@ class ReadGuard:
             made = Seen(process, new, known.item.id if known else None, seen.read_at, self._now())
             if seen.misses and old is None:  # or whoever creates a file would count as its reader
                 del records[kin]
-            elif seen is not used and seen.is_firm:  # the child is a writer of its own
-                seen.next = made if (seen.next or seen).sha256 == old else seen.next
+            elif seen.is_firm and kin is not process:  # the child is a writer of its own
+                if (seen.next or seen).sha256 == old or (seen is used and old is None):
+                    seen.next, seen.yields_since = made, made.updated_at
+                    records.setdefault(process, made)
             elif seen.sha256 == old or (seen is used and old is None):
                 seen.move_on(made)
         # A file that is appended to all day would fill the cache with its own past.
@@ -226,8 +229,8 @@ def _inherit(records: _Records, heir: Process, seen: Seen) -> None:
     held = records.get(heir)
     if held is None:
         is_news = True
-    elif held.is_firm:  # only a child that it has started to read again, and no worker of its own
-        is_news = held.was_refused and held.updated_at < seen.reader_began_at
+    elif held.is_firm:  # its workers read for themselves
+        is_news = held.yields_since < seen.reader_began_at
     else:
         is_news = held.updated_at < seen.updated_at
     if is_news:

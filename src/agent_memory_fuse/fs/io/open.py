@@ -10,7 +10,6 @@ from cachetools import TTLCache
 from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.guard.reads import ReadGuard
 from agent_memory_fuse.fs.io.read import Reader
-from agent_memory_fuse.fs.io.temporary import Temporaries
 from agent_memory_fuse.fs.io.write import Writer
 from agent_memory_fuse.fs.tree.files import Draft, File, Handle
 from agent_memory_fuse.fs.tree.handles import Dirty, Mode
@@ -37,9 +36,7 @@ class Opener:
         reader: Reader,
         writer: Writer,
         guard: ReadGuard,
-        temporaries: Temporaries,
     ) -> None:
-        self._temporaries = temporaries
         self._memory = memory
         self._tree = tree
         self._resolver = resolver
@@ -74,8 +71,6 @@ class Opener:
             self._memory.check_writing_works(creating=file.item_id is None)
         process, began_at = self._guard.process_of(caller), self._memory.clock.now()
         since = self._freshness_needed(file, mode, caller, began_at)
-        if mode.writes:
-            await self._temporaries.store_if_shared(file, process)
         if mode.overwrites:
             await self._guard.wait_for_pipeline(file.path, process)
         newest = None
@@ -134,8 +129,10 @@ class Opener:
             self._writer.empty(handle, base, dirty)
             return handle
         state = FileState.REGULAR
-        if names.is_temporary(path, exclusive=mode.exclusive):
+        is_kept_log = mode.appends and self._memory.rules.append_only.naming(path)
+        if names.is_temporary(path, exclusive=mode.exclusive) and not is_kept_log:
             state = FileState.of_side_file(path)
+            self._guard.note_changed(path, process, None, sha256(b""))
         else:
             await self._memory.rules.check_quota(self._tree.count_unstored)
             if self._tree.file_at(path):

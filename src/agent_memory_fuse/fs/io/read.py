@@ -12,7 +12,7 @@ import trio
 from agent_memory_fuse.fs.guard.reads import ReadGuard
 from agent_memory_fuse.fs.tree.files import CLOSE_COMES_WITHIN, Draft, Handle
 from agent_memory_fuse.fs.tree.handles import Snapshot
-from agent_memory_fuse.fs.tree.states import DraftState, FileState
+from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model.changes import UNKNOWN_TEXT
@@ -37,13 +37,15 @@ class Reader:
         file, process = handle.file, handle.process
         if process.is_bystander:
             return
-        file.was_read |= not handle.mode.writes
         is_shared = len(file.handles) > 1 or bool(file.drafts)
         digest = self._digest(handle, self._whole_text(handle)) if file.drafts else file.base_sha256
         is_behind = self._guard.is_behind(file.path, digest, process)
         is_empty = not file.size  # so no read of its pages reaches us
         if is_behind and is_empty and (seen := self._guard.seen_by(file.path, process)):
             is_behind = not seen.was_refused  # many readers stop at the size, and retry
+        for other in file.handles if is_shared else ():
+            if other.process in process.lineage[1:]:  # which may have opened it only to lock it
+                self._guard.yield_to_children(file.path, other.process, other.active_at)
         if file.state is FileState.REGULAR and (
             handle.active_at < file.contended_until
             or (is_behind and is_empty)
@@ -85,15 +87,17 @@ class Reader:
     async def wait_for_other_editors(self, handle: Handle) -> None:
         """Editors that take turns under `flock` often unlock before they close."""
         file = handle.file
-        if not file.drafts or handle.draft in file.drafts:
+        if file.state is not FileState.REGULAR or handle.draft in file.drafts:
             return
-        written = [d for d in file.drafts if _is_anothers_text(d, handle) and not d.is_bare]
+        if not (written := _written_by_others(handle)):
+            return
         with trio.move_on_at(file.changing_since + CLOSE_COMES_WITHIN):
-            while any(draft.state is DraftState.PENDING for draft in written):
+            while any(draft in file.rewrites for draft in written):
                 await trio.sleep(_POLL)
-        if written:
-            with trio.move_on_after(_SAVE_ENDS_WITHIN), suppress(StoreError):
-                await self._memory.locks.wait_for(file)
+        with trio.move_on_after(_SAVE_ENDS_WITHIN), suppress(StoreError):
+            await self._memory.locks.wait_for(file)
+        if all(draft.process in handle.process.lineage for draft in written):
+            handle.active_at = self._now()  # its parent may be waiting for it to read that text
 
     def read(self, handle: Handle, offset: int, size: int) -> bytes:
         file = handle.file
@@ -116,6 +120,10 @@ class Reader:
             return is_behind or (other.paged_in is None and is_other_behind)
 
         others = (h for h in file.handles if h.reads_pages and h.process is not handle.process)
+        if handle.active_at < file.changing_since + CLOSE_COMES_WITHIN and _written_by_others(
+            handle
+        ):
+            return True
         return self._hides_draft(handle) or any(map(awaits_read, others))
 
     def _hides_draft(self, handle: Handle) -> bool:
@@ -126,8 +134,8 @@ class Reader:
 
     def _note_paged_in(self, reader: Handle, offset: int) -> None:
         file = reader.file
-        if file.state is FileState.UNLINKED:
-            return
+        if file.state is FileState.UNLINKED and self._guard.seen_by(file.path, reader.process):
+            return  # its record is of what has the name now, or is out of date anyway
         text, earlier = bytes(file.content), reader.paged_in
         # The kernel asks for whole pages, so reading on in a changed text looks like starting over.
         if earlier is None or text.startswith(earlier) or (reader.mode.writes and offset == 0):
@@ -186,6 +194,10 @@ def _other_readers(own: Handle) -> list[Handle]:
         if handle.mode.reads
         and not (handle.process.is_bystander or own.process.acts_for(handle.process))
     ]
+
+
+def _written_by_others(handle: Handle) -> list[Draft]:
+    return [d for d in handle.file.rewrites if _is_anothers_text(d, handle) and not d.is_bare]
 
 
 def _is_anothers_text(draft: Draft, handle: Handle) -> bool:

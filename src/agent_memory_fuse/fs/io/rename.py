@@ -34,15 +34,14 @@ class Renamer:
         if not self._existing(source).is_local:  # now, since its text is copied before it goes
             self._memory.rules.check_may_go(source)
         await self._guard.wait_for_pipeline(target, process)
-        old = self._tree.file_at(target)
-        if old and old.is_local and self._guard.is_behind(target, sha256(old.content), process):
-            await self._temporaries.store_if_shared(old, process)
         held = self._tree.held_rename_of(self._existing(source))
         if held is not None and held.path != target:
             await self._temporaries.carry_out(held)
         async with self._saving_as(self._existing(source), target, process) as write:
             self._check_target(target, replace=replace)
             await self._commit_first(self._existing(source))
+            if old := self._tree.file_at(target):
+                self._overwrites.check_side_file(old, process)
             file = self._existing(source)
             if file.is_local:
                 await self._rename_local(file, write, process, replace=replace)
@@ -76,6 +75,7 @@ class Renamer:
             base = await self._base_by_name(path, process, deletes=True)
             file = self._existing(path)
             held = self._tree.held_rename_of(file)
+            self._overwrites.check_side_file(file, process)
             if not file.is_local:
                 with self._noting_refusal(path, process):
                     await self._memory.apply(Delete(path, base))
@@ -94,6 +94,8 @@ class Renamer:
         target, content = write.path, bytes(file.content)
         held = self._tree.held_rename_of(file)
         if file.state.is_side_file and self._stays_local(target):
+            replaced = sha256(old.content) if (old := self._tree.file_at(target)) else None
+            self._guard.note_changed(target, process, replaced, sha256(content))
             file.take_side_name(target)
             self._tree.move(file, target)
             self._temporaries.store_later(file)
@@ -124,6 +126,7 @@ class Renamer:
         if self._memory.index.find(target) is None:
             if aside:
                 await self._move_aside(source, target, content)
+                self._guard.note_changed(target, process, None, sha256(content))
                 return
             with suppress(NameTaken):
                 moved = await self._memory.apply(Move(source, target, name=NewName.LISTED))

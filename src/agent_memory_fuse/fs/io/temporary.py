@@ -8,7 +8,6 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.io.commit import Committer
 from agent_memory_fuse.fs.io.delays import Delay, may_pass
 from agent_memory_fuse.fs.tree.files import File
@@ -50,14 +49,6 @@ class Temporaries:
     def store_later(self, file: File) -> None:
         if file.state is FileState.TEMPORARY:
             self._later(file, partial(self.store, file))
-
-    async def store_if_shared(self, file: File, writer: Process) -> None:
-        """A name such as `.notes` only looks temporary, and no guard or rule binds it till then."""
-        if file.state is FileState.TEMPORARY and not self._tree.held_rename_of(file):
-            is_shared = file.was_read and writer is not file.drafts[0].process
-            if is_shared or self._memory.rules.append_only.naming(file.path):
-                with suppress(StoreError):
-                    await self.store(file)
 
     def hold(self, held: HeldRename) -> None:
         self._tree.held_renames[held.path] = held

@@ -50,7 +50,8 @@ class Writer:
             limits.check_text(file, draft, offset, chunk)
             if file.state is FileState.REGULAR and not draft.appends:
                 self._memory.rules.check_part(file.path, draft.base.content or b"", offset, chunk)
-        file.write(handle, draft, offset, chunk)
+        with self.overwrites.changing(file, handle.process):
+            file.write(handle, draft, offset, chunk)
         if appending and b"\n" in chunk:
             self._store_lines_later(file)
             self._temporaries.store_later(file)
@@ -72,7 +73,8 @@ class Writer:
         if draft is None:
             self.empty(handle, base, Dirty.WROTE)
         else:
-            file.resize(handle, draft, size, Dirty.WROTE)
+            with self.overwrites.changing(file, handle.process):
+                file.resize(handle, draft, size, Dirty.WROTE)
 
     async def wait_to_overwrite(self, handle: Handle) -> None:
         """What was appended before a truncation is stored before it, as far as it can be."""
@@ -84,6 +86,7 @@ class Writer:
 
     def base_for(self, file: File, present: Base, process: Process) -> tuple[Base, Process | None]:
         if file.state is not FileState.REGULAR:  # it replaces nothing, whatever has its path now
+            self.overwrites.check_side_file(file, process)
             return present, None
         return self.overwrites.base_for(file.path, present, process)
 
@@ -99,7 +102,8 @@ class Writer:
             if file.size:
                 self._reader.note_overwrite(handle)
             file.changing_since = self._memory.clock.now()
-        file.resize(handle, draft, 0, dirty)
+        with self.overwrites.changing(file, handle.process):
+            file.resize(handle, draft, 0, dirty)
 
     async def flush(self, handle: Handle) -> None:
         """Comes at every close, a duplicate's too, so it commits only if this handle wrote."""
@@ -213,9 +217,6 @@ class Writer:
         seen = guard.seen_by(file.path, handle.process)
         if (seen or draft.reader) and not handle.process.is_kin(draft.process):
             draft = file.own_draft_of(file.stored, handle)  # only unguarded writers share one
-        if draft is handle.draft and draft.reader and not self._memory.rebaser.merges(file.path):
-            # It goes on after a flush, and a shell wouldn't hear of a refusal at close.
-            self.base_for(file, (self._tree.file_at(file.path) or file).stored, handle.process)
         if draft is not handle.draft and offset < len(draft.data):
             base, _ = self.base_for(file, file.stored, handle.process)
             if base.sha256 != file.base_sha256:

@@ -157,7 +157,6 @@ class File:
     pages_stale: bool = False  # the kernel's pages may hold something other than what shows
     changing_since: float = NEVER  # when its newest unsaved whole text began
     contended_until: float = NEVER  # until then, its readers get snapshots
-    was_read: bool = False
     is_unstorable: bool = False  # a temporary file that outstayed its wait and could not be stored
     renaming: Write | None = None  # its last try to be saved under another name
 
@@ -185,6 +184,12 @@ class File:
     @property
     def shown_draft(self) -> Draft | None:
         return next((draft for draft in reversed(self.drafts) if not draft.appends), None)
+
+    @property
+    def rewrites(self) -> list[Draft]:
+        """Whole texts under way. In `{ a; b; } > f` one is stored as `a` ends, and then goes on."""
+        owned = (h.draft for h in self.handles if h.mode.truncates and not h.mode.reads)
+        return [draft for draft in {*self.drafts, *owned} if draft and not draft.appends]
 
     @property
     def content(self) -> bytes | bytearray:
@@ -253,6 +258,7 @@ class File:
         draft.data.extend(bytes(max(0, offset - len(draft.data))))
         draft.data[offset : offset + len(chunk)] = chunk
         draft.is_bare = False
+        self.pages_stale |= handle.mode.writes_past_pages
         if draft.appends:
             draft.appenders.append((handle, len(chunk)))
         self.claim(handle, draft, Dirty.WROTE)

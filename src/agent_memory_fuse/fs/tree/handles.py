@@ -37,6 +37,13 @@ class Mode:
         return self.truncates or (self.writes and not self.appends)
 
     @property
+    def writes_past_pages(self) -> bool:
+        """Appends ignore their offset, so a shared mapping's pages would land at the end. And a
+        write that waits in a page gets NULs if another writer's shorter text cuts that page.
+        """
+        return self.writes and self.appends == self.reads
+
+    @property
     def ignores_old_text(self) -> bool:
         return self.truncates or (self.appends and not self.reads)
 

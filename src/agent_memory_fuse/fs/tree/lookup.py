@@ -147,9 +147,9 @@ class Resolver:
         return path in self._retried and self._now() < self._retried[path]
 
     def text_at_hand(self, file: File) -> bytes | None:
-        if file.base is not None or file.base_sha256 is None or not file.base_size:
-            return file.base or b""
-        return self._memory.fresh.text_of(file.base_sha256)
+        if file.base is not None or file.base_sha256 is None:  # a side file's text goes with it
+            return file.base
+        return self._memory.fresh.text_of(file.base_sha256) if file.base_size else b""
 
     def refusal(self, file: File) -> PosixError:
         """Has the kernel look the name up again."""
