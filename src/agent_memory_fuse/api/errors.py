@@ -5,8 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agent_memory_fuse.app.reporting.failures import advice, classify
-from agent_memory_fuse.memory.write.rebase import MergeConflict
-from agent_memory_fuse.model.errors import ConfigError, FailureClass, PosixError, Reason, StoreError
+from agent_memory_fuse.model.errors import (
+    ConfigError,
+    FailureClass,
+    MergeConflict,
+    PosixError,
+    Reason,
+    StoreError,
+)
 
 MESSAGES = {
     errno.ENOENT: "there is no such file or folder; list or search to see what there is",

@@ -139,6 +139,13 @@ class ChangedMeanwhile(FinalConflict):
         super().__init__(Reason.STALE_VERSION, message)
 
 
+class MergeConflict(FinalConflict):
+    def __init__(self, why: str) -> None:
+        message = f"someone else changed the file meanwhile, and {why}; read it again"
+        super().__init__(Reason.STALE_VERSION, message)
+        self.why = why
+
+
 class NameTaken(FinalConflict):
     """The destination of a move."""
 

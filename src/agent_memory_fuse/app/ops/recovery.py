@@ -12,7 +12,7 @@ from agent_memory_fuse.app.ops.context import OpenScope
 from agent_memory_fuse.control.protocol import Caller, Request
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Attempt, Base, Exact, Write
-from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
+from agent_memory_fuse.model.errors import ConfigError, MergeConflict, Reason, StoreError
 from agent_memory_fuse.model.items import Item, Operation
 from agent_memory_fuse.model.origin import Origin
 from agent_memory_fuse.recovery.record import Copy, Sent
@@ -125,8 +125,6 @@ class PlanCopy(Request[CopyPlan], frozen=True):
         elif not self.merge:
             objection = f"has changed since; pass --merge to keep both edits, {_WAYS_OUT}"
         else:
-            from agent_memory_fuse.memory.write.rebase import MergeConflict  # it imports trio
-
             try:
                 return await self._merged(scope, current)
             except MergeConflict as conflict:

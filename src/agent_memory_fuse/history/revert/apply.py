@@ -61,9 +61,13 @@ async def perform(
     results: list[Item | StoreError | ConfigError | None] = [None] * len(actions)
 
     async def one(place: int) -> None:
+        action = actions[place]
         try:
+            if action.kind is RevertKind.DELETE and store.dialect is not Dialect.CURRENT:
+                memory.check(Delete(action.path, Exact.at(action.base)))
+                await _keep(action, store, copies)
             with deadline(memory.settings.mutation_timeout):
-                results[place] = await _change(actions[place], store, memory, copies)
+                results[place] = await _change(action, store, memory)
         except (ConfigError, StoreError) as error:
             results[place] = error
 
@@ -71,15 +75,10 @@ async def perform(
     return results, memory.writes_at_once()
 
 
-async def _change(
-    action: RevertAction, store: Store, memory: "Memory", copies: ScopeRecovery
-) -> Item | None:
+async def _change(action: RevertAction, store: Store, memory: "Memory") -> Item | None:
     """One guarded change. Returns the version that it made, or None for a deletion."""
     base = Exact.at(action.base)
     if action.kind is RevertKind.DELETE:
-        if store.dialect is not Dialect.CURRENT:
-            memory.check(Delete(action.path, base))
-            await _keep(action, store, copies)
         return await memory.apply(Delete(action.path, base))
     content = await store.version_content(action.source) if action.source else action.merged or b""
     if content is None:

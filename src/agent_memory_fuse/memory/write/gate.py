@@ -15,7 +15,7 @@ from agent_memory_fuse.memory.failures import Failures
 from agent_memory_fuse.memory.read.freshness import Freshness
 from agent_memory_fuse.memory.read.remote import Remote
 from agent_memory_fuse.memory.write.locks import Locks
-from agent_memory_fuse.memory.write.rebase import MergeConflict, Rebaser
+from agent_memory_fuse.memory.write.rebase import Rebaser
 from agent_memory_fuse.memory.write.rules import Rules
 from agent_memory_fuse.memory.write.sender import WriteSender
 from agent_memory_fuse.model.changes import (
@@ -34,6 +34,7 @@ from agent_memory_fuse.model.changes import (
 from agent_memory_fuse.model.errors import (
     ChangedMeanwhile,
     FinalConflict,
+    MergeConflict,
     NameTaken,
     PosixError,
     Reason,

@@ -12,15 +12,14 @@ from agent_memory_fuse.memory.read.versions import past_content
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.merge import three_way
 from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Attempt, Base, Merge, Write, WriteKind
-from agent_memory_fuse.model.errors import ChangedMeanwhile, FinalConflict, PosixError, Reason
+from agent_memory_fuse.model.errors import (
+    ChangedMeanwhile,
+    FinalConflict,
+    MergeConflict,
+    PosixError,
+    Reason,
+)
 from agent_memory_fuse.model.items import Item
-
-
-class MergeConflict(FinalConflict):
-    def __init__(self, why: str) -> None:
-        message = f"someone else changed the file meanwhile, and {why}; read it again"
-        super().__init__(Reason.STALE_VERSION, message)
-        self.why = why
 
 
 @dataclass(frozen=True, slots=True)

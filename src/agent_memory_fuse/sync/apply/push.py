@@ -10,10 +10,9 @@ from msgspec.structs import replace
 
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.read.freshness import Fetched
-from agent_memory_fuse.memory.write.rebase import MergeConflict
 from agent_memory_fuse.model import changes, paths
 from agent_memory_fuse.model.changes import Attempt, Base, Exact, Move, NewName, Write
-from agent_memory_fuse.model.errors import FailureClass, Reason, StoreError
+from agent_memory_fuse.model.errors import FailureClass, MergeConflict, Reason, StoreError
 from agent_memory_fuse.model.items import Item, sha256
 from agent_memory_fuse.sync.apply.bases import Bases
 from agent_memory_fuse.sync.plan.conflicts import conflict_paths
