@@ -87,7 +87,8 @@ class ReadGuard:
         )
 
     def yield_to_children(self, path: str, process: Process, since: float) -> None:
-        if own := self._records.get(path, {}).get(process):
+        """Its record may come from an open at `since` that was only to lock the file."""
+        if (own := self._records.get(path, {}).get(process)) and own.read_at >= since:
             own.yields_since = min(own.yields_since, since)
 
     def note_missing(self, path: str, process: Process) -> None:

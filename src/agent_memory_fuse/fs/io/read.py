@@ -44,7 +44,7 @@ class Reader:
         if is_behind and is_empty and (seen := self._guard.seen_by(file.path, process)):
             is_behind = not seen.was_refused  # many readers stop at the size, and retry
         for other in file.handles if is_shared else ():
-            if other.process in process.lineage[1:]:  # which may have opened it only to lock it
+            if other.process in process.lineage[1:]:
                 self._guard.yield_to_children(file.path, other.process, other.active_at)
         if file.state is FileState.REGULAR and (
             handle.active_at < file.contended_until

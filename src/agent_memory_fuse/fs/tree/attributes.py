@@ -46,9 +46,11 @@ class AttributeBuilder:
 
     def stat(self, node: Node, now: float, process: Callable[[], Process]) -> Attributes:
         attributes = self.entry(node, now)
-        if isinstance(node, File) and node.drafts and node.hides_draft_from(process(), now):
+        if not (isinstance(node, File) and node.handles):
+            return attributes
+        if node.drafts and node.hides_draft_from(process(), now):
             attributes.size = max(attributes.size, len(node.saved_and_appended))
-        if isinstance(node, File) and any(handle.snapshot for handle in node.handles):
+        if any(handle.snapshot for handle in node.handles):
             # Its handles see different texts. A size that is too large cuts no read short.
             own = [handle for handle in node.handles if handle.process.is_kin(process())]
             sizes = (len(node.whole_text_for(handle)) for handle in own if handle.snapshot)
