@@ -55,7 +55,7 @@ class Synced:
         self.path = home / "folder"
         self.state_dir = home / "state"
         self.store = service.store
-        self.settings = Settings()
+        self.settings = Settings(mutation_timeout=120)  # a write may meet several replies of 30 s
         self._name = home.name
         self._runs = 0
         self.path.mkdir(parents=True)
