@@ -255,3 +255,15 @@ async def test_a_rewrite_bypasses_the_pages_that_another_writer_could_cut(world)
     inode = (await agent.stat(M)).inode
     assert not (await agent.fs.open(inode, os.O_RDWR)).is_direct
     assert (await agent.fs.open(inode, OVERWRITE)).is_direct
+
+
+async def test_an_append_that_was_replaced_does_not_follow_a_slower_rewrite(world):
+    world.files.put(M, "old\n")
+    k = await world.mount()
+    slow, other = (k.called_by(world.process(pid)) for pid in (10, 11))
+    handle = await slow.open(M, OVERWRITE)
+    await slow.write(handle, b"slow\n")
+    await other.append(M, b"appended\n")
+    await by_rename(other, b"replaced\n")
+    await slow.close(handle)
+    assert world.files.get(M) == b"slow\n"

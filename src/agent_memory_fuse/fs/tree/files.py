@@ -54,7 +54,7 @@ class Handle(msgspec.Struct, eq=False):
     @property
     def builds_on_pages(self) -> bool:
         """Whether it reads them, or writes among their text."""
-        owns_its_text = self.draft is not None and self.draft.owner is self
+        owns_its_text = self.mode.truncates or (self.draft and self.draft.owner is self)
         writes_in_place = self.mode.overwrites and not owns_its_text
         return self.snapshot is None and (self.mode.reads or writes_in_place)
 
@@ -333,7 +333,9 @@ class File:
             if appended or may_lose_it:
                 draft.keeps_tail |= not may_lose_it
                 draft.kind, draft.base = WriteKind.REPLACE, Base.of(stored)
-                draft.tail += appended
+                # Appends that a whole text has replaced meanwhile must not come back.
+                is_kept = appended or stored.endswith(draft.tail)
+                draft.tail = draft.tail + appended if is_kept else b""
                 self.pages_stale = True
 
     def rebase(self, content: bytes) -> None:
