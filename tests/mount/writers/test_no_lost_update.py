@@ -86,6 +86,27 @@ def test_shells_that_retry_keep_every_line(here, name, save):
     assert len(set((here / name).read_text().splitlines())) == 21
 
 
+@pytest.mark.parametrize("lock", ["job.lock", "lock.md"])
+def test_a_lock_file_that_has_been_read_refuses_nobody(here, lock):
+    job = f"cat {lock}; (flock 9; echo $n >> log.md; sleep 0.02) 9> {lock}"
+    here.sh(f"touch {lock}")
+    four_at_once(here, f"for i in $(seq 3); do {job}; done")
+    assert len(here.stored()["log.md"].split()) == 12
+
+
+def test_shells_that_begin_an_empty_file_keep_every_line(here):
+    here.sh("touch a.md")
+    save = "{ sleep 0.05; echo $text $n; } > a.md"
+    four_at_once(here, f"until text=$(cat a.md) && {save}; do :; done")
+    assert sorted(here.stored()["a.md"].split()) == [b"a", b"b", b"c", b"d"]
+
+
+def test_a_script_is_not_refused_for_what_its_own_commands_leave(here):
+    here.sh("seq 50000 > a.tmp; wc -l a.tmp; echo b > a.tmp; echo c > a.tmp; rm a.tmp")
+    here.sh("sh -c '/bin/echo a; sleep 1 2>&- &' > a.md; cat a.md; sed -i s/a/b/ a.md")
+    assert here.stored() == {"a.md": b"b\n"}
+
+
 def test_a_side_file_that_is_checked_and_changed_is_not_stored(service, here):
     here.sh("echo a > a.tmp; cat a.tmp; /bin/echo b >> a.tmp; sort -o a.tmp a.tmp; mv a.tmp a.md")
     assert not [version for version in service.files.history() if "a.tmp" in version.path]

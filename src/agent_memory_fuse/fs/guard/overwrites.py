@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.guard.reads import COPIERS, ReadGuard, Seen
 from agent_memory_fuse.fs.tree.files import Draft, File
-from agent_memory_fuse.fs.tree.states import DraftState, FileState
+from agent_memory_fuse.fs.tree.handles import Dirty
+from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Base
@@ -50,23 +51,28 @@ class Overwrites:
 
     def check_side_file(self, file: File, process: Process) -> None:
         """A name such as `.notes` only looks temporary. Its one draft stands for a version."""
-        if seen := self._seen_of_side_file(file, process):
-            writers = (h.process for h in file.handles if h.mode.overwrites)
-            if seen.sha256 != sha256(file.content) or not all(map(process.is_kin, writers)):
-                raise self.guard.refuse(file.path, process)
+        if not (self._may_stay(file) and (seen := self.guard.seen_by(file.path, process))):
+            return
+        writers = (
+            handle.process
+            for handle in file.handles
+            if handle.mode.overwrites
+            and (handle.dirty is Dirty.WROTE or handle.active_at <= file.changing_since)
+        )
+        if seen.sha256 != sha256(file.content) or not all(map(process.is_kin, writers)):
+            raise self.guard.refuse(file.path, process)
 
     @contextmanager
     def changing(self, file: File, process: Process) -> Iterator[None]:
         """A change of a side file takes effect at once, and no save will tell the guard of it."""
-        old = self._seen_of_side_file(file, process) and sha256(file.content)
+        seen = file.state is FileState.TEMPORARY and self.guard.seen_by(file.path, process)
+        old = sha256(file.content) if seen and self._may_stay(file) else None
         yield
-        if old:
+        if seen and (old or self._may_stay(file)):
             self.guard.note_changed(file.path, process, old, sha256(file.content))
 
-    def _seen_of_side_file(self, file: File, process: Process) -> Seen | None:
-        if file.state is FileState.TEMPORARY and file.size <= self.memory.settings.max_file_size:
-            return self.guard.seen_by(file.path, process)
-        return None
+    def _may_stay(self, file: File) -> bool:
+        return file.state is FileState.TEMPORARY and file.size <= self.memory.settings.max_file_size
 
     def _is_being_rewritten(self, path: str, process: Process, seen: Seen) -> bool:
         """By someone else, whose save would lose or be lost."""
@@ -78,7 +84,7 @@ class Overwrites:
             return not (draft.is_by_family_of(seen.holder) or process.is_kin(draft.process))
 
         return any(
-            draft.state is not DraftState.FAILED and is_anothers(draft)
+            draft.is_under_way(self.memory.clock.now()) and is_anothers(draft)
             for file in self.tree.all_at(path)
             if file.state is FileState.REGULAR
             for draft in file.rewrites

@@ -63,23 +63,29 @@ class Reader:
             self._guard.note_read(file.path, digest, file.item_id, process)
 
     async def wait_for_readers(self, writer: Handle) -> None:
-        """Before old text changes: a reader in mid-file would get parts of two texts."""
+        """Before old text changes: a reader in mid-file would get parts of two texts.
+
+        It also waits for the file's lock, and both hold until the caller next awaits.
+        """
         file = writer.file
 
         def in_mid_read() -> list[Handle]:
             since = self._now() - _READ_ENDS_WITHIN
             return [handle for handle in _other_readers(writer) if handle.active_at > since]
 
+        await self._memory.locks.wait_for(file)
         if file.state is FileState.REGULAR and in_mid_read():
             file.contended_until = self._now() + _CONTENDED_FOR
             with trio.move_on_after(_READ_ENDS_WITHIN):
                 while any(handle.reads_pages for handle in in_mid_read()):
                     await trio.sleep(_POLL)
+            await self._memory.locks.wait_for(file)
 
     def note_overwrite(self, writer: Handle) -> None:
         """Whoever still has the pages may see anything, and must read again before it saves."""
         file = writer.file
-        for handle in _other_readers(writer) if file.state is FileState.REGULAR else ():
+        is_guarded = file.state in (FileState.REGULAR, FileState.TEMPORARY)
+        for handle in _other_readers(writer) if is_guarded else ():
             has_its_text = handle.mode.writes and (handle.paged_in is not None or handle.draft)
             if handle.reads_pages and not has_its_text:
                 self._guard.note_torn(file.path, handle.process)

@@ -52,6 +52,8 @@ class Writer:
                 self._memory.rules.check_part(file.path, draft.base.content or b"", offset, chunk)
         with self.overwrites.changing(file, handle.process):
             file.write(handle, draft, offset, chunk)
+        if not handle.mode.reads:
+            handle.active_at = self._memory.clock.now()
         if appending and b"\n" in chunk:
             self._store_lines_later(file)
             self._temporaries.store_later(file)
@@ -80,9 +82,7 @@ class Writer:
         """What was appended before a truncation is stored before it, as far as it can be."""
         with suppress(StoreError), self._memory.failures.watch("store", handle.file.path):
             await self._committer.store_appends(handle.file)
-        await self._memory.locks.wait_for(handle.file)
-        await self._reader.wait_for_readers(handle)  # now, since more may have come meanwhile
-        await self._memory.locks.wait_for(handle.file)
+        await self._reader.wait_for_readers(handle)
 
     def base_for(self, file: File, present: Base, process: Process) -> tuple[Base, Process | None]:
         if file.state is not FileState.REGULAR:  # it replaces nothing, whatever has its path now
@@ -96,6 +96,9 @@ class Writer:
         if file.state is not FileState.REGULAR:
             draft = file.draft_for(handle, appending=False)
             file.make_whole()
+            if file.size:
+                self._reader.note_overwrite(handle)
+                file.changing_since = self._memory.clock.now()
         elif draft is None or not _is_overwriting(handle):
             draft = Draft(WriteKind.REPLACE, base[0], owner=handle, process=handle.process)
             draft.reader = base[1]
@@ -197,11 +200,12 @@ class Writer:
             return draft  # appends that come during one save go together in the next
         # A change in place is a change of what the file shows, appends included.
         in_place = offset is not None and (draft.owner is not handle or offset > len(draft.data))
-        if offset is not None and not _is_overwriting(handle):
-            await self._reader.wait_for_readers(handle)
         if in_place:
             await self._committer.store_appends(file)
-        await self._memory.locks.wait_for(file)
+        if offset is not None and not _is_overwriting(handle):
+            await self._reader.wait_for_readers(handle)
+        else:
+            await self._memory.locks.wait_for(file)
         draft = file.draft_for(handle, appending=offset is None)
         if in_place:
             draft.take_in_tail()
@@ -212,7 +216,12 @@ class Writer:
     def _edit_of_last_read(self, handle: Handle, draft: Draft, offset: int) -> Draft:
         """A first change in place is guarded as a truncation is, unless it only adds to the end."""
         file, guard = handle.file, self.overwrites.guard
-        if draft.appends or file.state is not FileState.REGULAR or _is_overwriting(handle):
+        if draft.appends or file.state is not FileState.REGULAR:
+            return draft
+        if draft.changes_nothing and draft.reader and not self._memory.rebaser.merges(file.path):
+            # Until now it has held nobody back.
+            self.base_for(file, (self._tree.file_at(file.path) or file).stored, handle.process)
+        if _is_overwriting(handle):
             return draft
         seen = guard.seen_by(file.path, handle.process)
         if (seen or draft.reader) and not handle.process.is_kin(draft.process):
@@ -226,7 +235,8 @@ class Writer:
         draft.reader = draft.reader or (seen.holder if seen else None)
         if offset < len(draft.data):
             self._reader.note_overwrite(handle)
-        file.changing_since = self._memory.clock.now()
+        if draft is not handle.draft or offset < len(draft.data):  # else its text only goes on
+            file.changing_since = self._memory.clock.now()
         return draft
 
     @asynccontextmanager

@@ -28,6 +28,7 @@ from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import sha256
 
 CLOSE_COMES_WITHIN = 1.0  # of the start of a save. After that, others see its unsaved text
+_GOES_ON_WITHIN = 10.0
 
 
 class Handle(msgspec.Struct, eq=False):
@@ -35,7 +36,7 @@ class Handle(msgspec.Struct, eq=False):
     file: "File"
     mode: Mode
     process: Process  # that opened it
-    active_at: float  # when it was opened, or last known to read
+    active_at: float  # when it was opened, or last known to read or, if it can't, to write
     snapshot: Snapshot | None = None  # None if it reads through the kernel's pages
     paged_in: bytes | None = None  # the text that it is, or may be, reading from those
     draft: "Draft | None" = None  # the one that it has written into, or owns
@@ -89,6 +90,18 @@ class Draft:
         """How much of it can be stored unasked: never less than an earlier try has sent."""
         lines = self.data.rfind(b"\n") + 1
         return max(lines, len(self.save.content)) if self.appends else lines
+
+    @property
+    def changes_nothing(self) -> bool:
+        """It has only truncated an empty file, as `9> lock` does."""
+        return self.is_bare and not self.base.content
+
+    def is_under_way(self, now: float) -> bool:
+        if self.changes_nothing:
+            return False
+        if self.state is DraftState.UNCHANGED and (owner := self.owner):  # stored, but still open
+            return now < owner.active_at + _GOES_ON_WITHIN and owner.process.is_running()
+        return self.state is not DraftState.FAILED
 
     def is_by_family_of(self, reader: Process) -> bool:
         """Writers that go by one read can't be told apart."""
