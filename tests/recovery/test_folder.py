@@ -77,10 +77,11 @@ def test_format_1_is_read(folder):
     assert copy.is_from(Origin("any", "s", "a#b#c#d"))
 
 
-def test_format_2_is_read_whole(folder):
-    plant(folder, FORMAT_2)
+@pytest.mark.parametrize("record", [FORMAT_2, FORMAT_2[:-1] + ',"item_id":"item_1"}'])
+def test_format_2_is_read_whole(folder, record):
+    plant(folder, record)
     [copy] = folder.copies()
-    assert msgspec.json.encode(copy).decode() == FORMAT_2
+    assert msgspec.json.encode(copy).decode() == record
     assert copy.is_from(Origin("i at https://h", "s", "a#b#c#d"))
     assert not copy.is_from(Origin("another", "s", "a#b#c#d"))
 

@@ -267,3 +267,15 @@ async def test_an_append_that_was_replaced_does_not_follow_a_slower_rewrite(worl
     await by_rename(other, b"replaced\n")
     await slow.close(handle)
     assert world.files.get(M) == b"slow\n"
+
+
+async def test_a_writer_that_cannot_be_told_apart_is_not_given_a_file_with_no_name(world):
+    k = await world.mount()
+    await k.save(M, b"old")
+    inode = (await k.stat(M)).inode
+    await k.open(M, os.O_RDONLY)
+    await k.unlink(M)
+    await trio.sleep(2)
+    for _ in range(2):  # the second looks like a reopening through /proc
+        with pytest.raises(PosixError, match="Stale"):
+            await k.fs.open(inode, OVERWRITE, caller=0)

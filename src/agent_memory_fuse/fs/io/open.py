@@ -182,7 +182,8 @@ class Opener:
     ) -> bytes | None:
         """The bytes of a file that has lost its name, if it is to be opened all the same."""
         resolver, kernel = self._resolver, file.kernel
-        if file.handles and (caller, file.inode) in self._refused:
+        may_lose_its_text = not caller and mode.writes and file.state is FileState.UNLINKED
+        if file.handles and (caller, file.inode) in self._refused and not may_lose_its_text:
             # The same inode twice is a reopening through /proc, which no lookup can redirect.
             # Or it is two callers that can't be told apart, one of which must not read old text.
             is_past_its_name = began_at > kernel.name_until + STAT_THEN_OPEN
