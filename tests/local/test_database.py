@@ -15,6 +15,7 @@ import trio.testing
 from agent_memory_fuse.local.auth import Request
 from agent_memory_fuse.local.embedded import open_embedded
 from agent_memory_fuse.local.gateway import Gateway
+from agent_memory_fuse.local.refusals import ApiError
 from agent_memory_fuse.local.storage.database import Database
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 from agent_memory_fuse.model.items import Dialect
@@ -93,6 +94,24 @@ def test_redacted_bytes_leave_the_disk(path, while_live):
             assert on_disk()
             service.call("RedactItemVersion", **IN_SCOPE, type="memoryfile", versionId=version.id)
         assert not on_disk()
+
+
+@pytest.mark.parametrize("log_is_empty", [False, True])
+def test_a_redaction_waits_for_a_reader_that_would_keep_the_bytes(path, log_is_empty):
+    with closing(Database(path, patience=0.01)) as database:
+        service = harness(database)
+        service.files.put("/a.md", "hunter2")
+        service.files.put("/a.md", "clean")
+        fields = IN_SCOPE | {"type": "memoryfile", "versionId": service.files.history()[0].id}
+        if log_is_empty:
+            run_sql(path, "PRAGMA wal_checkpoint(TRUNCATE)")
+        with closing(sqlite3.connect(path)) as reader:
+            reader.executescript("BEGIN; SELECT * FROM scopes")
+            with pytest.raises(ApiError, match="another program is reading"):
+                service.call("RedactItemVersion", **fields)
+        assert service.files.contents("/a.md") == [b"hunter2", b"clean"]  # for the next run to find
+        service.call("RedactItemVersion", **fields)
+        assert not any(b"hunter2" in file.read_bytes() for file in path.parent.iterdir())
 
 
 def test_a_busy_database_is_retryable_and_still_readable(path):

@@ -91,8 +91,6 @@ class Service:
         with self.database.transaction(write=name in WRITES, scrub=erases, later=later) as sql:
             now = int(self.clock() * 1e6)
             reply = action.run(Call(sql, self.dialect, self.limits, now), request)
-        if erases and is_range and not self.database.is_log_emptied:
-            raise ApiError(Code.BUSY, "another program is reading the database, so its log stays")
         return msgspec.json.encode(reply)
 
     def _names_a_range(self, body: bytes) -> bool:

@@ -41,7 +41,6 @@ class Database:
         self._reading = threading.Lock()
         self._writing = threading.Lock()
         self._has_erased = False
-        self.is_log_emptied = True  # by the latest scrub
         try:
             _create_private(path)
             _prepare_patiently(path)
@@ -77,7 +76,8 @@ class Database:
         """One consistent view. Writes are on disk when it ends, or undone if it raises.
 
         Afterwards no erased byte is left in the file, if it erased a content or `scrub` is given.
-        With `later`, that is left to the next write.
+        With `later`, that is left to the next write. A reader elsewhere can keep the bytes there,
+        so a `scrub` is refused while there is one.
         """
         lock, connection = (self._writing, self._writer) if write else (self._reading, self._reader)
         if not lock.acquire(timeout=self._patience):
@@ -85,15 +85,19 @@ class Database:
         try:
             if write:
                 self._exclude_other_writers()
+            if scrub and not later:
+                # Only a reader that is behind the log holds up a checkpoint, so add to the log.
+                connection.execute(f"PRAGMA application_id = {formats.APPLICATION_ID}")
+                self._empty_log()
             with connection:
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield connection
             if later:
                 self._has_erased = True
-            elif write and scrub:
+            elif scrub:
                 self._scrub()
             elif write and self._has_erased:
-                with suppress(sqlite3.OperationalError):  # The write stands. The next tries again.
+                with suppress(sqlite3.OperationalError, ApiError):  # The write stands.
                     self._scrub()
         except sqlite3.Error as error:
             if code := _REFUSALS.get(_code(error)):
@@ -116,14 +120,18 @@ class Database:
         )
 
     def _scrub(self) -> None:
-        """Rewrite the file, then empty the write-ahead log unless that stays in use.
+        """Rewrite the file, then empty the write-ahead log.
 
         `secure_delete` misses the stale copies that a row leaves when it moves between pages.
         """
         self._writer.execute("VACUUM")
-        [(is_busy, *_)] = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-        self.is_log_emptied = not is_busy
         self._has_erased = False
+        self._empty_log()
+
+    def _empty_log(self) -> None:
+        [(is_busy, *_)] = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        if is_busy:
+            raise ApiError(Code.BUSY, "another program is reading the database, so its log stays")
 
     def _exclude_other_writers(self) -> None:
         """Take a lock that, unlike SQLite's own, also covers the checkpoint after a commit.
