@@ -141,6 +141,33 @@ def test_no_byte_stays_on_this_machine(mounts, tmp_path, dialect, text):
     assert list(state.glob("sync/*.folder")) == []
 
 
+@pytest.mark.parametrize(
+    ("output", "text", "through_a_mount"),
+    [("file", RANGE, False), ("file", ONE, True), ("structured", ONE, False)],
+)
+def test_conversations_leave_the_local_database(mounts, tmp_path, output, text, through_a_mount):
+    local = ["--local", "--database", database := tmp_path / "memory.db"]
+    mounts.cli("store", "create", "chat", "--input", "messages", "--output", output, *local)
+    local += ["--store", "chat"]
+    for name, said in (ONE, "private-text"), (NEIGHBOUR, "stays"):
+        mounts.cli("remember", "--text", said, "--metadata", f"k={said}", "--scope", name, *local)
+    if through_a_mount:
+        mount = mounts.start(None, *local, "--scope", ONE)
+        assert "private-text" in mount.sh("cat transcripts/*").stdout
+        local = ["--mountpoint", mount.path]
+    report = json.loads(mounts.cli("scope", "delete", text, "--yes", "--json", *local).stdout)
+    assert report["scopes"] == [{"scope": ONE, "files": int(output == "file")}]
+    stored = b"".join(file.read_bytes() for file in tmp_path.glob(f"{database.name}*"))
+    assert (b"private-text" in stored, b"stays" in stored) == (False, True)
+
+
+@pytest.mark.parametrize("output", ["file", "structured"])
+def test_the_clouds_conversations_are_not_said_to_be_erased(service, mounts, output):
+    service.create_store("chat", "messages", [output])
+    mounts.cli("scope", "delete", ONE, "--yes", *service.flags, "--store", "chat", code=4)
+    assert service.count("DeleteItem") == 0
+
+
 def test_an_empty_synced_folder_loses_its_marker_and_another_service_keeps_its_state(
     service, mounts, tmp_path
 ):

@@ -37,25 +37,37 @@ class SurveyScopes(Request[Survey], frozen=True):
 
         if not self.dry_run:
             via.memory.check(EraseRange(self.scopes))
-        await via.store.list_page(paths.ROOT, limit=1)  # It proves the store and the credential.
+        has_files = await self._has_files(via)
+        is_local = via.connection.channel.erases_any_scope
         found, takes_ranges = await self._find(via, caller)
         files = []
 
         async def count(scope: Scope) -> None:
             archive = Archive(via.connection.store.of_scope(scope), caller.progress)
-            if (await archive.store.list_page(paths.ROOT, limit=1)).read_only:
+            if not is_local and (await archive.store.list_page(paths.ROOT, limit=1)).read_only:
                 raise ConfigError("the service generates this store's files, and can't erase them")
-            items = await archive.live_items()
-            if items or scope in found or await archive.has_versions():
+            items = await archive.live_items() if has_files else []
+            if items or scope in found or (has_files and await archive.has_versions()):
                 files.append((scope, len(items)))
             await caller.progress("counting the files of scopes", len(files), len(found))
 
         await for_each(list(found or filter(None, [self.scopes.only])), count)
         files.sort(key=lambda entry: str(entry[0]))
-        is_local = via.connection.channel.erases_any_scope
         alike = [] if files else sorted(await _listed(via, self.scopes.resembles), key=str)
         state_dir = bytes(via.recovery.path.parent)
         return Survey(files, takes_ranges, is_local, via.origin, state_dir, alike)
+
+    async def _has_files(self, via: OpenScope) -> bool:
+        """It proves the store and the credential. Only our own service erases a store with none."""
+        try:
+            await via.store.list_page(paths.ROOT, limit=1)
+        except StoreError as error:
+            if error.http_status == 400:
+                await _listed(via, self.scopes.holds)  # A refusal doesn't say whose service it is.
+                if via.connection.channel.erases_any_scope:
+                    return False
+            raise
+        return True
 
     async def _find(self, via: OpenScope, caller: Caller) -> tuple[set[Scope], bool]:
         """Either listing may be missing from a deployment, or from what the credential allows."""

@@ -6,7 +6,8 @@ also takes `view`, since the vendor's guide uses it there. The cloud service may
 - Items are listed by path. Versions are newest first in `current`, and oldest first in `legacy`.
 - History shows at once. A scope is erased by a ranged delete, or by redacting its last version once
   it has no files.
-- A ranged delete also takes a single scope, in either dialect, as the header `x-amf-erases` says.
+- A ranged delete with `deleteVersions` also takes a single scope, in either dialect, and a store of
+  conversations. The header `x-amf-erases` says so.
 - A `deleted` version has a path but no content, and an item that a rename displaces gets one.
 - In `legacy`, an update that changes nothing adds a version.
 - Reading a missing name that isn't `.md` gets 404, and creating a store that exists 409.

@@ -7,13 +7,13 @@ import msgspec
 
 from agent_memory_fuse.local.actions import item_requests as wire
 from agent_memory_fuse.local.actions.item_requests import ITEM_TYPE
-from agent_memory_fuse.local.actions.items import ScopeFiles, list_items
+from agent_memory_fuse.local.actions.items import list_items
 from agent_memory_fuse.local.actions.scopes import ScopePattern
 from agent_memory_fuse.local.actions.stores import find_store
 from agent_memory_fuse.local.actions.versions import list_versions
 from agent_memory_fuse.local.call import Call, Reply, Text, WireScope
 from agent_memory_fuse.local.refusals import ApiError, Code, require
-from agent_memory_fuse.local.storage.files import new_id
+from agent_memory_fuse.local.storage.files import Files, new_id
 
 
 class ListItems(wire.ListItems):
@@ -56,8 +56,8 @@ def list_range(call: Call, request: ListItems | ListVersions) -> Reply:
 
 
 def delete_range(call: Call, request: DeleteVersions) -> Reply:
-    for _, scope in _scopes(call, request):
-        files = ScopeFiles(call, msgspec.structs.replace(request, scope=scope), write=True)
+    for number, _ in _scopes(call, request):
+        files = Files(call.sql, number, call.now)
         if not isinstance(request, DeleteItems) and files.count():
             raise ApiError(Code.OPERATION_CONFLICT, "the range still has files")
         if isinstance(request, DeleteItems) and not request.delete_versions:
@@ -74,7 +74,9 @@ def _scopes(
 ) -> list[tuple[int, WireScope]]:
     store, named = find_store(call, request.memory_store_name), request.scope.named_fields()
     require(len(named) >= 2, "a range names its appId and tenantId")
-    require(store.has_files and not store.takes_messages, "only writable files take a range")
+    is_writable = store.has_files and not store.takes_messages
+    erases_all = isinstance(request, DeleteItems) and request.delete_versions
+    require(is_writable or erases_all, "only writable files take a range")
     rows = call.sql.execute(
         f"SELECT id, app, tenant, agent, run FROM scopes WHERE store = ? {request.scope.filters()}"
         " AND id >= ? ORDER BY id LIMIT ?",

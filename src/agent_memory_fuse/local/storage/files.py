@@ -156,7 +156,7 @@ class Files:
         return not (kept or self.count())
 
     def erase(self) -> None:
-        """The files, their history, and the scope's name."""
+        """The files, their history, the conversations, and the scope's name."""
         # The oldest first, since contents are differences from later ones.
         digests = dict.fromkeys(
             digest
@@ -165,8 +165,10 @@ class Files:
                 f"SELECT sha256 FROM {table} WHERE scope = ? ORDER BY created_at", (self._scope,)
             )
         )
-        for table, column in ("versions", "scope"), ("items", "scope"), ("scopes", "id"):
-            self._sql.execute(f"DELETE FROM {table} WHERE {column} = ?", (self._scope,))
+        self._one("DELETE FROM messages WHERE task IN (SELECT id FROM tasks WHERE scope = ?)")
+        for table in "tasks", "versions", "items":
+            self._one(f"DELETE FROM {table} WHERE scope = ?")
+        self._one("DELETE FROM scopes WHERE id = ?")
         for digest in filter(None, digests):
             self._contents.release(digest)
 

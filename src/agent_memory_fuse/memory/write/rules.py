@@ -61,7 +61,7 @@ class Rules:
     def check(self, change: Change) -> None:
         """Raises StoreError if the change is forbidden, as far as is known with no request."""
         is_begun = isinstance(change, FileChange) and not isinstance(change.base, Exact)
-        self.check_writable(is_begun=is_begun)
+        self.check_writable(is_begun=is_begun, erases=isinstance(change, EraseRange))
         if isinstance(change, EraseRange):
             if self.protect or self.append_only:
                 raise Refusal(errno.EPERM, "nothing is erased under --protect or --append-only")
@@ -96,10 +96,10 @@ class Rules:
         if (rule := self.append_only.naming(path)) and not only_adds():
             raise Refusal(errno.EPERM, f"{path} can only grow at its end, by {rule}")
 
-    def check_writable(self, *, is_begun: bool = False) -> None:
+    def check_writable(self, *, is_begun: bool = False, erases: bool = False) -> None:
         if self._settings.read_only:
             raise StoreError(Reason.READ_ONLY_STORE, READ_ONLY)
-        if self._remote.generated:
+        if self._remote.generated and not erases:  # Our own service erases generated files too.
             raise StoreError(Reason.READ_ONLY_STORE, "the service generates these files: read-only")
         if self.closing and not is_begun:
             raise StoreError(Reason.READ_ONLY_STORE, "the mount is shutting down")
