@@ -5,13 +5,18 @@ from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
+import trio
 
 from agent_memory_fuse.app.ops.history import Point
 from agent_memory_fuse.cli.options.values import parse_time
+from agent_memory_fuse.history import queries
 from agent_memory_fuse.history.revert.undo import plan_undo
 from agent_memory_fuse.history.snapshot import open_snapshot
+from agent_memory_fuse.model.items import Dialect
 from tests.client.scripted import listing, scripted_store
+from tests.support import faults
 from tests.support.mounts import both_dialects
+from tests.support.traits import LAG, Trait
 
 
 @both_dialects
@@ -44,3 +49,18 @@ async def test_an_age_is_counted_on_the_services_clock(skew, status):
         moment = await Point(None, parse_time("2m")).which(store)
         assert await Point(None, expected).which(store) == expected
     assert abs(moment - expected) < timedelta(seconds=5)
+
+
+@pytest.mark.parametrize("dialect", [Dialect.LEGACY])
+@pytest.mark.parametrize("others", [set(), {Trait.CLOCK_NUMBERS, Trait.WHOLE_SECONDS}])
+@pytest.mark.parametrize("traits", [frozenset({Trait.LATE_HISTORY, Trait.ODD_PAGES})])
+async def test_a_version_that_shows_only_once_its_page_was_read(world, others):
+    async def slowly(exchange):
+        await trio.sleep(LAG)
+        return await faults.behave(exchange)
+
+    world.service.service.traits |= others
+    await world.play("put a 1; put a 2", wait=False)
+    world.service.inject(slowly, "ListItemVersions", skip=2)  # the page after the first version's
+    log = await queries.log(world.archive, "/a.md")
+    assert [entry.operation for entry in log.versions] == ["modified", "created"]

@@ -241,9 +241,18 @@ class Archive:
             if await self._means_no_history(error):
                 return []
             raise
-        is_ordered = self.store.dialect is Dialect.CURRENT
-        versions, _ = await self.read_on(page, enough if is_ordered else _never)
+        if self.store.dialect is Dialect.CURRENT:
+            return (await self.read_on(page, enough))[0]
+        versions, _ = await self.read_on(page, _never)
+        if page.next_token and versions and await self._has_new_gap(Timeline(versions)):
+            # In this order, a version can show too late for its page, and the next one in time.
+            again, _ = await self.read_on(await self.store.list_versions(item_id=item_id), _never)
+            versions += again
         return versions
+
+    async def _has_new_gap(self, timeline: Timeline) -> bool:
+        gaps = [step.version.created_at for step in timeline.steps if step.follows_gap]
+        return bool(gaps) and gaps[-1] >= await self.store.now() - LONGEST_LAG
 
     async def _means_no_history(self, error: StoreError) -> bool:
         if error.reason is not Reason.VALIDATION_FAILED:
