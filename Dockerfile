@@ -42,6 +42,8 @@ RUN ln -s /opt/agent-memory-fuse/bin/agent-memory-fuse /usr/local/bin/ \
 USER 10001:10001
 # MOUNTPOINT tells the health check where to look.
 ENV MOUNTPOINT=/memory AGENT_MEMORY_STATE_DIR=/state XDG_DATA_HOME=/state
+# The text of failed saves, and the database of --local, must outlive the container.
+VOLUME /state
 
 # Docker gives a meaning only to 0 and 1.
 HEALTHCHECK --interval=30s --timeout=20s --start-period=30s \

@@ -2,6 +2,16 @@
 #   kubectl create secret generic agent-memory --from-file=credential=./key
 # docs/deployment.md explains the choices.
 apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: agent-memory-state # one for each pod
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    # Raise it if your storage class has a larger minimum.
+    requests: {storage: 1Gi}
+---
+apiVersion: v1
 kind: Pod
 metadata:
   name: agent
@@ -15,6 +25,8 @@ spec:
     runAsNonRoot: true
     # Lets the sidecar read the secret, which the agent doesn't mount.
     fsGroup: 10001
+    # Or each start would open the recovery copies to that group.
+    fsGroupChangePolicy: OnRootMismatch
 
   initContainers:
     - name: memory
@@ -72,6 +84,6 @@ spec:
 
   volumes:
     - {name: shared, emptyDir: {}}
-    # Holds recovery copies. To keep them past the pod's end, use a persistent volume.
-    - {name: state, emptyDir: {}}
+    # Holds the text of failed saves, which must outlive the pod.
+    - {name: state, persistentVolumeClaim: {claimName: agent-memory-state}}
     - {name: credential, secret: {secretName: agent-memory, defaultMode: 0440}}

@@ -31,3 +31,13 @@ def test_the_build_context_is_exactly_what_the_dockerfile_copies():
     sources = set(" ".join(copies).split())
     assert sources == set(re.findall(r"^!(.+)", (CHECKOUT / ".dockerignore").read_text(), re.M))
     assert all((CHECKOUT / source).exists() for source in sources)
+
+
+def test_the_text_of_failed_saves_outlives_a_container_and_a_pod():
+    image = (CHECKOUT / "Dockerfile").read_text()
+    [state] = re.findall(r"AGENT_MEMORY_STATE_DIR=(\S+)", image)
+    assert f"\nVOLUME {state}\n" in image
+    pod = (CHECKOUT / "packaging/kubernetes/sidecar.yaml").read_text()
+    [volume] = re.findall(rf"name: (\w+), mountPath: {state}\b", pod)
+    [claim] = re.findall(rf"name: {volume}, persistentVolumeClaim: {{claimName: ([\w-]+)", pod)
+    assert f"kind: PersistentVolumeClaim\nmetadata:\n  name: {claim} " in pod
