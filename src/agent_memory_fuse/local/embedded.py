@@ -47,7 +47,8 @@ async def open_embedded(
     """Raises ConfigError or StoreError. Replies are unsigned, so connect with any API key."""
     if not create_store and not os.path.exists(path):  # with no store, nothing could be asked
         raise ConfigError(
-            f"there is no database at {path}; `mount`, `sync` and `store create` make one"
+            f"there is no database at {path}; "
+            "`mount`, `run`, `sync`, `mcp`, `serve` and `store create` make one"
         )
     with closing(await trio.to_thread.run_sync(Database, path)) as database:
         service = Service(database, dialect or Dialect.CURRENT, limits)

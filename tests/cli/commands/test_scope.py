@@ -62,6 +62,7 @@ def test_a_command_that_only_reads_creates_no_database(mounts, tmp_path, command
     typo = tmp_path / "new/typo.db"
     result = mounts.cli(*command.split(), "--local", "--database", typo, code=code)
     assert f"no database at {typo}" in result.stderr
+    assert not code or "`mount`, `run`, `sync`, `mcp`, `serve` and `store create`" in result.stderr
     assert not typo.parent.exists()
 
 
