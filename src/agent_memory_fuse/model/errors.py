@@ -1,8 +1,8 @@
 """The one classification of failures, behind errnos, log events and exit codes."""
 
+import errno
 import os
 from enum import StrEnum
-from errno import EACCES, EAGAIN, EEXIST, EFBIG, EILSEQ, EINVAL, EIO, ENOENT, ENOSPC, EROFS, ESTALE
 from typing import Self
 
 import msgspec
@@ -27,6 +27,24 @@ class FailureClass(StrEnum):
 class Reason(StrEnum):
     """Why an operation failed. The values appear in log events, so they never change."""
 
+    THROTTLED = "throttled", errno.EAGAIN, FailureClass.RETRYABLE
+    SERVER_ERROR = "server_error", errno.EAGAIN, FailureClass.RETRYABLE
+    TIMEOUT = "timeout", errno.EAGAIN, FailureClass.RETRYABLE
+    NETWORK = "network", errno.EAGAIN, FailureClass.RETRYABLE
+    LOCK_CONFLICT = "lock_conflict", errno.EAGAIN, FailureClass.RETRYABLE
+    AUTH_REJECTED = "auth_rejected", errno.EACCES, FailureClass.AUTH
+    STORE_NOT_FOUND = "store_not_found", errno.ENOENT, FailureClass.CONFIG
+    VALIDATION_FAILED = "validation_failed", errno.EINVAL, FailureClass.CONFIG
+    TLS_MISMATCH = "tls_mismatch", errno.EIO, FailureClass.CONFIG
+    READ_ONLY_STORE = "read_only_store", errno.EROFS, FailureClass.CONFIG
+    CONTENT_TOO_LARGE = "content_too_large", errno.EFBIG, FailureClass.REJECTED
+    INVALID_ENCODING = "invalid_encoding", errno.EILSEQ, FailureClass.REJECTED
+    QUOTA_EXCEEDED = "quota_exceeded", errno.ENOSPC, FailureClass.REJECTED
+    ALREADY_EXISTS = "already_exists", errno.EEXIST, FailureClass.REJECTED
+    STALE_VERSION = "stale_version", errno.ESTALE, FailureClass.REJECTED
+    FORBIDDEN = "forbidden", errno.EPERM, FailureClass.REJECTED
+    UNKNOWN = "unknown", errno.EIO, FailureClass.UNKNOWN
+
     errno: int
     failure_class: FailureClass
 
@@ -36,23 +54,6 @@ class Reason(StrEnum):
         reason.errno = number
         reason.failure_class = failure_class
         return reason
-
-    THROTTLED = "throttled", EAGAIN, FailureClass.RETRYABLE
-    SERVER_ERROR = "server_error", EAGAIN, FailureClass.RETRYABLE
-    TIMEOUT = "timeout", EAGAIN, FailureClass.RETRYABLE
-    NETWORK = "network", EAGAIN, FailureClass.RETRYABLE
-    LOCK_CONFLICT = "lock_conflict", EAGAIN, FailureClass.RETRYABLE
-    AUTH_REJECTED = "auth_rejected", EACCES, FailureClass.AUTH
-    STORE_NOT_FOUND = "store_not_found", ENOENT, FailureClass.CONFIG
-    VALIDATION_FAILED = "validation_failed", EINVAL, FailureClass.CONFIG
-    TLS_MISMATCH = "tls_mismatch", EIO, FailureClass.CONFIG
-    READ_ONLY_STORE = "read_only_store", EROFS, FailureClass.CONFIG
-    CONTENT_TOO_LARGE = "content_too_large", EFBIG, FailureClass.REJECTED
-    INVALID_ENCODING = "invalid_encoding", EILSEQ, FailureClass.REJECTED
-    QUOTA_EXCEEDED = "quota_exceeded", ENOSPC, FailureClass.REJECTED
-    ALREADY_EXISTS = "already_exists", EEXIST, FailureClass.REJECTED
-    STALE_VERSION = "stale_version", ESTALE, FailureClass.REJECTED
-    UNKNOWN = "unknown", EIO, FailureClass.UNKNOWN
 
 
 class StoreError(Exception):
@@ -124,8 +125,8 @@ class Refusal(StoreError):
     """A change that one of our own rules forbids. No request was made, and nothing has failed."""
 
     def __init__(self, number: int, message: str) -> None:
-        is_taken = number == EEXIST
-        super().__init__(Reason.ALREADY_EXISTS if is_taken else Reason.VALIDATION_FAILED, message)
+        reasons = {errno.EEXIST: Reason.ALREADY_EXISTS, errno.EPERM: Reason.FORBIDDEN}
+        super().__init__(reasons.get(number, Reason.VALIDATION_FAILED), message)
         self.errno = number
 
 

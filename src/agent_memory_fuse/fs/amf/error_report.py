@@ -1,7 +1,5 @@
 """The text of `.amf/errors.md`. It changes only when a failure does. No I/O."""
 
-import errno
-
 from agent_memory_fuse.memory.recent_failures import MOST_CHANGES, Failure, RecentFailures
 from agent_memory_fuse.model.errors import FailureClass, Reason
 from agent_memory_fuse.model.text import code_span
@@ -31,10 +29,12 @@ _ADVICE = {
     Reason.QUOTA_EXCEEDED: "Add the text to an existing file, or first delete one that is spare.",
     Reason.READ_ONLY_STORE: "Nothing can be changed here. Save elsewhere, or tell your user.",
     Reason.VALIDATION_FAILED: "Try a short, plain name that ends in .md, or else tell your user.",
+    Reason.FORBIDDEN: (
+        "A rule forbids this. Don't work around it: save elsewhere, or tell your user."
+    ),
 }
 _WAIT = "The service is busy or out of reach. Wait a minute, then try again."
 _ASK = "You can't fix this with file tools. Keep your text, and tell your user the reason above."
-_FORBIDDEN = "A rule forbids this. Don't work around it: save elsewhere, or tell your user."
 _MOUNT_RETRIES = "The mount tries again by itself. Read the file later, and don't repeat the save."
 _MAY_BE_STORED = "It may have succeeded all the same, so look before you repeat it."
 _SAVED_SINCE = "A later save of this file succeeded. Read it to see whether it has your change."
@@ -63,8 +63,6 @@ def _advice(failure: Failure) -> str:
     error = failure.error
     if failure.saved_since:
         return _SAVED_SINCE
-    if error.errno == errno.EPERM:
-        return _FORBIDDEN
     if error.reason.failure_class is not FailureClass.RETRYABLE:
         advice = _ADVICE.get(error.reason, _ASK)
     else:

@@ -32,6 +32,7 @@ _ABOUT_ONE_FILE = (
     Reason.ALREADY_EXISTS,
     Reason.CONTENT_TOO_LARGE,
     Reason.VALIDATION_FAILED,
+    Reason.FORBIDDEN,
 )
 
 # What became of each action, and how many to pass the next time.
