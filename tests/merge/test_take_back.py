@@ -105,7 +105,14 @@ def test_distinct_lines_stay_exactly_if_others_wrote_and_kept_them(seed):
             assert [x for x in result if x in version] == [x for x in version if x in result]
 
 
-@pytest.mark.parametrize("text", ["a/b/c/ b/c/ !b/c/a/d/", "a/ok/b/no/ b/no/P/ok/ !b/no/"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a/b/c/ b/c/ !b/c/a/d/",
+        "a/ok/b/no/ b/no/P/ok/ !b/no/",
+        "a/no/b/ok/ P/no/b/ok/ !P/no/a/no/b/ok/",
+    ],
+)
 def test_a_line_that_may_belong_elsewhere_is_in_doubt(text, encode):
     with pytest.raises(Doubt, match=r"twice|which entry"):
         follow(text.split(" "), encode).result()
@@ -115,8 +122,7 @@ def test_a_line_that_may_belong_elsewhere_is_in_doubt(text, encode):
 def test_logs_whose_entries_share_lines(form):
     assert logs.verdicts(form, "appends", 50) == {"right": 50}
     found = logs.verdicts(form, "moves", 200)
-    # Of these, one has a last status that no version has twice, which hides how entries end.
-    assert found["wrong"] <= ("{text}/{status}" in form)
+    assert found["wrong"] == 0
     assert found["right"] > 150
 
 

@@ -4,7 +4,7 @@ import io
 import re
 from codecs import BOM_UTF8
 from collections import Counter, defaultdict
-from itertools import pairwise, takewhile, zip_longest
+from itertools import groupby, pairwise, takewhile, zip_longest
 
 from agent_memory_fuse.merge.line_diff import Pair, common_lines, stretches_between
 
@@ -53,6 +53,13 @@ class Entries:
             found |= {text for text, count in seen.items() if count > 1}
             found |= {other for text, other in pairs if text in found and other in seen}
         return found - self.shared
+
+    def longest_run(self, lines: list[bytes]) -> int:
+        """Of shared lines in a row. The start of the text counts as one, and blank ones don't."""
+        texts = [b"", *filter(None, map(bare, lines))]
+        return max(
+            len([*run]) for shared, run in groupby(texts, self.shared.__contains__) if shared
+        )
 
     def keys(self, lines: list[bytes]) -> list[Key]:
         last = {x for ending in self._endings for x in takewhile(self.shared.__contains__, ending)}

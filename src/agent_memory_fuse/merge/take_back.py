@@ -12,6 +12,8 @@ from agent_memory_fuse.merge.line_diff import common_lines, common_start, stretc
 from agent_memory_fuse.merge.lines import Entries, Key, bare, split, words
 from agent_memory_fuse.merge.outline import parse
 
+_UNCLEAR = "it is unclear to which entry a line belongs"
+
 
 class Doubt(Exception):
     """The message says why, and holds no content."""
@@ -52,7 +54,7 @@ class TakeBack:
             other = copy(self._entries)
             other.shared = other.shared | more
             if self._replayed(other) != text:
-                raise Doubt("it is unclear to which entry a line belongs")
+                raise Doubt(_UNCLEAR)
         return self._bom + text
 
     def _replayed(self, entries: Entries) -> bytes:
@@ -70,13 +72,14 @@ class _Replay:
     def __init__(self, start: list[bytes], entries: Entries) -> None:
         self._entries, self._shown, self._keys = entries, start, entries.keys(start)
         self._lines = list(map(_Line, start, self._keys))
-        self._version = 0
+        self._version, self._longest_run = 0, entries.longest_run(start)
         self._dropped: set[bytes] = set()  # the writer's, which a restore may bring back
 
     def follow(self, new: list[bytes], by_writer: bool) -> None:
         old, self._shown = self._shown, new
         old_keys, self._keys = self._keys, self._entries.keys(new)
         self._version += 1
+        self._longest_run = max(self._longest_run, self._entries.longest_run(new))
         if b"".join(new) == self._wanted():  # as after an undo
             self._lines = [replace(x, is_hidden=False) for x in self._lines if not x.is_added]
             return
@@ -122,6 +125,8 @@ class _Replay:
             causes = {up for up in differing if up.is_added or up.is_hidden}
             if differing - causes and any(up.since < line.since for up in causes):
                 raise Doubt(f"{which} would come to stand under something else")
+        if self._entries.longest_run(split(text)) > self._longest_run:  # one has lost its entry
+            raise Doubt(_UNCLEAR)
         return text
 
     def _wanted(self) -> bytes:
