@@ -163,31 +163,34 @@ async def test_a_read_only_mount_says_so(world):
     assert "the scope is read-only" in await errors(k)
 
 
-async def test_stored_files_under_that_name_are_ordinary_and_win(world):
-    world.files.put_all({"/.amf/mine.md": "mine", ERRORS: "stored"})
-    k = await world.mount()
-    assert await k.grep() == {"/.amf/mine.md": b"mine", ERRORS: b"stored"}
-    await k.rename(ERRORS, ERRORS + "~")  # as an editor saves
-    await k.save(ERRORS, b"edited")
-    await k.unlink(ERRORS + "~")
-    await k.rename(ERRORS, "/.amf/old.md")
-    await k.save("/.amf/new.md", b"new")
+async def test_what_is_stored_under_that_name_shows_beside_it_and_is_ordinary(world):
+    world.files.put_all({"/.amf/mine.md": "mine", ERRORS: "stored", "/d/.amf/a.md": "a"})
+    k, stored = await world.mount(), "/.amf.stored/errors.md"
     assert "No save has failed" in await errors(k)
-    assert await k.grep() == world.files.all()
-    assert world.files.get("/.amf/old.md") == b"edited"
+    assert await k.grep() == {
+        "/.amf.stored/mine.md": b"mine",
+        stored: b"stored",
+        "/d/.amf/a.md": b"a",
+    }
+    await k.rename(stored, stored + "~")  # as an editor saves
+    await k.save(stored, b"edited")
+    await k.unlink(stored + "~")
+    await k.rename(stored, "/.amf.stored/old.md")
+    await k.save("/.amf.stored/new.md", b"new")
+    assert [world.files.get(f"/.amf/{name}.md") for name in ("old", "new")] == [b"edited", b"new"]
     with fails_with(errno.EROFS):
-        await k.rename("/.amf/old.md", ERRORS)
-    await k.rename("/.amf", "/elsewhere")
-    assert (await k.ls(), await k.ls("/.amf")) == (["elsewhere"], ["errors.md"])
+        await k.rename("/.amf.stored/old.md", stored)
+    await k.rename("/.amf.stored", "/elsewhere")
+    assert (await k.ls(), await k.ls("/.amf")) == (["d", "elsewhere"], ["errors.md"])
+    assert await k.grep() == world.files.all()
 
 
-@pytest.mark.parametrize("path", ["/.amf", "/.amf/theirs.md", ERRORS])
-async def test_what_another_client_stores_there_later_shows_by_name(world, path):
+@pytest.mark.parametrize("path", ["/.amf", "/.amf/theirs.md", ERRORS, "/.amf.stored/a.md"])
+async def test_nothing_that_another_client_stores_covers_the_report(world, path):
     k = await world.mount()
-    await errors(k)
+    await save_binary(k, "/a.md")
     world.files.put(path, "theirs")
     await trio.sleep(LONGER_THAN_ANY_TTL)
-    assert await k.cat(path) == b"theirs"
-    world.files.delete(path)
-    await trio.sleep(LONGER_THAN_ANY_TTL)
-    assert "No save has failed" in await errors(k)
+    assert await k.grep() == {path.replace("/.amf", "/.amf.stored"): b"theirs"}
+    world.service.log.clear()
+    assert (await headings(k), world.service.log) == (["Saving `a.md`"], [])

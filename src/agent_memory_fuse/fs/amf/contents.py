@@ -4,13 +4,14 @@ import errno
 import itertools
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Protocol
 
 from agent_memory_fuse.fs.amf.error_report import error_report
-from agent_memory_fuse.fs.amf.nodes import FIRST_NUMBER, GeneratedFile, GeneratedFolder, Nodes
+from agent_memory_fuse.fs.amf.nodes import FIRST_NUMBER, Node, Nodes
+from agent_memory_fuse.fs.filesystem import Opened
 from agent_memory_fuse.fs.tree.attributes import Attributes
-from agent_memory_fuse.fs.tree.handles import HandleId
+from agent_memory_fuse.fs.tree.handles import HandleId, Mode
 from agent_memory_fuse.fs.tree.states import Inode
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.memory import Memory
@@ -22,8 +23,7 @@ TOP, ERRORS, CHANGES, HISTORY = names.GENERATED
 
 _STATS_HOLD_CHANGES_FOR = 1.0  # at most, or one who polls with stat would never see a change
 
-# By name: a file's size and mtime in nanoseconds, or None for a folder.
-Members = dict[str, tuple[int, int] | None]
+Stat = tuple[int, int]  # a file's size, and its mtime in nanoseconds
 
 
 class Past(Protocol):
@@ -33,22 +33,11 @@ class Past(Protocol):
 
     async def is_folder(self, path: str) -> bool: ...
 
-    async def members(self, folder: str) -> Members: ...
+    async def members(self, folder: str) -> dict[str, Stat | None]:
+        """By name. A folder has no Stat."""
 
     async def version(self, path: str) -> tuple[bytes, int] | None:
         """Its content and mtime, asked of the service now."""
-
-
-@dataclass(frozen=True, slots=True)
-class _OpenFile:
-    file: GeneratedFile
-    text: bytes
-
-
-@dataclass(frozen=True, slots=True)
-class _OpenFolder:
-    folder: GeneratedFolder
-    members: list[tuple[str, tuple[int, int] | None]]
 
 
 class Contents:
@@ -57,22 +46,20 @@ class Contents:
         self._past = past
         self._nodes = Nodes()
         self._handle_ids = itertools.count(FIRST_NUMBER)
-        self._open_files: dict[HandleId, _OpenFile] = {}
-        self._open_folders: dict[HandleId, _OpenFolder] = {}
+        self._open_files: dict[HandleId, Node] = {}  # each with its text
+        self._open_folders: dict[HandleId, tuple[Node, list[tuple[str, Stat | None]]]] = {}
         self._changes_read_at = self._changes_shown_at = NEVER
-        self.fixed_paths = (TOP, ERRORS, CHANGES, HISTORY) if past else (TOP, ERRORS)
 
-    def path_of(self, inode: Inode) -> str:
-        return self._node(inode).path
-
-    async def lookup(self, path: str) -> Attributes:
+    async def lookup(self, parent: Inode, name: bytes) -> Attributes:
+        above = paths.ROOT if parent < FIRST_NUMBER else self._node(parent).path
+        path = paths.join(above, names.decode(name))
         with self._memory.failures.watch("lookup", path):
             return self._describe(await self._find(path))
 
     def forget(self, inode: Inode, lookups: int) -> None:
         self._nodes.forget(inode, lookups)
 
-    def stat(self, inode: Inode) -> Attributes:
+    async def stat(self, inode: Inode) -> Attributes:
         node = self._node(inode)
         if node.path == CHANGES and not self._opened(inode):  # else it may be an fstat
             self._changes_shown_at = self._memory.clock.now()
@@ -83,30 +70,30 @@ class Contents:
 
     async def opendir(self, inode: Inode) -> HandleId:
         folder = self._node(inode)
-        if not isinstance(folder, GeneratedFolder):
+        if folder.size is not None:
             raise PosixError(errno.ENOTDIR)
-        members: Members = {}
+        members: dict[str, Stat | None] = {}
         if folder.path == TOP:
-            for path in self.fixed_paths[1:]:  # a stat will make their text, and learn its size
-                members[paths.split(path)[1]] = None if path == HISTORY else (0, folder.mtime_ns)
+            unmade = (0, folder.mtime_ns)  # a stat will make their text, and learn its size
+            top = {ERRORS: unmade} | ({CHANGES: unmade, HISTORY: None} if self._past else {})
+            members = {paths.split(path)[1]: stat for path, stat in top.items()}
         elif self._past:
             with self._memory.failures.watch("readdir", folder.path):
                 members = await self._past.members(_in_scope(folder.path))
         handle = HandleId(next(self._handle_ids))
-        listing = [(".", None), ("..", None), *sorted(members.items())]
-        self._open_folders[handle] = _OpenFolder(folder, listing)
+        self._open_folders[handle] = folder, [(".", None), ("..", None), *sorted(members.items())]
         return handle
 
     def readdir(self, handle: HandleId, start: int) -> Iterator[tuple[int, bytes, Attributes]]:
-        opened = self._open_folders[handle]
-        for position in range(start, len(opened.members)):
-            name, stat = opened.members[position]
-            path = paths.join(opened.folder.path, name)
+        opened, members = self._open_folders[handle]
+        for position in range(start, len(members)):
+            name, stat = members[position]
+            path = paths.join(opened.path, name)
             if stat:
                 file = self._nodes.latest(path) or self._nodes.file(path, *stat)
                 yield position + 1, name.encode(), self._describe(file)
                 continue
-            folder = self._nodes.folder(path if position > 1 else opened.folder.path)
+            folder = self._nodes.folder(path if position > 1 else opened.path)
             is_counted = False  # the kernel has an entry once it asks for the next, dots aside
             try:
                 yield position + 1, name.encode(), self._describe(folder)
@@ -117,21 +104,23 @@ class Contents:
     def releasedir(self, handle: HandleId) -> None:
         del self._open_folders[handle]
 
-    async def open(self, inode: Inode) -> HandleId:
+    async def open(self, inode: Inode, flags: int) -> Opened:
+        if Mode.of(flags).writes:
+            raise PosixError(errno.EROFS)
         file = self._node(inode)
-        if not isinstance(file, GeneratedFile):
+        if file.size is None:
             raise PosixError(errno.EISDIR)
         if file.path == CHANGES:
             self._changes_shown_at = NEVER
-        if (text := file.text) is None:
+        if self._past and _is_past(file.path):
             with self._memory.failures.watch("open", file.path):
-                version = await self._version(file.path)
+                version = await self._past.version(_in_scope(file.path))
             if version is None or len(version[0]) != file.size:
                 raise PosixError(errno.ESTALE)
-            text = version[0]
+            file = replace(file, text=version[0])
         handle = HandleId(next(self._handle_ids))
-        self._open_files[handle] = _OpenFile(file, text)
-        return handle
+        self._open_files[handle] = file
+        return Opened(handle, keep_pages=False, is_direct=False)
 
     def read(self, handle: HandleId, offset: int, size: int) -> bytes:
         return self._open_files[handle].text[offset : offset + size]
@@ -139,20 +128,21 @@ class Contents:
     def release(self, handle: HandleId) -> None:
         del self._open_files[handle]
 
-    async def _find(self, path: str) -> GeneratedFolder | GeneratedFile:
+    async def _find(self, path: str) -> Node:
         if path == ERRORS:
             return self._report(path, error_report(self._memory.failures.recent))
+        if path == TOP or (path == HISTORY and self._past):
+            return self._nodes.folder(path)
         if path == CHANGES and self._past:
             return await self._changes(self._past)
-        if path in self.fixed_paths:
-            return self._nodes.folder(path)
-        if version := await self._version(path):
-            return self._nodes.file(path, len(version[0]), version[1])
-        if self._past and _is_past(path) and await self._past.is_folder(_in_scope(path)):
-            return self._nodes.folder(path)
+        if self._past and _is_past(path):
+            if version := await self._past.version(_in_scope(path)):
+                return self._nodes.file(path, len(version[0]), version[1])
+            if await self._past.is_folder(_in_scope(path)):
+                return self._nodes.folder(path)
         raise PosixError(errno.ENOENT)
 
-    async def _changes(self, past: Past) -> GeneratedFile:
+    async def _changes(self, past: Past) -> Node:
         """Read anew, but for the open that follows a stat."""
         now, shown = self._memory.clock.now(), self._nodes.latest(CHANGES)
         follows_stat = now < self._changes_shown_at + STAT_THEN_OPEN
@@ -162,26 +152,23 @@ class Contents:
         self._changes_read_at = self._memory.clock.now()
         return self._report(CHANGES, text)
 
-    async def _version(self, path: str) -> tuple[bytes, int] | None:
-        return await self._past.version(_in_scope(path)) if self._past and _is_past(path) else None
-
-    def _report(self, path: str, text: bytes) -> GeneratedFile:
+    def _report(self, path: str, text: bytes) -> Node:
         return self._nodes.file(path, len(text), time.time_ns(), text)
 
-    def _opened(self, inode: Inode) -> GeneratedFile | None:
-        return next((o.file for o in self._open_files.values() if o.file.inode == inode), None)
+    def _opened(self, inode: Inode) -> Node | None:
+        return next((file for file in self._open_files.values() if file.inode == inode), None)
 
-    def _node(self, inode: Inode) -> GeneratedFolder | GeneratedFile:
+    def _node(self, inode: Inode) -> Node:
         return self._opened(inode) or self._nodes.get(inode)
 
-    def _describe(self, node: GeneratedFolder | GeneratedFile) -> Attributes:
+    def _describe(self, node: Node) -> Attributes:
         """With the usual modes, as `cp` gives a new file the mode of its source."""
-        settings, is_file = self._memory.settings, isinstance(node, GeneratedFile)
+        settings, is_file = self._memory.settings, node.size is not None
         return Attributes(
             inode=node.inode,
             is_folder=not is_file,
             mode=settings.file_mode if is_file else settings.dir_mode,
-            size=node.size if isinstance(node, GeneratedFile) else 0,
+            size=node.size or 0,
             mtime_ns=node.mtime_ns,
             ctime_ns=node.mtime_ns,
             has_name=True,

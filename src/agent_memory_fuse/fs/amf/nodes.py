@@ -18,26 +18,19 @@ _ROOM_PER_FILE = 1024
 
 
 @dataclass(slots=True, eq=False)
-class GeneratedFolder:
-    inode: Inode
-    path: str
-    mtime_ns: int = field(default_factory=time.time_ns)
-    lookups: int = 0  # that the kernel has not forgotten
-
-
-@dataclass(frozen=True, slots=True)
-class GeneratedFile:
-    """It never changes: other text gets another inode. So fstat and read always agree."""
+class Node:
+    """A file never changes: other text gets another inode. So fstat and read always agree."""
 
     inode: Inode
     path: str
-    size: int
     mtime_ns: int
-    text: bytes | None = field(repr=False)  # None if each open must ask for it
+    size: int | None = None  # None for a folder
+    text: bytes = field(default=b"", repr=False)  # not of a version, which each open asks for
+    lookups: int = 0  # of a folder, that the kernel has not forgotten
 
 
-def _room(file: GeneratedFile) -> int:
-    return min(_ROOM_FOR_FILES, _ROOM_PER_FILE + len(file.text or b""))
+def _room(file: Node) -> int:
+    return min(_ROOM_FOR_FILES, _ROOM_PER_FILE + len(file.text))
 
 
 class Nodes:
@@ -48,20 +41,20 @@ class Nodes:
 
     def __init__(self) -> None:
         self._numbers = itertools.count(FIRST_NUMBER)
-        self._folders: dict[Inode, GeneratedFolder] = {}
-        self._folder_at: dict[str, GeneratedFolder] = {}
-        self._files = LRUCache[Inode, GeneratedFile](_ROOM_FOR_FILES, _room)
+        self._folders: dict[Inode, Node] = {}
+        self._folder_at: dict[str, Node] = {}
+        self._files = LRUCache[Inode, Node](_ROOM_FOR_FILES, _room)
         self._inode_at = LRUCache[str, Inode](_ROOM_FOR_FILES // _ROOM_PER_FILE)
 
-    def get(self, inode: Inode) -> GeneratedFolder | GeneratedFile:
+    def get(self, inode: Inode) -> Node:
         if node := self._folders.get(inode) or self._files.get(inode):
             return node
         raise PosixError(errno.ESTALE)
 
-    def folder(self, path: str) -> GeneratedFolder:
+    def folder(self, path: str) -> Node:
         """Counts as a lookup."""
         if (folder := self._folder_at.get(path)) is None:
-            folder = GeneratedFolder(Inode(next(self._numbers)), path)
+            folder = Node(Inode(next(self._numbers)), path, time.time_ns())
             self._folders[folder.inode] = self._folder_at[path] = folder
         folder.lookups += 1
         return folder
@@ -72,14 +65,14 @@ class Nodes:
             if folder.lookups <= 0:
                 del self._folders[inode], self._folder_at[folder.path]
 
-    def latest(self, path: str) -> GeneratedFile | None:
+    def latest(self, path: str) -> Node | None:
         inode = self._inode_at.get(path)
         return None if inode is None else self._files.get(inode)
 
-    def file(self, path: str, size: int, mtime_ns: int, text: bytes | None = None) -> GeneratedFile:
+    def file(self, path: str, size: int, mtime_ns: int, text: bytes = b"") -> Node:
         """The inode that it has had, unless it differs: `cp` refuses a file whose inode changes."""
         file = self.latest(path)
         if file is None or (file.size, file.text) != (size, text):
-            file = GeneratedFile(Inode(next(self._numbers)), path, size, mtime_ns, text)
+            file = Node(Inode(next(self._numbers)), path, mtime_ns, size, text)
             self._files[file.inode], self._inode_at[path] = file, file.inode
         return file

@@ -1,32 +1,31 @@
-"""The filesystem with `.amf` laid under it: a generated name shows where nothing stored has it.
+"""The filesystem with `.amf` laid over its root, so that nothing stored can pass for a report.
 
 The calls of a warm read hand an ordinary file's coroutine straight back, and add none of their own.
 """
 
 import errno
+import re
 from collections.abc import Coroutine, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import trio
-
-from agent_memory_fuse.fs.amf.contents import CHANGES, ERRORS, HISTORY, TOP, Contents, Past
+from agent_memory_fuse.fs.amf.contents import TOP, Contents, Past
 from agent_memory_fuse.fs.amf.nodes import FIRST_NUMBER
 from agent_memory_fuse.fs.filesystem import Filesystem, Opened
 from agent_memory_fuse.fs.tree.attributes import Attributes
 from agent_memory_fuse.fs.tree.folder_nodes import FolderNode
-from agent_memory_fuse.fs.tree.handles import HandleId, Mode
+from agent_memory_fuse.fs.tree.handles import HandleId
 from agent_memory_fuse.fs.tree.states import Inode
+from agent_memory_fuse.fs.tree.tree import ROOT_INODE
 from agent_memory_fuse.memory.memory import Memory
-from agent_memory_fuse.model import names, paths
-from agent_memory_fuse.model.errors import PosixError, StoreError
+from agent_memory_fuse.model.errors import PosixError
 
 T = TypeVar("T")
 Call = Coroutine[Any, Any, T]
 
-_NAMES = frozenset(paths.split(path)[1].encode() for path in (TOP, ERRORS, CHANGES, HISTORY))
-_SERVICE_GETS = 1.0  # seconds to say whether a name is stored
+_TOP, _STORED = TOP[1:].encode(), b".stored"
+# A stored `.amf` shows as `.amf.stored`, and so whatever has that name must make way in turn.
+_GIVES_WAY = re.compile(rb"\.amf(\.stored)*")
 
 
 class FilesystemWithAmf(Filesystem):
@@ -39,19 +38,19 @@ class FilesystemWithAmf(Filesystem):
     # Reading
 
     def lookup(self, parent: Inode, name: bytes, caller: int = 0) -> Call[Attributes]:
-        if parent < FIRST_NUMBER and name not in _NAMES:
+        if parent < FIRST_NUMBER and (name != _TOP or parent != ROOT_INODE):
             return Filesystem.lookup(self, parent, name, caller)
-        return self._lookup_in_both(parent, name, caller)
+        return self._amf.lookup(parent, name)
 
     def getattr(self, inode: Inode, caller: int = 0) -> Call[Attributes]:
         if inode < FIRST_NUMBER:
             return Filesystem.getattr(self, inode, caller)
-        return self._stat_generated(inode)
+        return self._amf.stat(inode)
 
     def open(self, inode: Inode, flags: int, caller: int = 0) -> Call[Opened]:
         if inode < FIRST_NUMBER:
             return Filesystem.open(self, inode, flags, caller)
-        return self._open_generated(inode, flags)
+        return self._amf.open(inode, flags)
 
     def read(self, handle_id: HandleId, offset: int, size: int) -> bytes:
         if handle_id < FIRST_NUMBER:
@@ -82,7 +81,13 @@ class FilesystemWithAmf(Filesystem):
         return await (super().opendir if inode < FIRST_NUMBER else self._amf.opendir)(inode)
 
     def readdir(self, handle: HandleId, start: int) -> Iterator[tuple[int, bytes, Attributes]]:
-        return (super().readdir if handle < FIRST_NUMBER else self._amf.readdir)(handle, start)
+        entries = (super().readdir if handle < FIRST_NUMBER else self._amf.readdir)(handle, start)
+        if handle >= FIRST_NUMBER or self._open_folders[handle].node.inode != ROOT_INODE:
+            return entries
+        return (
+            (position, name + _STORED if _GIVES_WAY.fullmatch(name) else name, attributes)
+            for position, name, attributes in entries
+        )
 
     def releasedir(self, handle: HandleId) -> None:
         (super().releasedir if handle < FIRST_NUMBER else self._amf.releasedir)(handle)
@@ -116,40 +121,12 @@ class FilesystemWithAmf(Filesystem):
         return Filesystem._folder(self, inode)
 
     def _path(self, parent: Inode, name: bytes) -> Call[str]:
-        """And only a change comes here with a generated name."""
-        if name in _NAMES and (path := self._fixed_path(parent, name)) and not self._is_taken(path):
-            raise PosixError(errno.EROFS)
+        """And only a change comes here with the generated name."""
+        if parent == ROOT_INODE and _GIVES_WAY.fullmatch(name):
+            if name == _TOP:
+                raise PosixError(errno.EROFS)
+            name = name.removesuffix(_STORED)
         return Filesystem._path(self, parent, name)
-
-    # Whose a name is
-
-    async def _lookup_in_both(self, parent: Inode, name: bytes, caller: int) -> Attributes:
-        if parent >= FIRST_NUMBER:
-            return await self._amf.lookup(paths.join(self._amf.path_of(parent), names.decode(name)))
-        if path := self._fixed_path(parent, name):
-            # As far as the service answers: errors.md is needed most in an outage.
-            wait = 0 if self._memory.remote.failing else _SERVICE_GETS
-            with trio.move_on_after(wait), suppress(StoreError):
-                await self._memory.fresh.confirm_name(path)
-            if not self._is_taken(path):
-                return await self._amf.lookup(path)
-        return await super().lookup(parent, name, caller)
-
-    def _fixed_path(self, parent: Inode, name: bytes) -> str | None:
-        path = paths.join(self._folder(parent).path, name.decode())
-        return path if path in self._amf.fixed_paths else None
-
-    def _is_taken(self, path: str) -> bool:
-        """A file that an editor has moved aside keeps its claim to the name."""
-        return self._tree.is_ours_alone(path) or self._tree.node_at(path) is not None
-
-    async def _stat_generated(self, inode: Inode) -> Attributes:
-        return self._amf.stat(inode)
-
-    async def _open_generated(self, inode: Inode, flags: int) -> Opened:
-        if Mode.of(flags).writes:
-            raise PosixError(errno.EROFS)
-        return Opened(await self._amf.open(inode), keep_pages=False, is_direct=False)
 
 
 async def _nothing() -> None:
