@@ -138,6 +138,23 @@ def test_a_folder_restore_asks_first(mount, here):
     assert tree(here) == before
 
 
+def test_a_restore_that_leaves_a_file_says_so_and_fails(service, mount, here):
+    mount.sh(f"cd {here.name}; echo A > a.md; echo B > b.md")
+    then = now()
+    mount.sh(f"cd {here.name}; echo 1 > a.md; echo 2 > b.md")
+    service.files.redact(service.files.history(f"/{here.name}/a.md")[0])
+    for how in "--dry-run", "--yes":
+        result = mount.cli("restore", here, "--at", then, how, code=1)
+        assert "1 file(s) are not restored" in result.stderr
+    assert tree(here) == {"a.md": "1\n", "b.md": "B\n"}
+
+
+def test_with_no_path_and_no_flag_the_mount_of_the_working_folder_serves(mount, here):
+    write(here / "a.md", "rooibos")
+    assert f"/{here.name}/a.md:1" in mount.sh(f"{PROGRAM} search rooibos").stdout
+    assert "give --mountpoint" in mount.sh(f"cd /; {PROGRAM} search rooibos", code=4).stderr
+
+
 def test_undo_reverts_what_tools_did_in_another_mount(service, mount, mounts, here):
     mount.sh(f"cd {here.name}; for n in a b c d e; do echo $n > $n.md; done")
     before = tree(here)

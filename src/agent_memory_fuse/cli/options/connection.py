@@ -248,6 +248,8 @@ def _target(
 ) -> MountEntry | ConnectionOptions:
     if mountpoint is None:
         if not (flags.local or flags.endpoint or profiles.profile_mountpoint()):
+            with suppress(ConfigError, OSError):
+                return locate(".")[0]
             raise ConfigError("give --mountpoint, --endpoint or --local")
         return _as_configured(flags, needs_store=needs_store)
     if clashing := _typed_flags():

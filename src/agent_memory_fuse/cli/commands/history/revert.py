@@ -67,6 +67,7 @@ def restore(
     request = requests.PlanRestore(shown, required(point), dry_run)
     plan, is_folder = call_with_progress(send, request)
     _offer(send, plan, dry_run=dry_run, yes=yes or not is_folder, as_json=as_json)
+    _exit_if_partial(plan, "{} file(s) are not restored")
 
 
 @command("undo --mountpoint ~/memory --session run-42 --dry-run", "undo --local --session run-42")
@@ -92,9 +93,7 @@ def undo(
     send = sender_to(target, state_dir)
     plan = call_with_progress(send, requests.PlanUndo(author_meant(send, author), dry_run, since))
     _offer(send, plan, dry_run=dry_run, yes=yes, as_json=as_json)
-    if plan.left_alone:
-        complain(f"the session's changes to {len(plan.left_alone)} file(s) are not taken back")
-        click.get_current_context().exit(1)
+    _exit_if_partial(plan, "the session's changes to {} file(s) are not taken back")
 
 
 @command(
@@ -173,6 +172,12 @@ def _offer(send: Sender, plan: Plan, *, dry_run: bool, yes: bool, as_json: bool)
             say("nothing was changed" if outcomes else "nothing to change")
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         click.get_current_context().exit(classify(errors[-1]).exit_code)
+
+
+def _exit_if_partial(plan: Plan, message: str) -> None:
+    if plan.left_alone:
+        complain(message.format(len(plan.left_alone)))
+        click.get_current_context().exit(1)
 
 
 def _apply(send: Sender, outcomes: list[Outcome]) -> None:
