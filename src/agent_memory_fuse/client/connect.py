@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 import httpx
 
 from agent_memory_fuse.client.auth.keyring import Keyring
-from agent_memory_fuse.client.conversations import Conversations, Stores
+from agent_memory_fuse.client.conversations import Conversations
 from agent_memory_fuse.client.http.channel import Channel
 from agent_memory_fuse.client.http.endpoint import find_route, parse_endpoint, region_of
 from agent_memory_fuse.client.http.transport import Transport
 from agent_memory_fuse.client.store import HttpStore
+from agent_memory_fuse.client.stores import Stores
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
@@ -52,7 +53,7 @@ async def connect(
 ) -> AsyncIterator[Connection]:
     """Check the settings, or raise ConfigError. Nothing is sent until something is asked.
 
-    A given `transport` takes the place of the network and its rules, and is left open.
+    A given `transport` takes the place of the network and its rules. Closing it must do nothing.
     """
     url = parse_endpoint(endpoint)
     instance = _header_name("instance", instance)

@@ -13,37 +13,20 @@ from cachetools import LRUCache
 from agent_memory_fuse.client.http.channel import Channel, Fields, Request
 from agent_memory_fuse.client.http.refusals import is_missing
 from agent_memory_fuse.client.http.retry import Retry
-from agent_memory_fuse.client.wire import replies
-from agent_memory_fuse.client.wire.dialects import GRAMMARS, Detector
-from agent_memory_fuse.client.wire.paging import Cursor
+from agent_memory_fuse.client.wire import replies, requests
+from agent_memory_fuse.client.wire.dialects import Detector
+from agent_memory_fuse.client.wire.paging import Cursor, Listing, Pages
+from agent_memory_fuse.client.wire.requests import COMMON_PAGE_SIZE
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
-from agent_memory_fuse.model.items import (
-    FULL_PAGE_SIZE,
-    Dialect,
-    Item,
-    Operation,
-    Page,
-    Version,
-    VersionPage,
-)
+from agent_memory_fuse.model.items import Dialect, Item, Operation, Page, Version, VersionPage
 from agent_memory_fuse.model.scope import Scope
 
 T = TypeVar("T")
 
-_COMMON_PAGE_SIZE = 100  # what every listing of either dialect allows
 _WAIT_FOR_LISTING = 1.0  # for one that is under way, rather than send another
 _MOST_UNDATED = 20_000
 _MOST_SEEN = 5000
-
-
-def scope_fields(scope: Scope) -> Fields:
-    return {
-        "appId": scope.app,
-        "tenantId": scope.tenant,
-        "agentId": scope.agent,
-        "runId": scope.run,
-    }
 
 
 class Reader:
@@ -52,11 +35,7 @@ class Reader:
     def __init__(self, channel: Channel, store: str, scope: Scope, dialect: Dialect | None) -> None:
         self.channel = channel
         self.detector = Detector(dialect)
-        self._address = {
-            "type": "memoryfile",
-            "memoryStoreName": store,
-            "scope": scope_fields(scope),
-        }
+        self._address = requests.on_items(store, scope)
         self.listings = 0  # how many have succeeded, each of which proved the store
         self._listing_over = trio.Event()  # of the latest to begin
         self._listing_over.set()
@@ -108,16 +87,15 @@ class Reader:
     ) -> T:
         def decode(body: bytearray) -> T:
             listing = replies.decode(replies.ItemListing, body)
-            for entry in listing.items or ():
+            for entry in listing.entries or ():
                 if entry.item_id and not entry.created_at:
                     self._first_listed.setdefault(entry.item_id, trio.current_time())
             return read(listing)
 
+        request = self.request("ListItems", cursor.fields, decode)
         over = self._listing_over = trio.Event()
         try:
-            result = await self.channel.read(
-                self.request("ListItems", cursor.fields, decode), retry
-            )
+            result = await self.channel.read(request, retry)
             self.listings += 1
             return result
         finally:
@@ -148,9 +126,7 @@ class Reader:
         listed = folder
         while not self._can_be_prefix(listed):
             listed, shallow, with_content = paths.parent(listed), False, False
-        query: Fields = {"limit": _COMMON_PAGE_SIZE}
-        if grammar := self.detector.grammar:
-            query = grammar.list_items(shallow=shallow, with_content=with_content)
+        query = requests.list_items(self.dialect, shallow=shallow, with_content=with_content)
         if limit is not None and listed == folder:
             query["limit"] = max(min(limit, query["limit"]), 1)
         return query | {"pathPrefix": None if listed == paths.ROOT else paths.prefix(listed)}
@@ -180,17 +156,17 @@ class Reader:
 
     async def find(self, name: Fields, retry: Retry, *, with_content: bool = False) -> Item | None:
         """The item with this path or id. It may lack content while the dialect is unknown."""
-        grammar = self.detector.grammar
+        dialect = self.dialect
 
         def read(body: bytearray) -> Item:
             item = replies.decode(replies.Entry, body).to_item(with_content=with_content)
             if name.get("path", item.path) != item.path or name.get("itemId", item.id) != item.id:
                 raise ValueError(f"it is about another file, {item.path!r}")
-            if grammar and with_content and item.content is None:
+            if dialect and with_content and item.content is None:
                 raise ValueError("it lacks the file's content")
             return item
 
-        fields = name | (grammar.get_item(with_content=with_content) if grammar else {})
+        fields = name | requests.get_item(dialect, with_content=with_content)
         item = await self.unless_missing(self.request("GetItem", fields, read), retry)
         if item:
             self.detector.learn(item)
@@ -208,16 +184,13 @@ class Reader:
                 return False
             return self._first_listed.get(entry.item_id or "", began) >= began
 
-        def read(listing: replies.ItemListing) -> tuple[list[Item], str | None]:
-            entries = filter(may_be_new, listing.items or ())
-            return [entry.to_item(with_content=False) for entry in entries], listing.next_token
+        def read(listing: replies.ItemListing) -> Listing[Item]:
+            new = filter(may_be_new, listing.entries or ())
+            return Listing([entry.to_item(with_content=False) for entry in new], listing.next_token)
 
-        found: list[Item] = []
-        cursor: Cursor | None = Cursor(self._listing_query(paths.ROOT, False, False, None))
-        while cursor:
-            items, token = await self._list(cursor, read, retry)
-            found += items
-            cursor = cursor.advance(token)
+        query = self._listing_query(paths.ROOT, False, False, None)
+        pages = Pages(query, lambda cursor: self._list(cursor, read, retry))
+        found = [item async for page in pages for item in page]
         await self._learn_dialect(found, retry)
         return found
 
@@ -232,13 +205,12 @@ class Reader:
         with_content: bool = False,
         token: str | None = None,
     ) -> VersionPage:
-        grammar = self.detector.grammar
-        filters = grammar.list_versions(session, since, until) if grammar else {}
-        filters |= {"itemId": item_id, "operation": operation}
-        if with_content and self.dialect is Dialect.CURRENT:
-            filters |= {"view": "full", "limit": FULL_PAGE_SIZE}
-        cursor = Cursor.parse(token) if token else history_cursor(filters)
-        records, following = await self.history_page(cursor, Retry())
+        query: Fields = {"limit": COMMON_PAGE_SIZE, "itemId": item_id, "operation": operation}
+        if self.dialect is Dialect.CURRENT:
+            query |= requests.filter_versions(session, since, until, with_content=with_content)
+        cursor = Cursor.parse(token) if token else Cursor(query)
+        history = await self.history_page(cursor, Retry())
+        records, following = history.entries or [], cursor.advance(history.next_token)
         versions = [
             version
             for version in map(replies.WireVersion.to_version, records)
@@ -248,17 +220,12 @@ class Reader:
         contents = replies.contents_of(records) if with_content else {}
         return VersionPage(versions, str(following) if following else None, contents)
 
-    async def history_page(
-        self, cursor: Cursor, retry: Retry
-    ) -> tuple[list[replies.WireVersion], Cursor | None]:
-        request = self.request(
-            "ListItemVersions", cursor.fields, partial(replies.decode, replies.History)
-        )
+    async def history_page(self, cursor: Cursor, retry: Retry) -> replies.History:
+        read = partial(replies.decode, replies.History)
+        request = self.request("ListItemVersions", cursor.fields, read)
         if cursor.query.get("itemId") and not cursor.token:
-            history = await self.unless_missing(request, retry) or replies.History([])
-        else:
-            history = await self.channel.read(request, retry)
-        return history.versions or [], cursor.advance(history.next_token)
+            return await self.unless_missing(request, retry) or replies.History([])
+        return await self.channel.read(request, retry)
 
     async def version_content(self, version: Version, retry: Retry | None = None) -> bytes | None:
         def read(body: bytearray) -> bytes | None:
@@ -267,14 +234,9 @@ class Reader:
                 raise ValueError("it is about another version")
             return None if record.redacted else record.checked_content()
 
-        fields = self.name_version(version, with_content=True)
+        fields = requests.name_version(self.dialect, version, with_content=True)
         request = self.request("GetItemVersion", fields, read)
         return await self.unless_missing(request, retry or Retry())
-
-    def name_version(self, version: Version, *, with_content: bool) -> Fields:
-        """A scope whose files are all deleted has history, but no item to tell the dialect by."""
-        dialect = self.dialect or (Dialect.CURRENT if version.seq is None else Dialect.LEGACY)
-        return GRAMMARS[dialect].name_version(version, with_content=with_content)
 
     async def unless_missing(self, request: Request[T], retry: Retry) -> T | None:
         listings_before = self.listings
@@ -285,10 +247,6 @@ class Reader:
                 raise
         await self.prove_store(listings_before, retry)
         return None
-
-
-def history_cursor(query: Fields) -> Cursor:
-    return Cursor({"limit": _COMMON_PAGE_SIZE} | query)
 
 
 def _matches(
@@ -306,7 +264,7 @@ def _read_page(folder: str, cursor: Cursor, listing: replies.ItemListing) -> Pag
     shallow, with_content = bool(cursor.query.get("depth")), bool(cursor.query.get("view"))
     wanted = paths.prefix(folder)
     items, folders = [], []
-    for entry in listing.items or ():
+    for entry in listing.entries or ():
         path = entry.path.removesuffix("/") if entry.is_folder else entry.path
         if not path.startswith(listed) or (shallow and "/" in path[len(listed) :]):
             raise ValueError(f"the path {path!r} is not in the folder that was listed")

@@ -2,21 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import msgspec
 import trio
 from cachetools import LRUCache
 
-from agent_memory_fuse.client.http.channel import Channel, Fields, Request
+from agent_memory_fuse.client.http.channel import Channel, Request
 from agent_memory_fuse.client.http.limiter import WriteLimiter
-from agent_memory_fuse.client.http.refusals import restate
 from agent_memory_fuse.client.http.retry import Retry
-from agent_memory_fuse.client.lost_reply.verdict import Author, Effect
-from agent_memory_fuse.client.ranges import Ranges
+from agent_memory_fuse.client.lost_reply.verdict import Author, Effect, Inquiry
 from agent_memory_fuse.client.reader import Reader
-from agent_memory_fuse.client.wire import replies
-from agent_memory_fuse.client.wire.dialects import GRAMMARS, dialect_of
-from agent_memory_fuse.client.writer import GuardedWrite
+from agent_memory_fuse.client.wire import replies, requests
+from agent_memory_fuse.client.writer import GuardedWrite, left_open
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, sha256
@@ -24,6 +22,11 @@ from agent_memory_fuse.model.scope import Scope, ScopeRange
 from agent_memory_fuse.model.store import Denial
 
 _MOST_OPEN_WRITES = 4096
+_ACTIONS = {
+    Operation.CREATED: "AddItem",
+    Operation.MODIFIED: "UpdateItem",
+    Operation.DELETED: "DeleteItem",
+}
 
 
 @dataclass(slots=True)
@@ -42,7 +45,6 @@ class HttpStore(Reader):
     ) -> None:
         super().__init__(channel, store, scope, dialect)
         self._store, self._scope = store, scope
-        self.ranges = Ranges(channel, store)
         self._author = Author(session)
         self._limiter = channel.limiters.setdefault((store, scope), WriteLimiter())
         self._open_writes = LRUCache[Effect, _FirstTry](_MOST_OPEN_WRITES)
@@ -54,24 +56,21 @@ class HttpStore(Reader):
     async def create(self, path: str, content: bytes, *, again: bool = False) -> Item:
         path = paths.normalise(path)
         change = Effect(Operation.CREATED, None, path, sha256(content), len(content))
-        fields = {"path": path, "content": _text(content)}
-        return await self._write("AddItem", change, fields, again=again)
+        return await self._write(change, _text(content), again=again)
 
     async def update(self, base: Item, content: bytes, *, again: bool = False) -> Item:
         change = Effect(Operation.MODIFIED, base, base.path, sha256(content), len(content))
-        return await self._write("UpdateItem", change, {"content": _text(content)}, again=again)
+        return await self._write(change, _text(content), again=again)
 
     async def rename(self, base: Item, path: str) -> Item:
         path = paths.normalise(path)
-        change = Effect(Operation.MODIFIED, base, path, base.sha256, base.size)
-        return await self._write("UpdateItem", change, {})
+        return await self._write(Effect(Operation.MODIFIED, base, path, base.sha256, base.size))
 
     async def delete(self, base: Item) -> None:
-        change = Effect(Operation.DELETED, base, base.path, base.sha256, base.size)
-        await self._write("DeleteItem", change, {})
+        await self._write(Effect(Operation.DELETED, base, base.path, base.sha256, base.size))
 
     async def redact(self, version: Version, more_follow: bool = False) -> None:
-        fields = self.name_version(version, with_content=False)
+        fields = requests.name_version(self.dialect, version, with_content=False)
         fields["sessionId"] = self._author.session
         if more_follow and self.channel.erases_any_scope:  # Only our own service knows the field.
             fields["moreFollow"] = True
@@ -85,7 +84,10 @@ class HttpStore(Reader):
                 await retry.pause_after(error)
 
     async def erase_range(self, scopes: ScopeRange) -> None:
-        await self.ranges.delete(scopes)
+        """To repeat it deletes nothing else, so it is retried like a read."""
+        fields = requests.on_items(self._store, scopes) | {"deleteVersions": True}
+        read = partial(replies.decode, replies.Begun)
+        await self.channel.read(Request("DeleteItem", fields, read))
 
     def of_scope(self, scope: Scope) -> "HttpStore":
         """The same store, or its like for another scope."""
@@ -103,9 +105,7 @@ class HttpStore(Reader):
         store._author.since -= age
         return store
 
-    async def _write(
-        self, action: str, change: Effect, fields: Fields, *, again: bool = False
-    ) -> Item:
+    async def _write(self, change: Effect, text: str | None = None, *, again: bool = False) -> Item:
         base = change.base and msgspec.structs.replace(change.base, content=None)
         key = change = replace(change, base=base)
         first = self._open_writes.get(key) if again else None
@@ -120,11 +120,9 @@ class HttpStore(Reader):
             if change.base and not self.detector.can_guard(change.base):
                 change = replace(change, base=await self._look_up(change.base, retry, again=again))
             first.sent = change
-            request = self._write_request(action, change, fields)
-            write = GuardedWrite(
-                self, self._author, self._limiter, change, request, retry, first.began, again=again
-            )
-            item = await write.carry_out()
+            inquiry = Inquiry(self, self._author, change, retry, first.began)
+            write = GuardedWrite(inquiry, self._write_request(change, text), self._limiter)
+            item = await write.carry_out(again=again)
         except StoreError as error:
             if not error.outcome_open:
                 self._open_writes.pop(key, None)
@@ -150,18 +148,15 @@ class HttpStore(Reader):
             if not again:
                 raise
             # The earlier try may be what changed it, and nothing says where to look for that.
-            reason = error.reason if error.retryable else Reason.SERVER_ERROR
-            message = f"{error.message}; the write may have been stored"
-            raise restate(error, reason, message, outcome_open=True) from None
+            raise left_open(error, error) from None
         return live
 
-    def _write_request(self, action: str, change: Effect, fields: Fields) -> Request[Item]:
-        fields = fields | {"sessionId": self._author.session}
-        if base := change.base:
-            grammar = GRAMMARS[dialect_of(base)]
-            fields |= grammar.name_item(base) | grammar.guard(base)
-            if action == "UpdateItem" and "content" not in fields:
-                fields |= grammar.rename_to(change.path)
+    def _write_request(self, change: Effect, text: str | None) -> Request[Item]:
+        base = change.base
+        fields = requests.name_item(base) | requests.guard(base) if base else {"path": change.path}
+        fields |= {"content": text, "sessionId": self._author.session}
+        if base and change.operation is Operation.MODIFIED and text is None:
+            fields |= requests.rename(base, change.path)
 
         def read(body: bytearray) -> Item:
             item = _read_result(change, body)
@@ -169,7 +164,7 @@ class HttpStore(Reader):
             self.note_seen(item)
             return item
 
-        return self.request(action, fields, read)
+        return self.request(_ACTIONS[change.operation], fields, read)
 
 
 def _text(content: bytes) -> str:

@@ -5,9 +5,8 @@ import trio
 from agent_memory_fuse.client.http.channel import Request
 from agent_memory_fuse.client.http.limiter import WriteLimiter
 from agent_memory_fuse.client.http.refusals import is_missing, restate
-from agent_memory_fuse.client.http.retry import SETTLE_WINDOW, Retry
-from agent_memory_fuse.client.lost_reply.verdict import Author, Effect, Inquiry, Verdict
-from agent_memory_fuse.client.reader import Reader
+from agent_memory_fuse.client.http.retry import SETTLE_WINDOW
+from agent_memory_fuse.client.lost_reply.verdict import Inquiry, Verdict
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import Item
 
@@ -19,39 +18,23 @@ class GuardedWrite:
     The guard alone would not do: a path can be free again, and a hash can come back.
     """
 
-    def __init__(
-        self,
-        reader: Reader,
-        author: Author,
-        limiter: WriteLimiter,
-        change: Effect,
-        request: Request[Item],
-        retry: Retry,
-        began: float,
-        *,
-        again: bool,
-    ) -> None:
-        self._reader = reader
-        self._limiter = limiter
-        self._change = change
+    def __init__(self, inquiry: Inquiry, request: Request[Item], limiter: WriteLimiter) -> None:
+        self._inquiry = inquiry
+        self._reader, self._change, self._retry = inquiry.reader, inquiry.change, inquiry.retry
         self._request = request
-        self._retry = retry
-        self._inquiry = Inquiry(reader, author, change, self._retry, began)
+        self._limiter = limiter
         self._doubt: StoreError | None = None  # why a copy may have landed
+
+    async def carry_out(self, *, again: bool) -> Item:
+        """The version that the write made; for a deletion, the last one. Raises StoreError."""
         if again:
             self._start_doubting(StoreError(Reason.TIMEOUT, "an earlier try got no answer"))
-
-    async def carry_out(self) -> Item:
-        """The version that the write made; for a deletion, the last one. Raises StoreError."""
         try:
             return await self._persist()
         except StoreError as error:
             if self._doubt is None:
                 raise
-            cause = error if error.retryable else self._doubt
-            reason = cause.reason if cause.retryable else Reason.SERVER_ERROR
-            message = f"{error.message}; the write may have been stored"
-            raise restate(error, reason, message, outcome_open=True) from None
+            raise left_open(error, error if error.retryable else self._doubt) from None
 
     async def _persist(self) -> Item:
         failure = self._doubt
@@ -100,8 +83,7 @@ class GuardedWrite:
             if verdict is Verdict.ABSENT:
                 break
             message = f"{self._doubt.message}, and history does not show what became of it"
-            reason = self._doubt.reason if self._doubt.retryable else Reason.SERVER_ERROR
-            await self._retry.pause_after(restate(self._doubt, reason, message))
+            await self._retry.pause_after(restate(self._doubt, _passing(self._doubt), message))
         if self._change.guard_holds(live):
             if self._doubt is None and await self._is_destination_taken():
                 raise restate(failure, Reason.ALREADY_EXISTS, "another file has the name")
@@ -120,6 +102,15 @@ class GuardedWrite:
         self._inquiry.note_copy_in_doubt()
         self._doubt = cause
         self._retry.window = SETTLE_WINDOW
+
+
+def left_open(error: StoreError, cause: StoreError) -> StoreError:
+    message = f"{error.message}; the write may have been stored"
+    return restate(error, _passing(cause), message, outcome_open=True)
+
+
+def _passing(cause: StoreError) -> Reason:
+    return cause.reason if cause.retryable else Reason.SERVER_ERROR
 
 
 def _is_final(failure: StoreError) -> bool:

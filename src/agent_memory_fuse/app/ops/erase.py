@@ -73,14 +73,14 @@ class SurveyScopes(Request[Survey], frozen=True):
         """Either listing may be missing from a deployment, or from what the credential allows."""
         if self.scopes.only:
             return await _listed(via, self.scopes.holds), False
+        stores, store = via.connection.stores, via.target.store
         try:
             on_page = partial(caller.progress, "listing files and versions")
-            found = await via.connection.store.ranges.in_use(self.scopes, on_page)
+            found = await stores.scopes_in_use(store, self.scopes, on_page)
         except StoreError as error:
             if error.retryable:
                 raise
-            listed = await via.connection.stores.scopes(via.target.store)
-            return set(filter(self.scopes.holds, listed)), False
+            return set(filter(self.scopes.holds, await stores.scopes(store))), False
         return set(filter(self.scopes.holds, found)) | await _listed(via, self.scopes.holds), True
 
 
@@ -117,9 +117,10 @@ class EraseScopes(Request[list[str]], frozen=True):
             ):
                 raise
             return False
+        stores = via.connection.stores
         for waited in range(_PATIENCE):
             await caller.progress("waiting for the service, seconds:", waited)
-            if not await via.connection.store.ranges.in_use(self.scopes, first=True):
+            if not await stores.scopes_in_use(via.target.store, self.scopes, first=True):
                 return True
             await trio.sleep(1)
         return False

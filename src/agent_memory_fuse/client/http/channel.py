@@ -3,8 +3,9 @@
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
@@ -15,7 +16,6 @@ from agent_memory_fuse.client.auth.credentials import Credential
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.auth.signing import Signer
 from agent_memory_fuse.client.http.clock import least_offset, skew_complaint, skew_of
-from agent_memory_fuse.client.http.counters import Counters
 from agent_memory_fuse.client.http.limiter import WriteLimiter
 from agent_memory_fuse.client.http.refusals import is_missing, loggable, refusal, restate
 from agent_memory_fuse.client.http.retry import Retry
@@ -53,6 +53,15 @@ class Request(Generic[T]):
         except UnicodeEncodeError:
             message = f"{self.action} was given text that is not valid Unicode"
             raise StoreError(Reason.INVALID_ENCODING, message) from None
+
+
+@dataclass(slots=True)
+class Counters:
+    """Every try counts, also one that a retry made good. "No such file" is not an error."""
+
+    requests: Counter[str] = field(default_factory=Counter)
+    errors: Counter[Reason] = field(default_factory=Counter)
+    throttled_at: float = -math.inf  # on trio's clock
 
 
 class Channel:
@@ -182,7 +191,9 @@ class Channel:
                 self.keyring.note_refusal(credential, error)
             if not is_missing(error) or action == "ListItems":
                 self._proven = None
-                self.counters.count_error(error)
+                self.counters.errors[error.reason] += 1
+                if error.reason is Reason.THROTTLED:
+                    self.counters.throttled_at = trio.current_time()
                 level = logging.WARNING if isinstance(error, UnusableReply) else logging.DEBUG
                 log.log(level, "%s", error)
             raise

@@ -122,21 +122,23 @@ class Transport:
         request = httpx.Request("POST", self._url_of(action), headers=headers, stream=body)
         request.extensions["trace"] = dialled.trace
         request.extensions["timeout"] = {"connect": CONNECT_TIMEOUT}
-        connection = self._take_connection()
+        connection = self._idle.pop() if self._idle else _dial(self._via)
         reply, cause = None, None
         try:
             reply = await _exchange(connection, request, deadline, timeout)
         except httpx.TransportError as error:
             cause = error
         finally:
-            await self._give_back(connection, healthy=reply is not None)
+            if reply is not None and len(self._idle) < _MAX_IDLE_CONNECTIONS:
+                self._idle.append(connection)
+            else:
+                await _close(connection)
             if reply is None and dialled.socket:
                 await _close(dialled.socket)
         if reply is None:
             # What broke this connection has probably broken the idle ones too.
             await self.hang_up()
-            sent = body.taken or connection is self._via
-            raise self._failure(action, cause, sent and not isinstance(cause, _NEVER_SENT))
+            raise self._failure(action, cause, body.taken and not isinstance(cause, _NEVER_SENT))
         if len(reply.body) > MAX_REPLY_BYTES:
             raise UnusableReply(action, f"it is larger than {MAX_REPLY_BYTES // 2**20} MiB")
         return reply
@@ -145,26 +147,6 @@ class Transport:
         """Close the idle connections. The next request opens a new one."""
         idle, self._idle = self._idle, []
         for connection in idle:
-            await _close(connection)
-
-    def _take_connection(self) -> httpx.AsyncBaseTransport:
-        if not isinstance(self._via, Route):
-            return self._via
-        if self._idle:
-            return self._idle.pop()
-        return httpx.AsyncHTTPTransport(
-            self._via.tls,
-            proxy=self._via.proxy,
-            limits=_ONE_CONNECTION,
-            socket_options=_NOTICE_DEATH,
-        )
-
-    async def _give_back(self, connection: httpx.AsyncBaseTransport, *, healthy: bool) -> None:
-        if connection is self._via:
-            return
-        if healthy and len(self._idle) < _MAX_IDLE_CONNECTIONS:
-            self._idle.append(connection)
-        else:
             await _close(connection)
 
     def _failure(self, action: str, cause: Exception | None, sent: bool) -> StoreError:
@@ -193,6 +175,14 @@ class Transport:
         return StoreError(
             Reason.NETWORK, f"{action} {problem} {where}: {detail}", outcome_open=sent
         )
+
+
+def _dial(via: Route | httpx.AsyncBaseTransport) -> httpx.AsyncBaseTransport:
+    if not isinstance(via, Route):
+        return via
+    return httpx.AsyncHTTPTransport(
+        via.tls, proxy=via.proxy, limits=_ONE_CONNECTION, socket_options=_NOTICE_DEATH
+    )
 
 
 async def _exchange(

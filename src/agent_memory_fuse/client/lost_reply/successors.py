@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agent_memory_fuse.client.lost_reply.history_pages import HistoryPages
+from agent_memory_fuse.client.wire.paging import Pages
 from agent_memory_fuse.client.wire.replies import WireVersion
 from agent_memory_fuse.model.items import Item, Operation
 
@@ -21,7 +21,7 @@ class Successors:
     skips_first_number: bool = False  # they rose by one as far as the base, and then by more
 
 
-async def read_successors(base: Item, live: Item | None, history: HistoryPages) -> Successors:
+async def read_successors(base: Item, live: Item | None, history: Pages[WireVersion]) -> Successors:
     """`live` is the same item now, or None if a write would no longer meet it."""
     listed: dict[str, WireVersion] = {}
     found = Successors([])

@@ -11,6 +11,7 @@ A credential may be denied history. Items name no author, so then a file that ha
 text counts as our work.
 """
 
+import math
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -19,11 +20,12 @@ from enum import Enum, auto
 import msgspec
 import trio
 
+from agent_memory_fuse.client.http.channel import Fields
 from agent_memory_fuse.client.http.retry import Retry
-from agent_memory_fuse.client.lost_reply.history_pages import HistoryPages
 from agent_memory_fuse.client.lost_reply.successors import Successors, read_successors
 from agent_memory_fuse.client.reader import Reader
-from agent_memory_fuse.client.wire.dialects import GRAMMARS, dialect_of
+from agent_memory_fuse.client.wire import requests
+from agent_memory_fuse.client.wire.paging import Cursor, Listing, Pages
 from agent_memory_fuse.client.wire.replies import WireVersion
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import Reason, StoreError
@@ -48,7 +50,7 @@ class Effect:
         """Whether the service would take the write, were `live` still what it holds."""
         if self.base is None or live is None:
             return self.base is live
-        return GRAMMARS[dialect_of(self.base)].guard_holds(self.base, live)
+        return requests.guard_holds(self.base, live)
 
 
 class Verdict(Enum):
@@ -82,28 +84,26 @@ class Author:
         return any((record.item_id, name) in self._made for name in names if name)
 
 
+@dataclass(slots=True)
 class Inquiry:
-    """The questions about one write, which was first sent at `began` on trio's clock."""
+    """The questions about one write."""
 
-    def __init__(
-        self, reader: Reader, author: Author, change: Effect, retry: Retry, began: float
-    ) -> None:
-        self._reader = reader
-        self._author = author
-        self._change = change
-        self._retry = retry
-        self._began = began
-        self._trusted_from = began  # when history has had time to show every copy
-        self._newcomers: list[Item] | None = None  # items that may be our creation, moved
+    reader: Reader
+    author: Author
+    change: Effect
+    retry: Retry
+    began: float  # when it was first sent, on trio's clock
+    _trusted_from: float = -math.inf  # when history has had time to show every copy
+    _newcomers: list[Item] | None = None  # items that may be our creation, moved
 
     def note_copy_in_doubt(self) -> None:
         self._trusted_from = trio.current_time() + HISTORY_LAG
 
     async def live_item(self) -> Item | None:
         """The item that the write would meet now."""
-        base, self._newcomers = self._change.base, None
-        name = GRAMMARS[dialect_of(base)].name_item(base) if base else {"path": self._change.path}
-        return await self._reader.find(name, self._retry)
+        base, self._newcomers = self.change.base, None
+        name = requests.name_item(base) if base else {"path": self.change.path}
+        return await self.reader.find(name, self.retry)
 
     async def verdict(self, live: Item | None) -> Item | Verdict:
         """The version that the write had made by the time `live` was read, if it had made one.
@@ -120,7 +120,7 @@ class Inquiry:
             return verdict
 
     async def _judge_by_items(self, live: Item | None) -> Item | Verdict:
-        change, base = self._change, self._change.base
+        change, base = self.change, self.change.base
         if base is None:
             return await self._judge_new_items(live)
         if live is None or live.id != base.id:
@@ -136,31 +136,31 @@ class Inquiry:
 
     async def _judge_new_items(self, live: Item | None) -> Item | Verdict:
         """A creation that has left no trace counts as absent, though it may have been deleted."""
-        began_ns, is_known = self._began_ns(), self._author.has_created
+        began_ns, is_known = self._began_ns(), self.author.has_created
         is_new = live and not is_known(live.id) and (live.updated_ns or began_ns) >= began_ns
-        if live and is_new and (live.seq != 1 or live.sha256 == self._change.sha256):
+        if live and is_new and (live.seq != 1 or live.sha256 == self.change.sha256):
             return await self._ours_within(live) or Verdict.UNKNOWN
-        for item in await self._reader.created_since(self._began, began_ns, self._retry):
+        for item in await self.reader.created_since(self.began, began_ns, self.retry):
             if item.seq != 1 and not is_known(item.id) and await self._ours_within(item):
                 return Verdict.UNKNOWN  # ours after a move, or another file with the same text
         return Verdict.ABSENT
 
     async def _ours_within(self, item: Item) -> Item | None:
         """Our version, if `item` has our text, or begins with it in whole lines."""
-        change = self._change
+        change = self.change
         if (item.path, item.sha256) == (change.path, change.sha256):
             return item
         if item.sha256 != change.sha256:
             name = {"path": item.path}
             is_longer = item.size > change.size
-            full = is_longer and await self._reader.find(name, self._retry, with_content=True)
+            full = is_longer and await self.reader.find(name, self.retry, with_content=True)
             start = (full.content or b"")[: change.size] if full and full.id == item.id else b""
             if not (start.endswith(b"\n") and sha256(start) == change.sha256):
                 return None
         return Item(item.id, change.path, change.sha256, change.size, None, None, None)
 
     async def _judge_by_history(self, live: Item | None) -> Item | Verdict:
-        base = self._change.base
+        base = self.change.base
         trusted = trio.current_time() >= self._trusted_from
         if base is None:
             return await self._judge_creation(live, trusted=trusted)
@@ -180,8 +180,7 @@ class Inquiry:
     async def _judge_successors(
         self, base: Item, live: Item | None, *, trusted: bool
     ) -> Item | Verdict:
-        history = HistoryPages(self._reader, {"itemId": base.id}, self._retry)
-        found = await read_successors(base, live, history)
+        found = await read_successors(base, live, self._history({"itemId": base.id}))
         is_unchanged = found.start is not None and live is not None and found.start.is_of(live)
         verdict = self._judge(found.versions, live)
         if verdict is not Verdict.ABSENT or found.gapless or is_unchanged:
@@ -194,25 +193,25 @@ class Inquiry:
         """Whether anything hints at a version that doesn't show, although later ones do."""
         if found.skips_first_number:
             # One counter for the whole scope would have given every other file a higher number.
-            page = await self._reader.list_page(paths.ROOT)
+            page = await self.reader.list_page(paths.ROOT)
             others = [item.seq for item in page.items if item.id != base.id]
             is_alone = not others and not page.next_token
             if is_alone or any(seq and seq <= (base.seq or 0) for seq in others):
                 return True
-        size = self._change.size
-        may_be_append = self._change.sha256 != base.sha256 and size >= base.size
+        size = self.change.size
+        may_be_append = self.change.sha256 != base.sha256 and size >= base.size
         if not (may_be_append and found.next and size < (found.next.content_size_bytes or 0)):
             return False
         # An append that was built on ours begins with all that we wrote.
-        content = await self._reader.version_content(found.next.to_version(), self._retry)
-        return content is None or sha256(content[:size]) == self._change.sha256
+        content = await self.reader.version_content(found.next.to_version(), self.retry)
+        return content is None or sha256(content[:size]) == self.change.sha256
 
     async def _judge_by_identity(self, base: Item, live: Item | None) -> Item | Verdict:
         """Without history, the item itself still shows that it was deleted or moved as wanted."""
-        if self._change.operation is Operation.DELETED:
+        if self.change.operation is Operation.DELETED:
             return base if live is None or live.id != base.id else Verdict.UNKNOWN
-        if self._change.path != base.path:
-            moved = await self._reader.find({"path": self._change.path}, self._retry)
+        if self.change.path != base.path:
+            moved = await self.reader.find({"path": self.change.path}, self.retry)
             if moved and (moved.id, moved.sha256) == (base.id, base.sha256):
                 return moved
         return Verdict.UNKNOWN
@@ -224,11 +223,11 @@ class Inquiry:
             return verdicts[0]
         began_ns = self._began_ns()
         if self._newcomers is None:
-            listed = await self._reader.created_since(self._began, began_ns, self._retry)
+            listed = await self.reader.created_since(self.began, began_ns, self.retry)
             # Numbers are positive and grow, so an item at 1 has never moved.
             self._newcomers = [i for i in listed if i.seq != 1 and not (live and live.id == i.id)]
         # The legacy dialect lists history only by item, so there a deleted one leaves no trace.
-        has_births = self._reader.dialect is not Dialect.LEGACY
+        has_births = self.reader.dialect is not Dialect.LEGACY
         births = await self._latest_births(began_ns, self._newcomers) if has_births else {}
         for item in list(self._newcomers):
             verdict = await self._judge_birth(item, births.get(item.id), not_before_ns=began_ns)
@@ -251,7 +250,7 @@ class Inquiry:
         births: dict[str, WireVersion] = {}
         extra_pages = 0
         # Not filtered by session, since a version may have no author.
-        async for page in HistoryPages(self._reader, {"operation": Operation.CREATED}, self._retry):
+        async for page in self._history({"operation": Operation.CREATED}):
             births |= {v.item_id: v for v in page if v.operation is Operation.CREATED}
             if page and page[-1].created_ns < began_ns:
                 extra_pages += 1
@@ -261,7 +260,7 @@ class Inquiry:
 
     async def _birth_of(self, item: Item) -> WireVersion | None:
         query = {"itemId": item.id, "operation": Operation.CREATED}
-        async for page in HistoryPages(self._reader, query, self._retry):
+        async for page in self._history(query):
             for record in page:
                 if record.operation is Operation.CREATED:
                     return record
@@ -274,9 +273,9 @@ class Inquiry:
             is_too_old = birth.created_ns < not_before_ns  # such as an earlier file of ours
             return Verdict.ABSENT if is_too_old else self._judge([birth], item)
         if item.updated_ns is None:
-            item = await self._reader.find({"path": item.path}, self._retry) or item
+            item = await self.reader.find({"path": item.path}, self.retry) or item
         is_older = item.updated_ns is not None and item.updated_ns < self._began_ns()
-        is_ours_unchanged = (item.path, item.sha256) == (self._change.path, self._change.sha256)
+        is_ours_unchanged = (item.path, item.sha256) == (self.change.path, self.change.sha256)
         if (item.seq == 1 or is_older) and not is_ours_unchanged:
             return Verdict.ABSENT
         return Verdict.UNKNOWN
@@ -290,25 +289,36 @@ class Inquiry:
         return Verdict.UNKNOWN if suspects else Verdict.ABSENT
 
     def _could_be_ours(self, record: WireVersion) -> bool:
-        change = self._change
+        change = self.change
         hides_effect = record.redacted or record.operation is Operation.DELETED
         return (
             record.operation is change.operation
-            and record.session in (None, self._author.session)
+            and record.session in (None, self.author.session)
             and (hides_effect or (record.path, record.sha256) == (change.path, change.sha256))
-            and not self._author.accounts_for(record)
+            and not self.author.accounts_for(record)
         )
 
     def _item_at(self, record: WireVersion, live: Item | None) -> Item:
         if live and record.is_of(live):
             return live
-        change, seq = self._change, record.version_seq
-        version_id = None if self._reader.dialect is Dialect.LEGACY else record.version_id
+        change, seq = self.change, record.version_seq
+        version_id = None if self.reader.dialect is Dialect.LEGACY else record.version_id
         what = (change.path, change.sha256, change.size)
         return Item(record.item_id, *what, seq, version_id, record.created_ns)
 
+    def _history(self, query: Fields) -> Pages[WireVersion]:
+        async def fetch(cursor: Cursor) -> Listing[WireVersion]:
+            try:
+                return await self.reader.history_page(cursor, self.retry)
+            except StoreError as error:
+                if error.reason is Reason.VALIDATION_FAILED:
+                    return Listing([])  # The answer for files that have no history.
+                raise
+
+        return Pages({"limit": requests.COMMON_PAGE_SIZE} | query, fetch)
+
     def _began_ns(self) -> int:
         """A time on the service's clock before which the write cannot have landed."""
-        elapsed = trio.current_time() - self._began
-        skew = self._reader.channel.clock_skew or 0
+        elapsed = trio.current_time() - self.began
+        skew = self.reader.channel.clock_skew or 0
         return int((time.time() + skew - elapsed - _CLOCK_SLACK) * 1e9)

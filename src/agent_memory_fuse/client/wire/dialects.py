@@ -1,42 +1,9 @@
-"""Which dialect the service speaks, and what a module for one provides."""
+"""Which dialect the service speaks."""
 
 from collections.abc import Iterable
-from datetime import datetime
-from typing import Protocol
 
-from agent_memory_fuse.client.http.channel import Fields
-from agent_memory_fuse.client.wire import current, legacy
 from agent_memory_fuse.model.errors import Reason, StoreError
-from agent_memory_fuse.model.items import Dialect, Item, Version
-
-
-class Grammar(Protocol):
-    """The fields of each request that differ by dialect, and what its guard means."""
-
-    def list_items(self, *, shallow: bool, with_content: bool) -> Fields: ...
-
-    def get_item(self, *, with_content: bool) -> Fields: ...
-
-    def list_versions(
-        self, session: str | None, since: datetime | None, until: datetime | None
-    ) -> Fields: ...
-
-    def name_version(self, version: Version, *, with_content: bool) -> Fields: ...
-
-    def name_item(self, item: Item) -> Fields: ...
-
-    def guard(self, base: Item) -> Fields: ...
-
-    def rename_to(self, path: str) -> Fields: ...
-
-    def guard_holds(self, base: Item, live: Item) -> bool: ...
-
-
-GRAMMARS: dict[Dialect, Grammar] = {Dialect.CURRENT: current, Dialect.LEGACY: legacy}
-
-
-def dialect_of(item: Item) -> Dialect:
-    return Dialect.LEGACY if item.version_id is None else Dialect.CURRENT
+from agent_memory_fuse.model.items import Dialect, Item
 
 
 class Detector:
@@ -51,10 +18,6 @@ class Detector:
         return self._forced or self._seen
 
     @property
-    def grammar(self) -> Grammar | None:
-        return GRAMMARS[self.dialect] if self.dialect else None
-
-    @property
     def has_seen(self) -> bool:
         return self._seen is not None
 
@@ -64,7 +27,7 @@ class Detector:
         A version id proves `current` for good, even if it comes late: services get upgraded.
         """
         if self._seen is not Dialect.CURRENT:
-            self._seen = dialect_of(item)
+            self._seen = Dialect.CURRENT if item.version_id else Dialect.LEGACY
 
     def learn_from_listed(self, items: Iterable[Item]) -> None:
         """An entry may lack its version id in either dialect, so only one that is there counts."""

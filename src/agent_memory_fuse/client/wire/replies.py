@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
+from agent_memory_fuse.client.wire.paging import Listing
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Item, Operation, Version, sha256
 
@@ -95,16 +96,19 @@ class Entry(_Stored, kw_only=True, gc=False):
         )
 
 
-class ItemListing(msgspec.Struct, rename="camel"):
-    items: list[Entry] | None
+class ItemListing(Listing[Entry]):
+    entries: list[Entry] | None = msgspec.field(name="items")
     type: FileType = "memoryfile"
-    next_token: str | None = None
     read_only: bool = False
 
 
 class Deletion(msgspec.Struct):
     type: FileType
     deleted: bool = True
+
+
+class Begun(msgspec.Struct, rename="camel"):
+    task_id: Id
 
 
 class _Actor(msgspec.Struct, rename="camel", gc=False):
@@ -173,10 +177,9 @@ def contents_of(records: list[WireVersion]) -> dict[str, bytes]:
     return contents
 
 
-class History(msgspec.Struct, rename="camel"):
-    versions: list[WireVersion] | None
+class History(Listing[WireVersion]):
+    entries: list[WireVersion] | None = msgspec.field(name="versions")
     type: FileType = "memoryfile"
-    next_token: str | None = None
 
 
 class _Envelope(msgspec.Struct):
