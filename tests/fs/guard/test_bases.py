@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+from contextlib import nullcontext
 
 import pytest
 import trio
@@ -96,12 +97,74 @@ async def test_agents_that_found_no_file_begin_it_together(world, save):
     assert world.files.get(M) == b"- 10\n- 11\n"
 
 
-async def test_creating_a_file_starts_no_base(world):
+@both_ways
+@pytest.mark.parametrize("was_there", [False, True])
+async def test_creating_a_file_starts_no_base(world, save, was_there):
     shell = (await world.mount(merge=True)).called_by(world.process(10))
-    await shell.save(M, b"first\n")
+    if was_there:
+        await save(shell, b"old\n")
+        world.files.delete(M)
+        await trio.sleep(2)
+    await save(shell, b"first\n")
     world.files.put(M, "theirs\n")
-    await shell.save(M, b"second\n")
+    await save(shell, b"second\n")
     assert world.files.get(M) == b"second\n"
+
+
+@both_ways
+async def test_whoever_found_no_file_and_began_it_goes_by_its_own_text(world, save):
+    agent = (await world.mount()).called_by(world.process(10))
+    with fails_with(errno.ENOENT):
+        await agent.cat(M)
+    await save(agent, b"- tea\n")
+    await save(agent, b"- tea\n- chess\n")
+    world.files.put(M, "- tea\n- chess\n- jazz\n")
+    with fails_with(errno.ESTALE):
+        await save(agent, b"- tea\n- chess\n- golf\n")
+
+
+async def test_each_look_into_a_missing_folder_guards_one_file(world):
+    agent = (await world.mount()).called_by(world.process(10))
+    for name in "ab":
+        with fails_with(errno.ENOENT):
+            await agent.cat(f"/notes/{name}.md")
+    await agent.mkdir("/notes")
+    for name in "abc":
+        world.files.put(f"/notes/{name}.md", "theirs\n")
+    await trio.sleep(2)
+    for name in "ab":
+        with fails_with(errno.ESTALE):
+            await agent.save(f"/notes/{name}.md", b"mine\n")
+    await agent.save("/notes/c.md", b"mine\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "reads", "theirs", "stored"),
+    [
+        ("bash", True, b"- a\n- t\n", b"- a\n- t\n- m\n"),
+        ("exiting", True, b"- a\n- t\n", b"- a\n- t\n- m\n"),
+        ("agent", True, b"- a\n- t\n", None),
+        ("bash", False, b"- a\n- t\n", None),
+        ("bash", True, b"- a\n- m\n", None),
+    ],
+    ids=["a shell", "at exit", "one who hears", "no edit", "the same edit"],
+)
+async def test_an_edit_merges_if_its_refusal_would_go_unheard(
+    world, tmp_path, name, reads, theirs, stored
+):
+    world.files.put(M, "- a\n")
+    writer = (await world.mount()).called_by(world.process(10, name=name))
+    if reads:
+        await writer.cat(M)
+    handle = await writer.open(M, OVERWRITE)
+    await writer.write(handle, b"- a\n- m\n")
+    world.files.put(M, theirs)
+    if name == "exiting":
+        (tmp_path / "proc/10/exe").unlink()
+    with nullcontext() if stored else fails_with(errno.ESTALE):
+        await writer.close(handle)
+    assert world.files.get(M) == (stored or theirs)
+    assert world.recovered() == ([] if stored else [(M, b"- a\n- m\n")])
 
 
 async def rewrite_in_place(k, flags, text):

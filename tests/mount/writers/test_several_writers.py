@@ -43,6 +43,29 @@ def test_three_mounts_append_each_line_once_and_overwrite_in_turn(service, mount
     assert [mount.events() for mount in three] == [[], [], []]
 
 
+def test_shells_on_two_mounts_keep_every_line(service, mounts):
+    service.files.put("/a.md", "- first\n")
+    two = [mounts.launch(service) for _ in range(2)]
+
+    def edit(number):
+        save = f'until text=$(cat a.md) && printf "%s\\n" "$text" "- {number}.$i" > a.md'
+        two[number % 2].wait_until_mounted().sh(f"for i in $(seq 8); do {save}; do :; done; done")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(edit, range(4)))
+    wanted = ["- first", *(f"- {number}.{i}" for number in range(4) for i in range(1, 9))]
+    assert sorted(service.files.get("/a.md").decode().splitlines()) == sorted(wanted)
+
+
+def test_a_writer_that_makes_a_removed_file_anew_is_no_reader(here):
+    (here / "a.md").write_text("old")
+    here.service.files.delete(here.prefix + "a.md")
+    (here / "a.md").write_text("first")
+    here.service.files.put(here.prefix + "a.md", "theirs")
+    (here / "a.md").write_text("second")
+    assert here.stored() == {"a.md": b"second"}
+
+
 def test_processes_on_one_mount_append_each_line_once(here):
     here.sh("for p in a b c d; do for i in $(seq 10); do echo $p$i >> log.md; done & done; wait")
     expected = [f"{process}{i}".encode() for process in "abcd" for i in range(1, 11)]

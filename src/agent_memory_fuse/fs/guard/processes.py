@@ -40,10 +40,11 @@ class Process:
         self.name = b""  # as it was then. For a script, that is the script's name
 
     def is_shell(self) -> bool:
-        with suppress(OSError):  # another user's program is hidden
-            if isinstance(self._folder, int) and not self.has_ended:
-                return bool(_SHELL.fullmatch(Path(os.readlink("exe", dir_fd=self._folder)).name))
-        return bool(_SHELL.fullmatch(os.fsdecode(self.name)))
+        return bool(_SHELL.fullmatch(self._program() or os.fsdecode(self.name)))
+
+    def hears_close(self) -> bool:
+        """A shell ignores its result, and a process that closes its files by exiting gets none."""
+        return not (self.is_shell() or self._program() is None)
 
     def is_running(self) -> bool:
         if self._folder is not None and not self.has_ended:
@@ -62,6 +63,15 @@ class Process:
     def is_kin(self, other: "Process | None") -> bool:
         """Whether one is the other, or descends from it."""
         return other is not None and (other in self.lineage or self in other.lineage)
+
+    def _program(self) -> str | None:
+        """None once it is exiting, and empty if it is hidden, as another user's is."""
+        try:
+            if isinstance(self._folder, int) and not self.has_ended:
+                return Path(os.readlink("exe", dir_fd=self._folder)).name
+        except OSError as error:
+            return "" if isinstance(error, PermissionError) else None
+        return ""
 
 
 class Processes:

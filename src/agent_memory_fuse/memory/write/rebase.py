@@ -47,8 +47,12 @@ class Rebaser:
         base = write.base
         if base is None or base.sha256 == (newest.sha256 if newest else None):
             return Attempt(newest, write.content, write.content)
-        if self.merges(write.path) and (theirs := await self.fresh.content(write.path, NEVER)):
-            return await self.merge(write, base, theirs)
+        may_merge = (self.settings.merge or write.is_unheard) and three_way.can_merge(write.path)
+        if may_merge and (theirs := await self.fresh.content(write.path, NEVER)):
+            merged = await self.merge(write, base, theirs)
+            # Two who both count from 5 to 6 have not made one edit, unless --merge says so.
+            if self.settings.merge or merged.content != theirs.content:
+                return merged
         raise ChangedMeanwhile
 
     async def _append(self, newest: Item | None, write: Write) -> Attempt:
