@@ -30,9 +30,9 @@ from agent_memory_fuse.fs.status import FilesystemStatus
 from agent_memory_fuse.fs.tree.attributes import AttributeBuilder, Attributes
 from agent_memory_fuse.fs.tree.files import Handle
 from agent_memory_fuse.fs.tree.folder_nodes import FolderNode
-from agent_memory_fuse.fs.tree.handles import HandleId, Mode
+from agent_memory_fuse.fs.tree.handles import Mode
 from agent_memory_fuse.fs.tree.lookup import Resolver
-from agent_memory_fuse.fs.tree.states import Inode
+from agent_memory_fuse.fs.tree.states import HandleId, Inode
 from agent_memory_fuse.fs.tree.tree import Node, Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model import names, paths

@@ -14,8 +14,7 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
 from agent_memory_fuse.fs.filesystem import Creator, Filesystem, Opened
 from agent_memory_fuse.fs.tree.attributes import Attributes
-from agent_memory_fuse.fs.tree.handles import HandleId
-from agent_memory_fuse.fs.tree.states import Inode
+from agent_memory_fuse.fs.tree.states import HandleId, Inode
 from agent_memory_fuse.model.errors import ConfigError, PosixError, StoreError
 
 log = logging.getLogger(__name__)

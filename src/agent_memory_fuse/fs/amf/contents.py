@@ -11,8 +11,8 @@ from agent_memory_fuse.fs.amf.error_report import error_report
 from agent_memory_fuse.fs.amf.nodes import FIRST_NUMBER, Node, Nodes
 from agent_memory_fuse.fs.filesystem import Opened
 from agent_memory_fuse.fs.tree.attributes import Attributes
-from agent_memory_fuse.fs.tree.handles import HandleId, Mode
-from agent_memory_fuse.fs.tree.states import Inode
+from agent_memory_fuse.fs.tree.handles import Mode
+from agent_memory_fuse.fs.tree.states import HandleId, Inode
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.memory.settings import STAT_THEN_OPEN

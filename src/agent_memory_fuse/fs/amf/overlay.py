@@ -14,8 +14,7 @@ from agent_memory_fuse.fs.amf.nodes import FIRST_NUMBER
 from agent_memory_fuse.fs.filesystem import Filesystem, Opened
 from agent_memory_fuse.fs.tree.attributes import Attributes
 from agent_memory_fuse.fs.tree.folder_nodes import FolderNode
-from agent_memory_fuse.fs.tree.handles import HandleId
-from agent_memory_fuse.fs.tree.states import Inode
+from agent_memory_fuse.fs.tree.states import HandleId, Inode
 from agent_memory_fuse.fs.tree.tree import ROOT_INODE
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model.errors import PosixError

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.guard.reads import COPIERS, ReadGuard, Seen
-from agent_memory_fuse.fs.tree.files import Draft, File
-from agent_memory_fuse.fs.tree.handles import Dirty
+from agent_memory_fuse.fs.tree.drafts import Dirty, Draft
+from agent_memory_fuse.fs.tree.files import File
 from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.guard.reads import ReadGuard
-from agent_memory_fuse.fs.tree.files import Draft, File
+from agent_memory_fuse.fs.tree.drafts import Draft
+from agent_memory_fuse.fs.tree.files import File
 from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory

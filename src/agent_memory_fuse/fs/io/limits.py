@@ -2,7 +2,8 @@
 
 import codecs
 
-from agent_memory_fuse.fs.tree.files import Draft, File, Handle
+from agent_memory_fuse.fs.tree.drafts import Draft
+from agent_memory_fuse.fs.tree.files import File, Handle
 from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory

@@ -11,8 +11,9 @@ from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.guard.reads import ReadGuard
 from agent_memory_fuse.fs.io.read import Reader
 from agent_memory_fuse.fs.io.write import Writer
-from agent_memory_fuse.fs.tree.files import Draft, File, Handle
-from agent_memory_fuse.fs.tree.handles import Dirty, Mode
+from agent_memory_fuse.fs.tree.drafts import Dirty, Draft
+from agent_memory_fuse.fs.tree.files import File, Handle
+from agent_memory_fuse.fs.tree.handles import Mode
 from agent_memory_fuse.fs.tree.lookup import Resolver
 from agent_memory_fuse.fs.tree.states import FileState, Inode
 from agent_memory_fuse.fs.tree.tree import Tree

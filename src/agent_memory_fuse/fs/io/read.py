@@ -10,7 +10,8 @@ from contextlib import suppress
 import trio
 
 from agent_memory_fuse.fs.guard.reads import ReadGuard
-from agent_memory_fuse.fs.tree.files import CLOSE_COMES_WITHIN, Draft, Handle
+from agent_memory_fuse.fs.tree.drafts import Draft
+from agent_memory_fuse.fs.tree.files import CLOSE_COMES_WITHIN, Handle
 from agent_memory_fuse.fs.tree.handles import Snapshot
 from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import Tree

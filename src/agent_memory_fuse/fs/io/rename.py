@@ -8,8 +8,8 @@ from agent_memory_fuse.fs.guard.overwrites import Overwrites
 from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.io.commit import Committer
 from agent_memory_fuse.fs.io.temporary import Temporaries, delete_if_unchanged
+from agent_memory_fuse.fs.tree.drafts import Dirty
 from agent_memory_fuse.fs.tree.files import File
-from agent_memory_fuse.fs.tree.handles import Dirty
 from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import HeldRename
 from agent_memory_fuse.memory.read.freshness import Fetched

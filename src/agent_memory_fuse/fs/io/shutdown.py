@@ -7,9 +7,9 @@ import trio
 
 from agent_memory_fuse.fs.io.temporary import Temporaries
 from agent_memory_fuse.fs.io.write import Writer
+from agent_memory_fuse.fs.tree.drafts import Dirty, DraftState
 from agent_memory_fuse.fs.tree.files import File, Handle
-from agent_memory_fuse.fs.tree.handles import Dirty
-from agent_memory_fuse.fs.tree.states import DraftState, FileState
+from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import HeldRename, Tree
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model.errors import StoreError

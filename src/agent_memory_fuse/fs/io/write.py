@@ -13,9 +13,9 @@ from agent_memory_fuse.fs.io.commit import Committer
 from agent_memory_fuse.fs.io.delays import Delay
 from agent_memory_fuse.fs.io.read import Reader
 from agent_memory_fuse.fs.io.temporary import Temporaries
-from agent_memory_fuse.fs.tree.files import Draft, File, Handle
-from agent_memory_fuse.fs.tree.handles import Dirty
-from agent_memory_fuse.fs.tree.states import DraftState, FileState
+from agent_memory_fuse.fs.tree.drafts import Dirty, Draft, DraftState
+from agent_memory_fuse.fs.tree.files import File, Handle
+from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.memory.write.rules import NOT_TEXT
 from agent_memory_fuse.model.changes import Base, Write, WriteKind
 from agent_memory_fuse.model.errors import PosixError, Reason, StoreError

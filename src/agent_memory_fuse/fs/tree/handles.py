@@ -2,11 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from functools import lru_cache
-from typing import NewType
-
-HandleId = NewType("HandleId", int)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,14 +42,6 @@ class Mode:
     @property
     def ignores_old_text(self) -> bool:
         return self.truncates or (self.appends and not self.reads)
-
-
-class Dirty(Enum):
-    """What a handle has put into its draft, and is not stored yet."""
-
-    NONE = auto()
-    TRUNCATED = auto()  # or created it: a shell flushes before it writes, so this waits for release
-    WROTE = auto()
 
 
 @dataclass(slots=True, eq=False)

@@ -1,4 +1,4 @@
-"""The states that a file and a draft can be in, and what the kernel remembers of an inode."""
+"""The states that a file can be in, and what the kernel remembers of an inode."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -8,6 +8,7 @@ from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.model import names
 
 Inode = NewType("Inode", int)
+HandleId = NewType("HandleId", int)
 
 
 class FileState(Enum):
@@ -23,13 +24,6 @@ class FileState(Enum):
     @property
     def is_side_file(self) -> bool:
         return self in (FileState.TEMPORARY, FileState.SCRATCH)
-
-
-class DraftState(Enum):
-    UNCHANGED = auto()  # has nothing to store: it is new, or its owner may yet write more
-    PENDING = auto()  # waits for a flush, fsync or release
-    SAVING = auto()
-    FAILED = auto()  # a handle may try again, else it is dropped at release
 
 
 @dataclass(slots=True, eq=False)

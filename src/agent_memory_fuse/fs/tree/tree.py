@@ -15,11 +15,12 @@ from dataclasses import dataclass, field
 from cachetools import LRUCache
 
 from agent_memory_fuse.fs.guard.processes import Process
-from agent_memory_fuse.fs.tree.files import Draft, File, Handle
+from agent_memory_fuse.fs.tree.drafts import Draft, DraftState
+from agent_memory_fuse.fs.tree.files import File, Handle
 from agent_memory_fuse.fs.tree.folder_nodes import FolderNode, FolderNodes
-from agent_memory_fuse.fs.tree.handles import HandleId, Mode
+from agent_memory_fuse.fs.tree.handles import Mode
 from agent_memory_fuse.fs.tree.local_names import LocalNames
-from agent_memory_fuse.fs.tree.states import DraftState, FileState, Inode
+from agent_memory_fuse.fs.tree.states import FileState, HandleId, Inode
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.read.index import Index
 from agent_memory_fuse.model import paths
@@ -171,7 +172,9 @@ class Tree:
         return file
 
     def add_handle(self, file: File, mode: Mode, process: Process) -> Handle:
-        handle = Handle(HandleId(next(self._handle_ids)), file, mode, process, self._now())
+        handle = Handle(
+            file, mode, id=HandleId(next(self._handle_ids)), process=process, active_at=self._now()
+        )
         self.handles[handle.id] = handle
         file.handles.append(handle)
         self.active.add(file)
