@@ -11,11 +11,11 @@ from pathlib import Path
 
 import trio
 
-from agent_memory_fuse.client.auth.credentials import parse_credential
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.connect import connect
 from agent_memory_fuse.local.service import Service
 from agent_memory_fuse.local.storage.database import Database
+from agent_memory_fuse.model.credentials import parse_credential
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
 from benchmarks.table import OURS

@@ -8,9 +8,9 @@ import httpx
 import pytest
 import trio
 
-from agent_memory_fuse.client.auth.credentials import parse_credential
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.connect import connect
+from agent_memory_fuse.model.credentials import parse_credential
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import Item, sha256
 from agent_memory_fuse.model.scope import Scope

@@ -19,9 +19,9 @@ from functools import partial
 
 import pytest
 
-from agent_memory_fuse.client.auth.credentials import parse_credential
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.connect import connect
+from agent_memory_fuse.model.credentials import parse_credential
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
 from tests.contract.listing import list_all

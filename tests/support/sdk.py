@@ -6,8 +6,8 @@ import urllib3
 from tablestore_agent_storage import AgentStorageClient
 from tablestore_agent_storage.retry import NoRetryPolicy
 
-from agent_memory_fuse.client.auth.credentials import parse_credential
 from agent_memory_fuse.local.auth import INSTANCE
+from agent_memory_fuse.model.credentials import parse_credential
 from tests.support.service import STORE
 
 DEFAULT_SCOPE = dict.fromkeys(("appId", "tenantId", "agentId", "runId"), "__default__")

@@ -23,15 +23,15 @@ import httpx
 import trio
 import trustme
 
-from agent_memory_fuse.client.auth.credentials import parse_credential
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.connect import connect
-from agent_memory_fuse.local.auth import INSTANCE, AccessKey, ApiKey, Guard
+from agent_memory_fuse.local.auth import INSTANCE, Guard
 from agent_memory_fuse.local.embedded import InProcessTransport
 from agent_memory_fuse.local.gateway import Gateway, succeed
 from agent_memory_fuse.local.refusals import ApiError
 from agent_memory_fuse.local.server import load_certificate, serve_http
 from agent_memory_fuse.local.storage.database import Database
+from agent_memory_fuse.model.credentials import parse_credential
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
 from tests.support import faults
@@ -80,7 +80,7 @@ class Exchange:
     def signed(self, body):
         """A valid 200 with any body."""
         try:
-            return succeed(self.action, body, self._harness.guard.admit(self._request))
+            return succeed(body, self._harness.guard.admit(self._request))
         except ApiError:  # The credential has just been withdrawn, and a 401 would deny the effect.
             raise faults.Dropped from None
 
@@ -133,11 +133,7 @@ class Harness:
     def accept(self, *credentials):
         """From now on take only these, written as on the command line."""
         self.credential = credentials[0] if credentials else self.credential
-        parsed = [parse_credential(text.encode()) for text in credentials]
-        self.guard.accepted = [
-            AccessKey(c.key_id, c.secret, c.token, c.expires_at) if c.key_id else ApiKey(c.secret)
-            for c in parsed
-        ]
+        self.guard.accepted = [parse_credential(text.encode()) for text in credentials]
 
     def files_in(self, scope=None, store=STORE):
         return OtherWriter(self.service, store, scope or Scope())
@@ -302,7 +298,7 @@ def loopback_service(dialect=Dialect.CURRENT, credential=ACCESS_KEY, *, tls=Fals
     """An API key implies `tls`."""
     with _scratch_database() as (folder, database):
         harness = LoopbackHarness(database, dialect, credential, **settings)
-        if tls or isinstance(harness.guard.accepted[0], ApiKey):
+        if tls or not harness.guard.accepted[0].key_id:
             harness.ca_file, chain = issue_certificate(folder)
             harness.tls = load_certificate(chain, None)
         harness.start()

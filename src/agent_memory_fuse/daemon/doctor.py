@@ -16,11 +16,11 @@ from agent_memory_fuse.app.runtime.options import (
     MountOptions,
     RemoteService,
 )
-from agent_memory_fuse.client.auth.credentials import Credential
 from agent_memory_fuse.client.auth.signing import MAX_SKEW
 from agent_memory_fuse.client.connect import Connection
 from agent_memory_fuse.daemon import handed_over, host, mountpoint
 from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.credentials import Credential
 from agent_memory_fuse.model.errors import ConfigError, FailureClass, Reason, StoreError
 from agent_memory_fuse.model.items import Operation, Version
 

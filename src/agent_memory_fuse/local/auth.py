@@ -5,8 +5,8 @@ import functools
 import hashlib
 import hmac
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import msgspec
 
 from agent_memory_fuse.local.call import Time
 from agent_memory_fuse.local.refusals import ApiError, Code
+from agent_memory_fuse.model.credentials import Credential, CredentialKind
 
 INSTANCE = "local"
 _API_VERSION = "2015-12-31"
@@ -27,38 +28,15 @@ class Request(NamedTuple):
     secure: bool
 
 
-@dataclass(frozen=True, slots=True)
-class ApiKey:
-    key: str = field(repr=False)
-
-
-@dataclass(frozen=True, slots=True)
-class AccessKey:
-    """With a `token`, an STS credential."""
-
-    key_id: str = field(repr=False)
-    secret: str = field(repr=False)
-    token: str = field(default="", repr=False)
-    expires_at: datetime | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Signer:
-    """Signs a reply with the key that signed its request."""
-
-    key_id: str = field(repr=False)
-    key: bytes = field(repr=False)
-
-    def authorization(self, action: str, headers: Mapping[str, str]) -> str:
-        signature = _mac(self.key, f"{_canonical(headers)}\n/{action}", "sha1")
-        return f"OTS {self.key_id}:{signature}"
+# From a reply's headers to its `authorization`, by the key that signed the request.
+Signer = Callable[[Mapping[str, str]], str]
 
 
 @dataclass(slots=True)
 class Guard:
     """With a `region`, only V4 signatures for it pass. Without, V2 does, and V4 for any region."""
 
-    accepted: Sequence[ApiKey | AccessKey]
+    accepted: Sequence[Credential]
     region: str | None = None
 
     def admit(self, request: Request) -> Signer | None:
@@ -75,10 +53,8 @@ class Guard:
     def _check_api_key(self, request: Request) -> None:
         _demand(request.secure, "an API key needs HTTPS")
         offered = request.headers["x-ots-apikey"]
-        _demand(
-            any(isinstance(key, ApiKey) and _same(key.key, offered) for key in self.accepted),
-            "the API key is not known",
-        )
+        keys = (key.secret for key in self.accepted if key.kind is CredentialKind.API_KEY)
+        _demand(any(_same(key, offered) for key in keys), "the API key is not known")
 
     def _check_signature(self, request: Request) -> Signer:
         headers = dict(request.headers)
@@ -101,12 +77,17 @@ class Guard:
         _check_date(headers.get("x-ots-date"))
         expiry = credential.expires_at
         _demand(expiry is None or expiry.timestamp() > time.time(), "the credential has expired")
-        return Signer(credential.key_id, key)
 
-    def _find_access_key(self, headers: Mapping[str, str]) -> AccessKey:
+        def sign(reply: Mapping[str, str]) -> str:
+            signature = _mac(key, f"{_canonical(reply)}\n/{request.action}", "sha1")
+            return f"OTS {credential.key_id}:{signature}"
+
+        return sign
+
+    def _find_access_key(self, headers: Mapping[str, str]) -> Credential:
         key_id, token = headers.get("x-ots-accesskeyid"), headers.get("x-ots-ststoken", "")
         for key in self.accepted:
-            if isinstance(key, AccessKey) and key.key_id == key_id and _same(key.token, token):
+            if key.key_id and key.key_id == key_id and _same(key.token, token):
                 return key
         raise ApiError(Code.AUTH_FAILED, "the AccessKey or its STS token is missing or not known")
 

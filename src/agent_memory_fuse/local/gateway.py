@@ -50,17 +50,17 @@ class Gateway:
             logger.exception("internal error in the local service's %.40r", request.action)
             return refuse(ApiError(Code.INTERNAL, "the local service failed; see its log"))
         logger.debug("%s done", request.action)
-        response = succeed(request.action, body, signer)
+        response = succeed(body, signer)
         if self._service.erases_any_scope:
             response.headers["x-amf-erases"] = "any-scope"
         return response
 
 
-def succeed(action: str, body: bytes, signer: Signer | None) -> Response:
+def succeed(body: bytes, signer: Signer | None) -> Response:
     headers = _headers()
     if signer:
         headers["x-ots-contentmd5"] = md5(body)
-        headers["authorization"] = signer.authorization(action, headers)
+        headers["authorization"] = signer(headers)
     return Response(200, headers, body)
 
 

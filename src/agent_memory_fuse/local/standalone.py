@@ -10,12 +10,13 @@ from pathlib import Path
 import trio
 
 from agent_memory_fuse.local.actions.transcripts import MIN_FILE_SIZE
-from agent_memory_fuse.local.auth import INSTANCE, AccessKey, ApiKey, Guard
+from agent_memory_fuse.local.auth import INSTANCE, Guard
 from agent_memory_fuse.local.call import Limits
 from agent_memory_fuse.local.gateway import Gateway
 from agent_memory_fuse.local.server import load_certificate, serve_http
 from agent_memory_fuse.local.service import Service
 from agent_memory_fuse.local.storage.database import Database
+from agent_memory_fuse.model.credentials import Credential, CredentialKind
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
 
@@ -28,7 +29,7 @@ class Settings:
     dialect: Dialect
     tls_cert: Path | None
     tls_key: Path | None
-    key: ApiKey | AccessKey
+    key: Credential
     region: str | None
     max_files: int
     max_file_size: int
@@ -37,7 +38,7 @@ class Settings:
     def __post_init__(self) -> None:
         if self.tls_key and not self.tls_cert:
             raise ConfigError("--tls-key needs --tls-cert")
-        if isinstance(self.key, ApiKey) and not self.tls_cert:
+        if self.key.kind is CredentialKind.API_KEY and not self.tls_cert:
             raise ConfigError("an API key needs HTTPS; give --tls-cert, or use aksk:ID:SECRET")
         if self.max_file_size < MIN_FILE_SIZE:
             raise ConfigError(f"--max-file-size must be at least {MIN_FILE_SIZE} bytes")

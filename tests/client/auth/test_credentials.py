@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_memory_fuse.client.auth.credentials import (
+from agent_memory_fuse.model.credentials import (
     MAX_CREDENTIAL_BYTES,
     Credential,
     CredentialKind,
@@ -99,7 +99,7 @@ def test_repr_hides_every_part():
 
 
 def test_parsing_needs_neither_trio_nor_httpx():
-    code = "import sys, agent_memory_fuse.client.auth.credentials; print(*sys.modules)"
+    code = "import sys, agent_memory_fuse.model.credentials; print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60)
     assert {"trio", "httpx"}.isdisjoint(output.split())
 

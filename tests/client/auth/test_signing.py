@@ -10,8 +10,8 @@ import httpx
 import pytest
 from tablestore_agent_storage import auth as sdk
 
-from agent_memory_fuse.client.auth.credentials import parse_credential
 from agent_memory_fuse.client.auth.signing import Signer
+from agent_memory_fuse.model.credentials import parse_credential
 from agent_memory_fuse.model.errors import Reason
 from tests.client.scripted import API_KEY, error, fails, item, keyring_of, scripted_store
 

@@ -7,9 +7,9 @@ import trio
 
 from agent_memory_fuse.app.reporting.failures import classify
 from agent_memory_fuse.client.auth import keyring as keyring_module
-from agent_memory_fuse.client.auth.credentials import CredentialUnavailable
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.auth.sources import CredentialCommand, CredentialFile
+from agent_memory_fuse.model.credentials import CredentialUnavailable
 from agent_memory_fuse.model.errors import ConfigError
 
 

@@ -3,7 +3,7 @@
 import os
 import traceback
 
-from agent_memory_fuse.client.auth.credentials import CredentialUnavailable
+from agent_memory_fuse.model.credentials import CredentialUnavailable
 from agent_memory_fuse.model.errors import ConfigError, FailureClass, Reason, StoreError
 from agent_memory_fuse.model.log_events import FailureEvent
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from agent_memory_fuse.client.auth.credentials import MAX_CREDENTIAL_BYTES
+from agent_memory_fuse.model.credentials import MAX_CREDENTIAL_BYTES
 from agent_memory_fuse.model.errors import ConfigError
 
 T = TypeVar("T")

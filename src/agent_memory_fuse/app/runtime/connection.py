@@ -13,13 +13,13 @@ from agent_memory_fuse.app.runtime.options import (
     CredentialOptions,
     RemoteService,
 )
-from agent_memory_fuse.client.auth.credentials import Credential, CredentialKind, parse_credential
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.auth.sources import CredentialCommand, CredentialFile
 from agent_memory_fuse.client.connect import Connection, connect
 from agent_memory_fuse.memory.clock import deadline
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model import paths
+from agent_memory_fuse.model.credentials import Credential, CredentialKind, parse_credential
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 from agent_memory_fuse.model.store import LONGEST_READ
 

@@ -53,8 +53,6 @@ def serve(credential: CredentialOptions, protocol: str, log: logs.LogOptions, **
     import trio
 
     from agent_memory_fuse.app.runtime.connection import open_keyring
-    from agent_memory_fuse.client.auth.credentials import CredentialKind
-    from agent_memory_fuse.local.auth import AccessKey, ApiKey
     from agent_memory_fuse.local.standalone import Settings, serve_until_signal
 
     if not credential.given:
@@ -63,11 +61,6 @@ def serve(credential: CredentialOptions, protocol: str, log: logs.LogOptions, **
             "with an ID and a secret of your choice"
         )
     logs.configure(log)
-    given = trio.run(open_keyring, credential).current
-    key = (
-        ApiKey(given.secret)
-        if given.kind is CredentialKind.API_KEY
-        else AccessKey(given.key_id, given.secret, given.token, given.expires_at)
-    )
+    key = trio.run(open_keyring, credential).current
     settings = Settings(key=key, dialect=Dialect(protocol), **flags)
     trio.run(serve_until_signal, settings, logs.announcements)

@@ -1,1 +1,1 @@
-"""Credentials, and signing with them."""
+"""Fetching and renewing a credential, and signing with it."""

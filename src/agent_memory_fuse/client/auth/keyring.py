@@ -7,8 +7,8 @@ from typing import Self
 
 import trio
 
-from agent_memory_fuse.client.auth.credentials import Credential, CredentialKind, parse_credential
 from agent_memory_fuse.client.auth.sources import CredentialSource
+from agent_memory_fuse.model.credentials import Credential, CredentialKind, parse_credential
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 
 log = logging.getLogger(__name__)

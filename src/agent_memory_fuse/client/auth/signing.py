@@ -6,7 +6,7 @@ import time
 from base64 import b64encode
 from collections.abc import Mapping
 
-from agent_memory_fuse.client.auth.credentials import Credential, CredentialKind
+from agent_memory_fuse.model.credentials import Credential, CredentialKind
 
 API_VERSION = "2015-12-31"
 MAX_SKEW = 15 * 60

@@ -12,7 +12,7 @@ from typing import Protocol
 
 import trio
 
-from agent_memory_fuse.client.auth.credentials import MAX_CREDENTIAL_BYTES, CredentialUnavailable
+from agent_memory_fuse.model.credentials import MAX_CREDENTIAL_BYTES, CredentialUnavailable
 from agent_memory_fuse.model.errors import ConfigError
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,6 @@ from weakref import WeakValueDictionary
 import msgspec
 import trio
 
-from agent_memory_fuse.client.auth.credentials import Credential
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.client.auth.signing import Signer
 from agent_memory_fuse.client.http.clock import least_offset, skew_complaint, skew_of
@@ -26,6 +25,7 @@ from agent_memory_fuse.client.http.transport import (
     Transport,
     UnusableReply,
 )
+from agent_memory_fuse.model.credentials import Credential
 from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.scope import Scope
 

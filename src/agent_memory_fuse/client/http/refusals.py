@@ -2,8 +2,8 @@
 
 import msgspec
 
-from agent_memory_fuse.client.auth.credentials import Credential
 from agent_memory_fuse.client.http.transport import Reply
+from agent_memory_fuse.model.credentials import Credential
 from agent_memory_fuse.model.errors import Reason, StoreError
 
 _MAX_QUOTE = 300

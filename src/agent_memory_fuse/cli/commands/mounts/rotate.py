@@ -9,11 +9,11 @@ from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.options.common import mountpoint_option
 from agent_memory_fuse.cli.options.connection import stdin_timeout_option
 from agent_memory_fuse.cli.output import complain, say
-from agent_memory_fuse.client.auth.credentials import parse_credential
 from agent_memory_fuse.control import client as control_client
 from agent_memory_fuse.control import protocol
 from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.daemon.requests import ROTATION_XATTR, RotateCredential
+from agent_memory_fuse.model.credentials import parse_credential
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 
 
