@@ -104,6 +104,12 @@ async def test_content_that_the_service_echoes_stays_out_of_the_error(autojump_c
     assert "diary" not in caught.value.message
 
 
+async def test_a_write_with_no_content_passes_on_the_services_words(autojump_clock):
+    async with scripted_store(error(400, "BAD_REQUEST", "an odd name")) as (store, _):
+        with fails(Reason.VALIDATION_FAILED, match="an odd name"):
+            await store.rename(BASE, "/b.md")
+
+
 async def test_content_that_is_not_utf8_is_never_sent(autojump_clock):
     async with scripted_store(item()) as (store, script):
         with fails(Reason.INVALID_ENCODING):

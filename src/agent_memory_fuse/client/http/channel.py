@@ -211,7 +211,7 @@ class Channel:
 
         if reply.status != 200:
             # The service may echo a request, and file content must stay out of the log.
-            error = refusal(action, reply, credential, quote="content" not in request.fields)
+            error = refusal(action, reply, credential, quote=request.fields.get("content") is None)
             if wrong_clock and error.reason in (Reason.AUTH_REJECTED, Reason.VALIDATION_FAILED):
                 raise restate(error, Reason.AUTH_REJECTED, f"{error.message} ({wrong_clock})")
             raise error
