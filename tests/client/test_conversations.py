@@ -41,7 +41,7 @@ async def test_a_conversation_becomes_read_only_files(chat):
     )
     assert receipt.accepted_messages == 2
     task = await chat.conversations.task(receipt.request_id)
-    assert (task.status, task.finished) == (TaskStatus.COMPLETED, True)
+    assert task.status is TaskStatus.COMPLETED
     assert await chat.conversations.task("unheard-of") is None
 
     page = await chat.store.list_page("/")

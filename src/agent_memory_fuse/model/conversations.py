@@ -63,7 +63,3 @@ class Task(msgspec.Struct, frozen=True, rename="camel"):
     request_id: str
     status: TaskStatus
     last_error: str | None = None
-
-    @property
-    def finished(self) -> bool:
-        return self.status not in (TaskStatus.QUEUED, TaskStatus.RUNNING)

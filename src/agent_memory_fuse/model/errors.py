@@ -2,6 +2,7 @@
 
 import errno
 import os
+from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
 from typing import Self
 
@@ -56,6 +57,7 @@ class Reason(StrEnum):
         return reason
 
 
+@dataclass(eq=False, repr=False)
 class StoreError(Exception):
     """The service refused or failed a request, or is certain to refuse it.
 
@@ -63,24 +65,17 @@ class StoreError(Exception):
     `outcome_open` means that a write may have been carried out all the same.
     """
 
-    def __init__(
-        self,
-        reason: Reason,
-        message: str,
-        *,
-        http_status: int | None = None,
-        service_code: str | None = None,
-        request_id: str | None = None,
-        outcome_open: bool = False,
-    ) -> None:
-        super().__init__(message)
-        self.reason = reason
-        self.errno = reason.errno
-        self.message = message
-        self.http_status = http_status
-        self.service_code = service_code
-        self.request_id = request_id
-        self.outcome_open = outcome_open
+    reason: Reason
+    message: str
+    _: KW_ONLY
+    http_status: int | None = None
+    service_code: str | None = None
+    request_id: str | None = None
+    outcome_open: bool = False
+
+    def __post_init__(self) -> None:
+        super().__init__(self.message)
+        self.errno = self.reason.errno
 
     @property
     def retryable(self) -> bool:
