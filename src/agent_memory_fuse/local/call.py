@@ -3,7 +3,8 @@
 import base64
 import sqlite3
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, TypeVar
@@ -11,10 +12,11 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from agent_memory_fuse.local.refusals import ApiError, Code, require
-from agent_memory_fuse.model.items import FULL_PAGE_SIZE, MAX_FILE_SIZE, MAX_FILES, Dialect
-from agent_memory_fuse.model.scope import DEFAULT_FIELD, MAX_FIELD_BYTES
+from agent_memory_fuse.model.items import MAX_FILE_SIZE, MAX_FILES, Dialect
+from agent_memory_fuse.model.scope import MAX_FIELD_BYTES
 
 T = TypeVar("T")
+Place = TypeVar("Place", str, int)
 Reply = dict[str, Any]
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -67,12 +69,6 @@ class WireScope(Body):
             )
 
 
-class PartialScope(WireScope):
-    tenant_id: Text = DEFAULT_FIELD
-    agent_id: Text = DEFAULT_FIELD
-    run_id: Text = DEFAULT_FIELD
-
-
 def microseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // _MICROSECOND
 
@@ -85,29 +81,32 @@ def without_absent(fields: Reply) -> Reply:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def page_size(limit: int, *, full: bool = False, default: int = 20, most: int = 100) -> int:
-    """How many entries a page holds, given the `limit` asked for or 0."""
-    most = FULL_PAGE_SIZE if full else most
-    require(limit <= most, f"limit is at most {most} for this listing")
-    return limit or min(default, most)
+class Pager:
+    """One page of a listing. Its token says where to go on, and suits no other `query`."""
 
-
-class Tokens:
-    """The page tokens of one query. Each says where to go on, and suits no other query."""
-
-    def __init__(self, *query: object) -> None:
+    def __init__(self, limit: int, token: str, *query: object, usual: int = 20, most: int = 100):
+        """`limit` and `token` are the request's, and empty if it has none."""
+        require(limit <= most, f"limit is at most {most} for this listing")
+        self._size = limit or min(usual, most)
+        self.row_count = self._size + 1  # The last tells where the next page starts.
+        self._token = token
         self._query = zlib.crc32(msgspec.json.encode(query))
 
-    def make(self, position: str | int) -> str:
-        return base64.urlsafe_b64encode(msgspec.json.encode((self._query, position))).decode()
+    def start(self, first: Place) -> Place:
+        if not self._token:
+            return first
+        with suppress(ValueError):
+            text = base64.urlsafe_b64decode(self._token)
+            query, place = msgspec.json.decode(text, type=tuple[int, str | int])
+            if query == self._query and isinstance(place, type(first)):
+                return place
+        raise ApiError(Code.VALIDATION_ERROR, "nextToken did not come from this query")
 
-    def read(self, token: str, kind: type[T]) -> T:
-        try:
-            query, position = msgspec.json.decode(
-                base64.urlsafe_b64decode(token), type=tuple[int, str | int]
-            )
-        except ValueError:
-            query, position = None, None
-        if query != self._query or not isinstance(position, kind):
-            raise ApiError(Code.VALIDATION_ERROR, "nextToken did not come from this query")
-        return position
+    def reply(
+        self, field: str, rows: list[T], describe: Callable[[T], Reply], place: Callable[[T], Place]
+    ) -> Reply:
+        reply: Reply = {field: [describe(row) for row in rows[: self._size]]}
+        if len(rows) > self._size:
+            text = msgspec.json.encode((self._query, place(rows[-1])))
+            reply["nextToken"] = base64.urlsafe_b64encode(text).decode()
+        return reply

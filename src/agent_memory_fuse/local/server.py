@@ -3,7 +3,7 @@
 import logging
 import math
 import ssl
-from http import HTTPStatus
+from http.client import responses
 from pathlib import Path
 
 import h11
@@ -19,7 +19,6 @@ logger = logging.getLogger(__name__)
 # For one whole request, the idle time before it included, or for one whole reply.
 PATIENCE = 120.0
 _LINGER = 2.0
-_REASONS = {status.value: status.phrase for status in HTTPStatus}
 
 
 async def serve_http(
@@ -129,7 +128,7 @@ class _Connection:
     async def _send(self, response: Response) -> None:
         head = h11.Response(
             status_code=response.status,
-            reason=_REASONS.get(response.status, ""),
+            reason=responses.get(response.status, ""),
             headers=[*response.headers.items(), ("content-length", str(len(response.body)))],
         )
         data = self._http.send(head)

@@ -10,7 +10,6 @@ from agent_memory_fuse.local.actions.stores import ToStore, find_scope, find_sto
 from agent_memory_fuse.local.call import (
     Body,
     Call,
-    PartialScope,
     Reply,
     Text,
     Time,
@@ -22,6 +21,7 @@ from agent_memory_fuse.local.refusals import ApiError, Code, require
 from agent_memory_fuse.local.storage.files import Files, new_id
 from agent_memory_fuse.model import conversations as rules
 from agent_memory_fuse.model.conversations import TaskStatus
+from agent_memory_fuse.model.scope import DEFAULT_FIELD
 
 _Key = Annotated[str, msgspec.Meta(min_length=1, max_length=rules.MAX_METADATA_KEY_LENGTH)]
 _Metadata = Annotated[dict[_Key, str], msgspec.Meta(max_length=rules.MAX_METADATA_KEYS)]
@@ -40,6 +40,12 @@ _Messages = Annotated[
 ]
 
 
+class PartialScope(WireScope):
+    tenant_id: Text = DEFAULT_FIELD
+    agent_id: Text = DEFAULT_FIELD
+    run_id: Text = DEFAULT_FIELD
+
+
 class AddMemories(ToStore):
     scope: PartialScope
     messages: _Messages = ()
@@ -47,6 +53,11 @@ class AddMemories(ToStore):
     metadata: _Metadata | UnsetType = UNSET
     sync: bool = False
     reference_time: Time | UnsetType = UNSET
+
+    @property
+    def said(self) -> tuple[Message, ...]:
+        """A text counts as one message with no role."""
+        return self.messages or (Message("", self.text),)
 
 
 class GetTask(ToStore):
@@ -61,21 +72,20 @@ def add_memories(call: Call, request: AddMemories) -> Reply:
     if request.sync and store.has_files:
         raise ApiError(Code.INVALID_PARAMETER, "a store with file output does not take sync")
     require(bool(request.messages) != bool(request.text), "give one of messages and text")
-    messages = request.messages or (Message("", request.text),)
     require(
-        sum(len(message.content.encode()) for message in messages) <= rules.MAX_TEXT_BYTES,
+        sum(len(message.content.encode()) for message in request.said) <= rules.MAX_TEXT_BYTES,
         f"a request has at most {rules.MAX_TEXT_BYTES} bytes of content or text",
     )
 
     request_id = new_id("task")
     scope = find_scope(call, store, request.scope, create=True)
-    _keep(call, scope, request_id, request, messages)
+    _keep(call, scope, request_id, request)
     if store.has_files:
-        _publish(call, Files(call.sql, scope, call.now), request_id, request, messages)
+        _publish(call, Files(call.sql, scope, call.now), request_id, request)
     reply = {
         "requestId": request_id,
         "status": TaskStatus.COMPLETED,
-        "acceptedMessages": len(messages),
+        "acceptedMessages": len(request.said),
         "scope": request.scope,
         "memoryStoreName": store.name,
     }
@@ -98,19 +108,13 @@ def get_task(call: Call, request: GetTask) -> Reply:
     return {"memoryStoreName": store.name, "task": task}
 
 
-def _keep(
-    call: Call,
-    scope: int | None,
-    request_id: str,
-    request: AddMemories,
-    messages: tuple[Message, ...],
-) -> None:
+def _keep(call: Call, scope: int | None, request_id: str, request: AddMemories) -> None:
     metadata, reference_time = _checked_json(request.metadata), _stored(request.reference_time)
     task = call.sql.execute(
         "INSERT INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?)",
         (request_id, scope, TaskStatus.COMPLETED, metadata, reference_time, call.now),
     ).lastrowid
-    for position, message in enumerate(messages):
+    for position, message in enumerate(request.said):
         said = (message.role or None, message.content.encode(), message.message_id or None)
         call.sql.execute(
             "INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -118,24 +122,14 @@ def _keep(
         )
 
 
-def _publish(
-    call: Call, files: Files, request_id: str, request: AddMemories, messages: tuple[Message, ...]
-) -> None:
+def _publish(call: Call, files: Files, request_id: str, request: AddMemories) -> None:
     """Transcripts are exempt from the quota: nobody could delete one to make room."""
     undated = request.reference_time or moment(call.now)
     sections = [transcripts.heading(request_id, request.metadata or {})]
-    sections += (
-        transcripts.section(
-            rules.Message(
-                message.role or "text",
-                message.content,
-                message.message_id or None,
-                message.timestamp or undated,
-                message.metadata or None,
-            )
-        )
-        for message in messages
-    )
+    for message in request.said:
+        time = message.timestamp or undated
+        facts = {"time": time, "id": message.message_id, "metadata": message.metadata}
+        sections.append(transcripts.section(message.role or "text", facts, message.content))
     for content in transcripts.paginate(sections, call.limits.max_file_size):
         files.create(transcripts.path(files.count() + 1), content, session=None)
 

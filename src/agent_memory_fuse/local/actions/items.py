@@ -9,11 +9,11 @@ from msgspec import UNSET
 from agent_memory_fuse.local.actions import item_requests as wire
 from agent_memory_fuse.local.actions.item_requests import ITEM_TYPE
 from agent_memory_fuse.local.actions.stores import find_scope, find_store
-from agent_memory_fuse.local.call import Call, Reply, Tokens, moment, page_size
+from agent_memory_fuse.local.call import Call, Pager, Reply, moment
 from agent_memory_fuse.local.refusals import ApiError, Code, require
 from agent_memory_fuse.local.storage.files import Files, ItemRow
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.items import Dialect, sha256
+from agent_memory_fuse.model.items import FULL_PAGE_SIZE, Dialect, sha256
 
 
 class ScopeFiles(Files):
@@ -33,26 +33,20 @@ def list_items(call: Call, request: wire.LegacyListItems) -> Reply:
     files = ScopeFiles(call, request)
     prefix = _checked_prefix(call, request.path_prefix)
     shallow = isinstance(request, wire.ListItems) and request.depth == 1
-    default = 20 if call.dialect is Dialect.CURRENT else 100
-    size = page_size(request.limit, full=request.full, default=default, most=call.dialect.page_size)
-    tokens = Tokens(request.memory_store_name, request.scope, prefix, shallow, request.full)
-    start = max(prefix, tokens.read(request.next_token, str)) if request.next_token else prefix
-    with closing(files.walk(prefix, start, shallow=shallow)) as walk:
-        entries = [
-            {"type": f"{ITEM_TYPE}_prefix", "path": entry}
-            if isinstance(entry, str)
-            else _describe(call, request, files, entry)
-            for entry in islice(walk, size)
-        ]
-        following = next(walk, None)
-    reply: Reply = {"type": ITEM_TYPE, "items": entries}
-    if following is not None:
-        reply["nextToken"] = tokens.make(
-            following if isinstance(following, str) else following.path
-        )
-    if files.generated:
-        reply["readOnly"] = True
-    return reply
+    query = (request.memory_store_name, request.scope, prefix, shallow, request.full)
+    usual = 20 if call.dialect is Dialect.CURRENT else 100
+    most = FULL_PAGE_SIZE if request.full else call.dialect.page_size
+    pager = Pager(request.limit, request.next_token, *query, usual=usual, most=most)
+    with closing(files.walk(prefix, max(prefix, pager.start(prefix)), shallow=shallow)) as walk:
+        rows = list(islice(walk, pager.row_count))
+
+    def describe(row: ItemRow | str) -> Reply:
+        if isinstance(row, str):
+            return {"type": f"{ITEM_TYPE}_prefix", "path": row}
+        return _describe(call, request, files, row)
+
+    page = pager.reply("items", rows, describe, lambda r: r if isinstance(r, str) else r.path)
+    return {"type": ITEM_TYPE} | page | ({"readOnly": True} if files.generated else {})
 
 
 def get_item(call: Call, request: wire.GetItem | wire.LegacyGetItem) -> Reply:

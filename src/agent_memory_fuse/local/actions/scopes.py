@@ -5,7 +5,7 @@ from itertools import takewhile
 import msgspec
 
 from agent_memory_fuse.local.actions.stores import ToStore, find_store
-from agent_memory_fuse.local.call import Call, Limit, Reply, Text, Tokens, WireScope, page_size
+from agent_memory_fuse.local.call import Call, Limit, Pager, Reply, Text, WireScope
 from agent_memory_fuse.local.refusals import require
 from agent_memory_fuse.model.scope import DEFAULT_FIELD
 
@@ -37,20 +37,17 @@ class ListScopes(ToStore):
 def list_scopes(call: Call, request: ListScopes) -> Reply:
     """Those that were written to and not erased, in order of their fields."""
     store, named = find_store(call, request.memory_store_name), request.scope.named_fields()
-    size, tokens = page_size(request.limit), Tokens("scopes", store.name, named)
-    start = tokens.read(request.next_token, str).split("/") if request.next_token else [""] * 4
+    pager = Pager(request.limit, request.next_token, "scopes", store.name, named)
+    start = pager.start("///").split("/")
     require(len(start) == len(_COLUMNS), "nextToken did not come from this query")
     columns = ", ".join(_COLUMNS)
     filters = request.scope.filters()
     rows = call.sql.execute(
         f"SELECT {columns} FROM scopes WHERE store = ? {filters} AND ({columns}) >= (?, ?, ?, ?)"
         f" ORDER BY {columns} LIMIT ?",
-        (store.id, *named, *start, size + 1),
+        (store.id, *named, *start, pager.row_count),
     ).fetchall()
-    reply: Reply = {"scopes": [_describe(row) for row in rows[:size]]}
-    if len(rows) > size:
-        reply["nextToken"] = tokens.make("/".join(rows[size]))
-    return reply
+    return pager.reply("scopes", rows, _describe, "/".join)
 
 
 def _describe(fields: tuple[str, ...]) -> Reply:

@@ -10,12 +10,11 @@ from agent_memory_fuse.local.call import (
     Body,
     Call,
     Limit,
+    Pager,
     Reply,
     Text,
-    Tokens,
     WireScope,
     moment,
-    page_size,
     without_absent,
 )
 from agent_memory_fuse.local.refusals import ApiError, Code, require
@@ -114,14 +113,10 @@ def get_store(call: Call, request: ToStore) -> Reply:
 
 
 def list_stores(call: Call, request: ListStores) -> Reply:
-    size, tokens = page_size(request.limit), Tokens("stores")
-    start = tokens.read(request.next_token, str) if request.next_token else ""
-    rows = call.sql.execute(f"{_STORES} WHERE name >= ? ORDER BY name LIMIT ?", (start, size + 1))
-    stores = [StoreRow(*row) for row in rows]
-    reply: Reply = {"stores": [_describe(store) for store in stores[:size]]}
-    if len(stores) > size:
-        reply["nextToken"] = tokens.make(stores[size].name)
-    return reply
+    pager = Pager(request.limit, request.next_token, "stores")
+    query = f"{_STORES} WHERE name >= ? ORDER BY name LIMIT ?"
+    rows = call.sql.execute(query, (pager.start(""), pager.row_count))
+    return pager.reply("stores", [StoreRow(*row) for row in rows], _describe, lambda row: row.name)
 
 
 def _describe(store: StoreRow) -> Reply:

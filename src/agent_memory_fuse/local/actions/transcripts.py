@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
-from agent_memory_fuse.model.conversations import Message
-
 # A file must have room for any one character.
 MIN_FILE_SIZE = 4
 
@@ -19,10 +17,9 @@ def heading(request_id: str, metadata: dict[str, str]) -> str:
     return f"# Transcript of {request_id}\n\n" + _facts({"metadata": metadata})
 
 
-def section(message: Message) -> str:
+def section(role: str, facts: Mapping[str, object], content: str) -> str:
     """The content is verbatim. All else is escaped as in JSON, and so stays on its line."""
-    facts = {"time": message.timestamp, "id": message.message_id, "metadata": message.metadata}
-    return f"## {_json(message.role)[1:-1]}\n\n{_facts(facts)}{message.content}\n\n"
+    return f"## {_json(role)[1:-1]}\n\n{_facts(facts)}{content}\n\n"
 
 
 def paginate(sections: Iterable[str], limit: int) -> Iterator[bytes]:

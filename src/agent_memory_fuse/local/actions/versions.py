@@ -1,20 +1,14 @@
 """The actions on history."""
 
+from functools import partial
+
 from agent_memory_fuse.local.actions import item_requests as wire
 from agent_memory_fuse.local.actions.item_requests import ITEM_TYPE
 from agent_memory_fuse.local.actions.items import ScopeFiles
-from agent_memory_fuse.local.call import (
-    Call,
-    Reply,
-    Tokens,
-    microseconds,
-    moment,
-    page_size,
-    without_absent,
-)
+from agent_memory_fuse.local.call import Call, Pager, Reply, microseconds, moment, without_absent
 from agent_memory_fuse.local.refusals import ApiError, Code
 from agent_memory_fuse.local.storage.files import Files, VersionRow
-from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.model.items import FULL_PAGE_SIZE, Dialect
 
 _END_OF_TIME = 2**63 - 1
 
@@ -22,7 +16,6 @@ _END_OF_TIME = 2**63 - 1
 def list_versions(call: Call, request: wire.ListVersions | wire.LegacyListVersions) -> Reply:
     """Newest first. The legacy dialect promises no order, and here gives the oldest first."""
     files = ScopeFiles(call, request)
-    size = page_size(request.limit, full=request.full)
     filters = {"item_id": request.item_id, "operation": request.operation}
     since, until = 0, _END_OF_TIME
     if isinstance(request, wire.ListVersions):
@@ -32,16 +25,15 @@ def list_versions(call: Call, request: wire.ListVersions | wire.LegacyListVersio
     matching = {column: str(value) for column, value in filters.items() if value}
     newest_first = call.dialect is Dialect.CURRENT
 
-    tokens = Tokens(request.memory_store_name, request.scope, matching, since, until, request.full)
+    query = (request.memory_store_name, request.scope, matching, since, until, request.full)
+    most = FULL_PAGE_SIZE if request.full else 100
+    pager = Pager(request.limit, request.next_token, *query, most=most)
     if request.next_token:
-        position = min(max(tokens.read(request.next_token, int), since), until)
+        position = min(max(pager.start(0), since), until)
         since, until = (since, position) if newest_first else (position, until)
-    versions = files.versions(matching, since, until, newest_first=newest_first, limit=size + 1)
-    page = [_describe(call, files, version, full=request.full) for version in versions[:size]]
-    reply: Reply = {"type": ITEM_TYPE, "versions": page}
-    if len(versions) > size:
-        reply["nextToken"] = tokens.make(versions[size].created_at)
-    return reply
+    rows = files.versions(matching, since, until, newest_first=newest_first, limit=pager.row_count)
+    describe = partial(_describe, call, files, full=request.full)
+    return {"type": ITEM_TYPE} | pager.reply("versions", rows, describe, lambda v: v.created_at)
 
 
 def get_version(call: Call, request: wire.GetVersion) -> Reply:
