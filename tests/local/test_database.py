@@ -114,6 +114,22 @@ def test_a_redaction_waits_for_a_reader_that_would_keep_the_bytes(path, log_is_e
         assert not any(b"hunter2" in file.read_bytes() for file in path.parent.iterdir())
 
 
+def test_bytes_that_a_reader_kept_go_with_the_first_write_after_it(path):
+    with closing(Database(path, patience=0.01)) as database:
+        files, statements = harness(database).files, []
+        files.put("/a.md", "hunter2")
+        files.redact(*files.history())
+        with database.transaction(write=True) as sql:
+            sql.set_trace_callback(statements.append)
+        with closing(sqlite3.connect(path)) as reader:
+            reader.executescript("BEGIN; SELECT * FROM scopes")
+            for text in "clean", "cleaner", "cleanest":
+                files.put("/a.md", text)
+        assert statements.count("VACUUM") == 1  # Later writes didn't wait for it.
+        files.put("/b.md", "text")
+        assert not any(b"hunter2" in file.read_bytes() for file in path.parent.iterdir())
+
+
 def test_a_busy_database_is_retryable_and_still_readable(path):
     with (
         closing(Database(path, patience=0.01)) as database,

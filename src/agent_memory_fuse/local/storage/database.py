@@ -41,6 +41,7 @@ class Database:
         self._reading = threading.Lock()
         self._writing = threading.Lock()
         self._has_erased = False
+        self._was_held_up = False  # by a reader, when the log was last to be emptied
         try:
             _create_private(path)
             _prepare_patiently(path)
@@ -97,8 +98,9 @@ class Database:
             elif scrub:
                 self._scrub()
             elif write and self._has_erased:
-                with suppress(sqlite3.OperationalError, ApiError):  # The write stands.
-                    self._scrub()
+                with suppress(sqlite3.OperationalError, ApiError):  # It stands. The next retries.
+                    if not (self._was_held_up and self._has_older_reader()):
+                        self._scrub()
         except sqlite3.Error as error:
             if code := _REFUSALS.get(_code(error)):
                 raise ApiError(code, f"{self._path}: {error}") from None
@@ -125,13 +127,18 @@ class Database:
         `secure_delete` misses the stale copies that a row leaves when it moves between pages.
         """
         self._writer.execute("VACUUM")
-        self._has_erased = False
         self._empty_log()
+        self._has_erased = False
 
     def _empty_log(self) -> None:
-        [(is_busy, *_)] = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-        if is_busy:
+        [(self._was_held_up, *_)] = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if self._was_held_up:
             raise ApiError(Code.BUSY, "another program is reading the database, so its log stays")
+
+    def _has_older_reader(self) -> bool:
+        """Found out with no waiting."""
+        [(_, pages, copied)] = self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        return bool(copied < pages)
 
     def _exclude_other_writers(self) -> None:
         """Take a lock that, unlike SQLite's own, also covers the checkpoint after a commit.
