@@ -8,7 +8,7 @@ from statistics import median
 import trio
 
 from agent_memory_fuse.model.scope import Scope
-from agent_memory_fuse.sync.passes import Wishes
+from agent_memory_fuse.sync.plan.steps import Wishes
 from benchmarks.ours import ROUND_TRIP
 from benchmarks.sync import in_virtual_time, measure
 from benchmarks.table import OURS, Row

@@ -7,8 +7,7 @@ from contextlib import asynccontextmanager, closing
 from agent_memory_fuse.app.runtime.sync import open_link
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.scope import Scope
-from agent_memory_fuse.sync.passes import Wishes
-from agent_memory_fuse.sync.plan.sides import Direction
+from agent_memory_fuse.sync.plan.steps import Direction, Wishes
 from agent_memory_fuse.sync.scan.folder import CLOCK_TICK, MARKER, Folder
 from agent_memory_fuse.sync.state.marker import Target
 from agent_memory_fuse.sync.syncer import Syncer

@@ -7,7 +7,7 @@ import pytest
 
 from agent_memory_fuse.merge.similarity import last_seen
 from agent_memory_fuse.model.items import Dialect
-from agent_memory_fuse.sync.passes import Wishes
+from agent_memory_fuse.sync.plan.steps import Wishes
 from agent_memory_fuse.sync.scan.folder import CLOCK_TICK
 from tests.sync.places import changes, problems, read
 

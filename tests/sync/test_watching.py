@@ -11,8 +11,8 @@ from agent_memory_fuse.app.runtime.lifetime import UntilSignal
 from agent_memory_fuse.app.runtime.options import SyncOptions
 from agent_memory_fuse.app.runtime.sync_watch import SyncWatch
 from agent_memory_fuse.model.items import Dialect
-from agent_memory_fuse.sync.plan.sides import Direction
-from agent_memory_fuse.sync.scan.last_listing import LISTING_LASTS
+from agent_memory_fuse.sync.plan.steps import Wishes
+from agent_memory_fuse.sync.scan.remote import LISTING_LASTS
 from agent_memory_fuse.sync.syncer import LONGEST_WAIT
 from tests.support import faults
 from tests.sync.places import read
@@ -35,8 +35,8 @@ async def watching(here, *, ends_complete=True, interval=INTERVAL):
         state_dir=here.state_dir,
         shutdown_timeout=8,
         folder=here.path,
-        direction=Direction.BOTH,
-        allow_deletes=False,
+        wishes=Wishes(),
+        settings_file=None,
         interval=interval,
     )
     lifetime, results = UntilSignal(), []

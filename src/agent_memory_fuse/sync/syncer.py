@@ -10,15 +10,15 @@ from pathlib import Path
 import trio
 
 from agent_memory_fuse.model.errors import ConfigError, first_error
-from agent_memory_fuse.sync.apply.push import Link
-from agent_memory_fuse.sync.passes import Pass, Wishes
-from agent_memory_fuse.sync.plan.sides import Direction, LocalFile
-from agent_memory_fuse.sync.plan.steps import Report
+from agent_memory_fuse.sync.passes import Pass
+from agent_memory_fuse.sync.plan.sides import LocalFile
+from agent_memory_fuse.sync.plan.steps import Report, Wishes
 from agent_memory_fuse.sync.scan.folder import Folder
 from agent_memory_fuse.sync.scan.ignore import Ignored
-from agent_memory_fuse.sync.scan.last_listing import LastListing
 from agent_memory_fuse.sync.scan.local import scan
+from agent_memory_fuse.sync.scan.remote import LastListing
 from agent_memory_fuse.sync.state.marker import Binding, Target
+from agent_memory_fuse.sync.work import Link, Work
 
 # A file that has been changing for this long is sent as it is.
 LONGEST_WAIT = 30.0
@@ -41,15 +41,8 @@ class Syncer:
         """One pass. Raises ConfigError if the folder or the state can't be used."""
         try:
             self._folder.follow_path()
-            binding = Binding(
-                self._folder,
-                self._target,
-                self._state_dir,
-                dry_run=wishes.dry_run,
-                unmarked=wishes.direction is Direction.PUSH and not self._folder.is_writable(),
-            )
-            with closing(binding):
-                report = await Pass(self._link, self._folder, binding, self._listing, wishes).run()
+            with closing(Binding(self._folder, self._target, self._state_dir, wishes)) as binding:
+                report = await Pass(Work(self._link, binding, self._listing, wishes)).run()
         except (OSError, sqlite3.Error, ExceptionGroup) as raised:
             error = first_error(raised)
             if isinstance(error, sqlite3.Error):

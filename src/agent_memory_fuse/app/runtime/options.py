@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.ages import When
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
-from agent_memory_fuse.sync.plan.sides import Direction
+
+if TYPE_CHECKING:
+    from agent_memory_fuse.sync.plan.steps import Wishes
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -85,7 +88,6 @@ class SyncOptions:
     state_dir: Path
     shutdown_timeout: float
     folder: Path
-    direction: Direction
-    allow_deletes: bool
+    wishes: "Wishes"
     interval: float
-    dry_run: bool = False
+    settings_file: Path  # which may hold a credential

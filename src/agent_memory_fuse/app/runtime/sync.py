@@ -1,11 +1,11 @@
 """From the flags to a synced folder, and one pass over it."""
 
 import os
-import tempfile
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, closing
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import trio
 
@@ -26,52 +26,41 @@ from agent_memory_fuse.model.origin import Origin
 from agent_memory_fuse.model.scope import Scope
 from agent_memory_fuse.model.store import WritableStore
 from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
-from agent_memory_fuse.sync.apply.outcomes import OnProgress
-from agent_memory_fuse.sync.apply.push import Link
-from agent_memory_fuse.sync.passes import Wishes
-from agent_memory_fuse.sync.plan.steps import Report
+from agent_memory_fuse.sync.plan.steps import OnProgress, Report
 from agent_memory_fuse.sync.scan.folder import Folder
 from agent_memory_fuse.sync.state.marker import Target, read_marker, synced_folder_above
 from agent_memory_fuse.sync.syncer import Syncer
+from agent_memory_fuse.sync.work import Link
 
 # Contents go to the disk as they arrive, and none is wanted twice.
 _CACHE_SIZE = 1024 * 1024
 
 
-async def sync_once(
-    options: SyncOptions, settings_file: Path | None, on_progress: OnProgress
-) -> Report:
-    async with open_syncer(options, settings_file) as syncer:
-        return await syncer.sync(wishes_of(options, on_progress))
-
-
-def wishes_of(options: SyncOptions, on_progress: OnProgress) -> Wishes:
-    return Wishes(
-        direction=options.direction,
-        allow_deletes=options.allow_deletes,
-        dry_run=options.dry_run,
-        on_progress=on_progress,
-    )
+async def sync_once(options: SyncOptions, on_progress: OnProgress) -> Report:
+    async with open_syncer(options) as syncer:
+        return await syncer.sync(replace(options.wishes, on_progress=on_progress))
 
 
 @asynccontextmanager
-async def open_syncer(options: SyncOptions, settings_file: Path | None) -> AsyncIterator[Syncer]:
+async def open_syncer(options: SyncOptions) -> AsyncIterator[Syncer]:
     """Holds the folder's lock, and keeps the credential fresh."""
-    target = target_of(options.connection)
-    with (
-        _locked_folder(options, target, settings_file) as folder,
-        _connection_for(options) as wanted,
-    ):
+    wanted, target = options.connection, target_of(options.connection)
+    path = _checked_path(options, target)
+    with ExitStack() as stack:
+        if options.wishes.dry_run:  # which creates nothing: empty ones stand in for the missing
+            service = wanted.service
+            if isinstance(service, LocalService) and not os.path.exists(service.database):
+                empty = Path(stack.enter_context(TemporaryDirectory()), "memory.db")
+                wanted = replace(wanted, service=LocalService(empty))
+            if not os.path.lexists(path):
+                path = Path(stack.enter_context(TemporaryDirectory()))
+        folder = stack.enter_context(closing(_locked_folder(path, options)))
         read_marker(folder, target)
         keyring = await keyring_for(wanted)
+        names = wanted.store, wanted.scope, wanted.session
         async with (
             connect_with(wanted, keyring, options.settings) as connection,
-            open_link(
-                connection.store,
-                (wanted.store, wanted.scope, wanted.session),
-                options.settings,
-                options.state_dir,
-            ) as link,
+            open_link(connection.store, names, options.settings, options.state_dir) as link,
             trio.open_nursery() as nursery,
         ):
             nursery.start_soon(keyring.keep_fresh)
@@ -106,42 +95,24 @@ def target_of(options: ConnectionOptions) -> Target:
     return Target(endpoint, service.instance, options.store, scope)
 
 
-@contextmanager
-def _connection_for(options: SyncOptions) -> Iterator[ConnectionOptions]:
-    """A dry run creates no database: an empty one stands in for one that is missing."""
-    service = options.connection.service
-    if (
-        options.dry_run
-        and isinstance(service, LocalService)
-        and not os.path.exists(service.database)
-    ):
-        with tempfile.TemporaryDirectory() as empty:
-            yield replace(options.connection, service=LocalService(Path(empty, "memory.db")))
-    else:
-        yield options.connection
-
-
-@contextmanager
-def _locked_folder(
-    options: SyncOptions, target: Target, settings_file: Path | None
-) -> Iterator[Folder]:
+def _checked_path(options: SyncOptions, target: Target) -> Path:
     _refuse_mount(options.folder)
-    path, limit = Path(os.path.realpath(options.folder)), options.settings.max_file_size
-    _refuse_own_files(path, options)
+    path = Path(os.path.realpath(options.folder))
+    for flag, own in own_places(options.connection, options.state_dir):
+        if Path(os.path.realpath(own.expanduser())).is_relative_to(path):
+            raise ConfigError(f"{own} is inside {path}, and would be synced; move {flag} out")
     if above := synced_folder_above(path, target):
         raise ConfigError(f"{path} is in {above}, which is synced with this scope; sync that one")
-    if options.dry_run and not os.path.lexists(path):
-        with tempfile.TemporaryDirectory() as empty, closing(Folder(Path(empty), limit)) as folder:
-            yield folder
-        return
+    return path
+
+
+def _locked_folder(path: Path, options: SyncOptions) -> Folder:
     try:
         if not os.path.lexists(path):
             path.mkdir(parents=True, exist_ok=True)
-        folder = Folder(path, limit, settings_file)
+        return Folder(path, options.settings.max_file_size, options.settings_file)
     except OSError as error:
         raise ConfigError(f"can't use {path} as a folder: {error.strerror}") from None
-    with closing(folder):
-        yield folder
 
 
 def _refuse_mount(path: Path) -> None:
@@ -150,9 +121,3 @@ def _refuse_mount(path: Path) -> None:
     except (ConfigError, OSError):  # it is in no mount
         return
     raise ConfigError(f"{path} is in the mount at {mount.mountpoint}; sync an ordinary folder")
-
-
-def _refuse_own_files(folder: Path, options: SyncOptions) -> None:
-    for flag, path in own_places(options.connection, options.state_dir):
-        if Path(os.path.realpath(path.expanduser())).is_relative_to(folder):
-            raise ConfigError(f"{path} is inside {folder}, and would be synced; move {flag} out")

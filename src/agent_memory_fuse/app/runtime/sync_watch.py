@@ -2,18 +2,19 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import trio
+from msgspec.structs import astuple
 
-from agent_memory_fuse.app.ops.context import OnProgress, unwatched
+from agent_memory_fuse.app.ops.context import OnProgress
 from agent_memory_fuse.app.reporting.failures import classify, describe, mount_error
 from agent_memory_fuse.app.reporting.logs import announcements
 from agent_memory_fuse.app.runtime.lifetime import Lifetime, Startup
 from agent_memory_fuse.app.runtime.options import SyncOptions
-from agent_memory_fuse.app.runtime.sync import open_syncer, wishes_of
+from agent_memory_fuse.app.runtime.sync import open_syncer
 from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
 from agent_memory_fuse.sync.plan.steps import Action, Problem, Report
@@ -21,31 +22,21 @@ from agent_memory_fuse.sync.syncer import Syncer
 
 log = logging.getLogger(__name__)
 
+ShowingProgress = Callable[[], AbstractContextManager[OnProgress]]
+
 # How long a file must stay as it is before it is sent, unless the interval is shorter.
 STILLNESS = 2.0
 _PAUSE_BETWEEN_LAST_TRIES = 0.5
 
 
 class SyncWatch:
-    def __init__(
-        self,
-        options: SyncOptions,
-        lifetime: Lifetime,
-        *,
-        for_command: bool,
-        settings_file: Path | None = None,
-        showing_progress: Callable[[], AbstractContextManager[OnProgress]] = lambda: nullcontext(
-            unwatched
-        ),
-    ) -> None:
+    def __init__(self, options: SyncOptions, lifetime: Lifetime, *, for_command: bool) -> None:
         """`for_command`: the lifetime needs the scope's files, so it can't begin in an outage."""
         self._options = options
-        self._settings_file = settings_file
-        self._showing_progress = showing_progress
         self._lifetime = lifetime
         self._for_command = for_command
         self._wishes = replace(
-            wishes_of(options, self._note_progress), on_changes=self._log_changes
+            options.wishes, on_progress=self._note_progress, on_changes=self._log_changes
         )
         self._stillness = min(STILLNESS, options.interval)
         self._startup = Startup(lifetime)
@@ -55,10 +46,10 @@ class SyncWatch:
         self._complaint: str | None = None
         self._conflicts = 0
 
-    async def run(self) -> int:
+    async def run(self, showing_progress: ShowingProgress) -> int:
         """Returns the exit code, having logged the reason for a bad one."""
         try:
-            return await self._startup.run(self._start_and_watch)
+            return await self._startup.run(partial(self._start_and_watch, showing_progress))
         except Exception as raised:
             error = first_error(raised)
             if isinstance(error, StoreError):
@@ -76,12 +67,12 @@ class SyncWatch:
             nursery.cancel_scope.cancel()
         return await self._send_what_is_left(syncer)
 
-    async def _start_and_watch(self) -> int:
+    async def _start_and_watch(self, showing_progress: ShowingProgress) -> int:
         with self._startup.scope:
-            async with open_syncer(self._options, self._settings_file) as syncer:
+            async with open_syncer(self._options) as syncer:
                 # With no command to hold back, a signal from now on still sends what is left.
                 self._startup.is_over = not self._for_command
-                await self._first_pass(syncer)
+                await self._first_pass(syncer, showing_progress)
                 await trio.lowlevel.checkpoint_if_cancelled()
                 self._startup.is_over = True
                 announcements.info("watching %s", self._options.folder)
@@ -91,13 +82,13 @@ class SyncWatch:
         log.info("stopped before the first sync was done")
         return self._lifetime.exit_code(interrupted_by=self._startup.interrupted_by)
 
-    async def _first_pass(self, syncer: Syncer) -> None:
+    async def _first_pass(self, syncer: Syncer, showing_progress: ShowingProgress) -> None:
         def end_line_and_log(report: Report) -> None:
             line.close()
             self._log_changes(report)
 
         with ExitStack() as line:
-            show = line.enter_context(self._showing_progress())
+            show = line.enter_context(showing_progress())
             wishes = replace(
                 self._wishes,
                 on_progress=lambda *now: show(Progress(*now)),
@@ -169,9 +160,7 @@ class SyncWatch:
         self._known_left_out.update(report.left_out)
         for problem in report.problems:
             if problem not in self._known_problems:
-                log.warning(
-                    "%r is not synced (%s): %s", *(problem.path, problem.reason, problem.message)
-                )
+                log.warning("%r is not synced (%s): %s", *astuple(problem))
         if report.failure:
             self._known_problems.update(report.problems)
             self._complain(report.failure)

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 from platformdirs import user_config_path
@@ -36,8 +36,7 @@ from agent_memory_fuse.cli.output import complain, print_json, say, showing_prog
 from agent_memory_fuse.control.protocol import Progress
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.errors import ConfigError
-from agent_memory_fuse.sync.plan.sides import Direction
-from agent_memory_fuse.sync.plan.steps import Action, Report, Step, Trouble
+from agent_memory_fuse.sync.plan.steps import Action, Direction, Report, Step, Trouble, Wishes
 from agent_memory_fuse.sync.scan.folder import MARKER
 
 if TYPE_CHECKING:
@@ -99,12 +98,9 @@ def sync(
     watch: bool,
     interval: float,
     as_json: bool,
-    protect: tuple[str, ...],
-    append_only: tuple[str, ...],
-    max_files: int,
-    max_file_size: int,
     state_dir: Path,
     shutdown_timeout: float,
+    **settings: Any,
 ) -> None:
     """Keep an ordinary folder in step with a scope, with no FUSE.
 
@@ -116,19 +112,16 @@ def sync(
     if not watch and (needless := typed("interval", "shutdown_timeout")):
         raise ConfigError(f"give --watch, or leave out {as_flags(needless)}")
     read_only = connection.rules.read_only and not typed("direction")
-    settings = Settings(
-        read_only, protect, append_only, max_files=max_files, max_file_size=max_file_size
-    )
+    way = Direction.PULL if read_only else Direction(direction)
     options = SyncOptions(
         connection=connection,
-        settings=settings,
+        settings=Settings(read_only, **settings),
         state_dir=state_dir,
         shutdown_timeout=shutdown_timeout,
         folder=_folder_path(folder),
-        direction=Direction.PULL if read_only else Direction(direction),
-        allow_deletes=allow_deletes,
+        wishes=Wishes(direction=way, allow_deletes=allow_deletes, dry_run=dry_run),
         interval=interval,
-        dry_run=dry_run,
+        settings_file=_settings_file(),
     )
     logs.configure(log)
     code = keep_syncing(options) if watch else _sync_once(options, as_json=as_json)
@@ -141,15 +134,16 @@ def in_place_of_mount(
     """The flags of `run`. Those about caching do no harm, so one command line serves both ways."""
     if mount.at:
         raise ConfigError("--sync can't be combined with --at")
+    way = Direction.PULL if mount.settings.read_only else Direction.BOTH
     return SyncOptions(
         connection=mount.connection,
         settings=mount.settings,
         state_dir=mount.state_dir,
         shutdown_timeout=mount.shutdown_timeout,
         folder=_folder_path(folder),
-        direction=Direction.PULL if mount.settings.read_only else Direction.BOTH,
-        allow_deletes=allow_deletes,
+        wishes=Wishes(direction=way, allow_deletes=allow_deletes),
         interval=interval,
+        settings_file=_settings_file(),
     )
 
 
@@ -166,14 +160,8 @@ def keep_syncing(options: SyncOptions, command: "Lifetime | None" = None) -> int
     from agent_memory_fuse.app.runtime.lifetime import UntilSignal
     from agent_memory_fuse.app.runtime.sync_watch import SyncWatch
 
-    watch = SyncWatch(
-        options,
-        command or UntilSignal(),
-        for_command=bool(command),
-        settings_file=_settings_file(),
-        showing_progress=showing_progress,
-    )
-    return trio.run(watch.run)
+    watch = SyncWatch(options, command or UntilSignal(), for_command=bool(command))
+    return trio.run(watch.run, showing_progress)
 
 
 def _settings_file() -> Path:
@@ -188,7 +176,7 @@ def _sync_once(options: SyncOptions, *, as_json: bool) -> int:
     from agent_memory_fuse.app.runtime.sync import sync_once
 
     with showing_progress() as show:
-        report = trio.run(sync_once, options, _settings_file(), lambda *now: show(Progress(*now)))
+        report = trio.run(sync_once, options, lambda *now: show(Progress(*now)))
     (_print_json if as_json else _print_text)(report, options)
     if report.failure:
         complain(f"{report.failure}; {advice(report.failure)}")
@@ -200,7 +188,7 @@ def _print_json(report: Report, options: SyncOptions) -> None:
     print_json(
         {
             "folder": str(options.folder),
-            "dry_run": options.dry_run,
+            "dry_run": options.wishes.dry_run,
             "first_sync": report.first_sync,
             "changes": report.changes,
             "problems": report.problems,
@@ -228,7 +216,7 @@ def _print_text(report: Report, options: SyncOptions) -> None:
     counts["left for a pass the other way"] = len(report.other_way)
     summary = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     if summary or not report.failure:
-        prefix = "Dry run, so nothing was changed: " if options.dry_run else ""
+        prefix = "Dry run, so nothing was changed: " if options.wishes.dry_run else ""
         nothing = "nothing to do" + (": the scope is empty" if report.scope_is_empty else "")
         say(prefix + (summary or nothing))
 

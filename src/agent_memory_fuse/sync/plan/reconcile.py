@@ -4,60 +4,53 @@ A step that has to wait for another, such as a new file for the delete that make
 problem in this plan and a step in the next.
 """
 
-from collections.abc import Callable, Container
-from dataclasses import dataclass
+from collections.abc import Callable
 
-from agent_memory_fuse.memory.write.rules import NOT_TEXT, Rules
+from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.memory.write.rules import NOT_TEXT
 from agent_memory_fuse.merge.three_way import can_merge
 from agent_memory_fuse.model import names, paths
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.paths import folders_of
 from agent_memory_fuse.sync.plan.renames import Moved, find_moved
-from agent_memory_fuse.sync.plan.sides import UNKNOWN_BASE, Direction, Sides, lies_in
+from agent_memory_fuse.sync.plan.sides import UNKNOWN_BASE, Sides, lies_in
 from agent_memory_fuse.sync.plan.steps import (
     DELETES,
+    SENDS,
     WRITES_BOTH,
     WRITES_FOLDER,
     WRITES_SCOPE,
     Action,
+    Direction,
     Plan,
     Problem,
     Step,
     Trouble,
+    Wishes,
 )
 
 _FEW_DELETES = 10
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Policy:
-    direction: Direction
-    allow_deletes: bool
-    rules: Rules  # of which only those that need no request are asked
-    room: int | None  # for how many new files. None leaves that to the service
-
-
-def reconcile(sides: Sides, policy: Policy, unsettled: Container[str] = ()) -> Plan:
-    """`unsettled` are the paths of writes whose outcome is open, which are left alone."""
-    return _Reconciler(sides, policy, unsettled).plan()
-
-
-class _Reconciler:
-    def __init__(self, sides: Sides, policy: Policy, unsettled: Container[str]) -> None:
+class Reconciler:
+    def __init__(self, sides: Sides, wishes: Wishes, memory: Memory, unsettled: set[str]) -> None:
+        """`unsettled` are the paths of writes whose outcome is open, which are left alone."""
         self._sides = sides
         self._files, self._items, self._records = sides.local.files, sides.remote, sides.records
-        self._policy, self._rules = policy, policy.rules
+        self._wishes = wishes
+        self._rules = memory.rules  # of which only those that need no request are asked
         self._unsettled = unsettled
         self._remote_folders = folders_of(sides.remote)
         self._live_items = {item.id for item in sides.remote.values()}
         self._agreed_items = {record.item_id for record in sides.records.values()}
         self._agreed_texts = {record.sha256 for record in sides.records.values()}
-        self._room = policy.room
+        # For new files. Below zero the limit is wrong, which leaves it to the service.
+        self._room = memory.settings.max_files - len(sides.remote) - len(sides.ignored_remote)
         self._plan = Plan()
 
     def plan(self) -> Plan:
         for path, reason in self._sides.local.obstacles.items():
-            if self._policy.direction is not Direction.PULL:
+            if self._wishes.direction is not Direction.PULL:
                 self._report(path, Trouble.UNSTORABLE, reason)
             elif path in self._items or path in self._remote_folders:
                 self._report(path, Trouble.UNWRITABLE, reason)
@@ -130,7 +123,7 @@ class _Reconciler:
     def _hold_mass_deletes(self, steps: list[Step]) -> set[str]:
         """A hold is recorded, or new files would dilute the share until the deletes went ahead."""
         held: set[str] = set()
-        if self._policy.allow_deletes:
+        if self._wishes.allow_deletes:
             return held
         total = len(self._records) - sum(step.action is Action.FORGET for step in steps)
         for action in sorted(DELETES):
@@ -156,16 +149,16 @@ class _Reconciler:
 
     def _admit(self, step: Step, *, held: bool) -> None:
         """Put `step` in the plan, or say why not, unless it only goes the other way."""
-        action, direction = step.action, self._policy.direction
+        action, direction = step.action, self._wishes.direction
         is_one_way = direction is not Direction.BOTH
         if is_one_way and self._is_changed_on_both_sides(step):
             message = f"it has changed on both sides, and {direction} doesn't merge"
             self._report(step.path, Trouble.BOTH_CHANGED, message)
         elif is_one_way and self._goes_the_other_way(action):
             self._plan.other_way.append(step)
-        elif action in WRITES_SCOPE | WRITES_BOTH and (why := _refusal(lambda: self._check(step))):
+        elif action in SENDS and (why := _refusal(lambda: self._check(step))):
             self._report(step.path, Trouble.UNSTORABLE, why)
-        elif held or (action in DELETES and is_one_way and not self._policy.allow_deletes):
+        elif held or (action in DELETES and is_one_way and not self._wishes.allow_deletes):
             side = "here" if action is Action.DELETE_LOCAL else "in the scope"
             message = f"deleting it {side} waits for --allow-deletes"
             self._report(step.path, Trouble.DELETE_HELD, message)
@@ -183,7 +176,7 @@ class _Reconciler:
             self._rules.check_may_go(step.path)
 
     def _goes_the_other_way(self, action: Action) -> bool:
-        is_push = self._policy.direction is Direction.PUSH
+        is_push = self._wishes.direction is Direction.PUSH
         return action in (WRITES_FOLDER if is_push else WRITES_SCOPE)
 
     def _is_changed_on_both_sides(self, step: Step) -> bool:
@@ -225,7 +218,7 @@ class _Reconciler:
     def _take_room(self) -> str | None:
         if self._room == 0:
             return "the scope is at its quota of files"
-        self._room = self._room and self._room - 1
+        self._room -= 1
         return None
 
     def _local_clash(self, path: str) -> str | None:

@@ -4,7 +4,7 @@ If it hasn't, the store was erased, made anew or restored from a backup. What it
 nobody's deletion, and the folder may hold the last copy.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 
 import trio
@@ -15,7 +15,7 @@ from agent_memory_fuse.memory.read.versions import PROGRAM_WAITS, pauses, read_u
 from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import Item, Operation, Version
 from agent_memory_fuse.model.store import Store
-from agent_memory_fuse.sync.plan.sides import UNKNOWN_BASE, Record
+from agent_memory_fuse.sync.plan.sides import UNKNOWN_BASE, Record, Sides
 
 # If history knows none of so many files, it knows none at all.
 _SAMPLE = 8
@@ -30,13 +30,6 @@ class Trace(Enum):
     NO_ITEM = auto()  # not even of another text
 
 
-async def traces_of(
-    store: Store, records: list[Record], live: Iterable[Item]
-) -> dict[Record, Trace]:
-    """Of those whose text no `live` item has."""
-    return await _traces(store, not_live(records, live))
-
-
 def is_untraced(record: Record, trace: Trace) -> bool:
     """Whether history denies its text, or can't clear it of doubt."""
     return trace in (Trace.LOST, Trace.NO_ITEM) or (record.doubted and trace is not Trace.FOUND)
@@ -47,8 +40,9 @@ def not_live(records: Collection[Record], live: Iterable[Item]) -> list[Record]:
     return [r for r in records if r.sha256 != UNKNOWN_BASE and r.trace not in present]
 
 
-async def is_erased(store: Store, records: Mapping[str, Record], live: Mapping[str, Item]) -> bool:
+async def is_erased(store: Store, sides: Sides) -> bool:
     """Whether the scope shows nothing of any file on record."""
+    records, live = sides.records, sides.listed
     agreed = {path: record for path, record in records.items() if record.sha256 != UNKNOWN_BASE}
     items = {item.id for item in live.values()}
     if not agreed or any(record.item_id in items for record in agreed.values()):
@@ -57,13 +51,12 @@ async def is_erased(store: Store, records: Mapping[str, Record], live: Mapping[s
         return False  # it was copied to a new store
     # Unless history denies it, the loss of an only file is a delete like any other.
     signs = {Trace.NO_ITEM, Trace.REFUSED, Trace.REDACTED} if len(agreed) > 1 else {Trace.NO_ITEM}
-    return signs.issuperset((await _traces(store, list(agreed.values())[:_SAMPLE])).values())
+    return signs.issuperset((await traces_of(store, list(agreed.values())[:_SAMPLE])).values())
 
 
-async def has_gone_back(
-    memory: Memory, records: Iterable[Record], live: Mapping[str, Item]
-) -> bool:
+async def has_gone_back(memory: Memory, sides: Sides) -> bool:
     """Whether any item is at a version from before the agreed one."""
+    records, live = sides.records.values(), sides.remote
     paths = {item.id: path for path, item in live.items()}
     older = []
 
@@ -99,9 +92,11 @@ async def trace_of(store: Store, record: Record) -> Trace:
     return Trace.PURGED if versions else Trace.NO_ITEM
 
 
-async def _traces(store: Store, records: list[Record]) -> dict[Record, Trace]:
-    """History may be late, so those that it denies wait for it, together."""
-    traces = dict.fromkeys(records, Trace.NO_ITEM)
+async def traces_of(
+    store: Store, records: Collection[Record], live: Iterable[Item] = ()
+) -> dict[Record, Trace]:
+    """Of those whose text no `live` item has. History may be late, so they wait for it together."""
+    traces = dict.fromkeys(not_live(records, live), Trace.NO_ITEM)
 
     async def ask(record: Record) -> None:
         traces[record] = await trace_of(store, record)

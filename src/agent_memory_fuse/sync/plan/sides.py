@@ -5,20 +5,13 @@ Paths are shown paths, as in a mount. No I/O.
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Self
 
 import msgspec
 
 from agent_memory_fuse.merge.similarity import Features
-from agent_memory_fuse.model.items import Item
+from agent_memory_fuse.model.items import Item, sha256
 from agent_memory_fuse.model.paths import folders_above, folders_of
-
-
-class Direction(StrEnum):
-    BOTH = "both"
-    PUSH = "push"
-    PULL = "pull"
 
 
 class LocalFile(msgspec.Struct, frozen=True, gc=False):
@@ -60,7 +53,8 @@ class Record(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         return self.stored_in or self.item_id, self.stored_as or self.sha256
 
 
-UNKNOWN_BASE = ""
+UNKNOWN_BASE, EMPTY = "", sha256(b"")
+NO_BASE = Record("", UNKNOWN_BASE)  # as in a first sync, both sides' texts are then kept
 
 
 @dataclass(slots=True)
@@ -74,12 +68,17 @@ class Scan:
 
 @dataclass(slots=True)
 class Sides:
-    local: Scan
-    remote: dict[str, Item]
     records: dict[str, Record]
     # Of the text with this hash, which is on record or in the file at this path. None if unknown.
     features: Callable[[str, str], Features | None]
     is_first: bool
+    local: Scan = field(default_factory=Scan)
+    remote: dict[str, Item] = field(default_factory=dict)
+    ignored_remote: dict[str, Item] = field(default_factory=dict)
+
+    @property
+    def listed(self) -> dict[str, Item]:
+        return self.remote | self.ignored_remote
 
     def imagine_deleted(self, deleted: set[str]) -> None:
         """For a dry run."""

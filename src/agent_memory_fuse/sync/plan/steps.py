@@ -1,12 +1,15 @@
-"""What a plan is made of, and what a pass reports. The values appear in JSON output."""
+"""What a pass is asked for, what it plans, and what it reports. The values appear in JSON."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 import msgspec
 
 from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.sync.plan.sides import LocalFile
+
+OnProgress = Callable[[str, int, int | None], None]
 
 _FEW_NAMES = 20
 REDACTED = (
@@ -14,6 +17,12 @@ REDACTED = (
     "folder, sync, and make your edit again"
 )
 UNSEEN_PULL = "nothing shows that its writer saw the last pull, so what that brought was kept"
+
+
+class Direction(StrEnum):
+    BOTH = "both"
+    PUSH = "push"
+    PULL = "pull"
 
 
 class Action(StrEnum):
@@ -35,6 +44,7 @@ class Action(StrEnum):
 WRITES_FOLDER = {Action.PULL, Action.RENAME_LOCAL, Action.DELETE_LOCAL}
 WRITES_SCOPE = {Action.PUSH, Action.RENAME_REMOTE, Action.DELETE_REMOTE}
 WRITES_BOTH = {Action.MERGE, Action.CONFLICT}
+SENDS = WRITES_SCOPE | WRITES_BOTH
 DELETES = {Action.DELETE_LOCAL, Action.DELETE_REMOTE}
 
 
@@ -76,7 +86,7 @@ class Report:
     problems: list[Problem] = field(default_factory=list)
     other_way: list[Step] = field(default_factory=list)  # what `push` or `pull` has left
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason. It is no failure
-    unseen_pulls: list[str] = field(default_factory=list)  # so these merged on an earlier base
+    on_earlier_base: set[str] = field(default_factory=set)  # edits that hadn't seen the last pull
     set_aside: dict[str, str] = field(default_factory=dict)  # deleted files, with where a copy is
     scope_is_empty: bool = False
     failure: StoreError | None = None  # of the service, so more may remain than `problems` names
@@ -84,6 +94,11 @@ class Report:
     @property
     def conflicts(self) -> list[Step]:
         return [step for step in self.changes if step.action is Action.CONFLICT]
+
+    @property
+    def unseen_pulls(self) -> list[str]:
+        combined = {step.path for step in self.changes if step.action in WRITES_BOTH}
+        return sorted(combined & self.on_earlier_base)
 
     def notes(self) -> Iterator[tuple[str, str]]:
         """By path, what the user should know of a change."""
@@ -106,6 +121,19 @@ class Report:
         if self.failure:
             return self.failure.reason.failure_class.exit_code
         return int(bool(self.problems or self.conflicts))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Wishes:
+    direction: Direction = Direction.BOTH
+    allow_deletes: bool = False
+    dry_run: bool = False
+    may_skip_listing: bool = False  # where history and the folder show nothing to do
+    # Whether a path, with this file or with none, has stopped changing and may be sent.
+    is_ready: Callable[[str, LocalFile | None], bool] = lambda path, file: True
+    on_progress: OnProgress = lambda label, done, total: None
+    # Told what a pass has done, even if it is cancelled.
+    on_changes: Callable[[Report], None] = lambda report: None
 
 
 class Outdated(Exception):

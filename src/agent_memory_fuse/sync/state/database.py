@@ -20,8 +20,8 @@ import msgspec
 
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import sha256
-from agent_memory_fuse.sync.plan.sides import LocalFile, Record
-from agent_memory_fuse.sync.state.intents import Intent
+from agent_memory_fuse.sync.plan.sides import EMPTY, LocalFile, Record
+from agent_memory_fuse.sync.state.intents import Intent, Rename, Swap
 
 _BUSY_TIMEOUT = 60
 FORMAT = 3
@@ -45,7 +45,6 @@ ALTER TABLE records ADD doubted INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE records ADD earlier TEXT NOT NULL DEFAULT '';
 """
 _UPGRADES = {0: _FORMAT_2 + _FROM_2_TO_3, 2: _FROM_2_TO_3}
-EMPTY = sha256(b"")
 
 
 def states_folder(state_dir: Path) -> Path:
@@ -123,7 +122,12 @@ class State:
         row = (intent.path, msgspec.json.encode(intent).decode())
         self._sql.execute("REPLACE INTO intents VALUES (?, ?)", row)
 
-    def end(self, intent: Intent) -> None:
+    def end(self, intent: Intent, *, has_happened: bool = False) -> None:
+        """The records follow a rename, a delete or a swap that `has_happened`."""
+        if has_happened and isinstance(intent, Rename):
+            self.move_record(intent.path, intent.to)
+        elif has_happened:
+            self.set_record(intent.path, intent.new if isinstance(intent, Swap) else None)
         del self.intents[intent.path]
         self._sql.execute("DELETE FROM intents WHERE path = ?", (intent.path,))
 

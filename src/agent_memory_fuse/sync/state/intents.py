@@ -12,6 +12,12 @@ from agent_memory_fuse.sync.plan.sides import Record
 class _Intent(msgspec.Struct, frozen=True, tag=str.lower):
     path: str  # of the record that it will change
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """All that it touches. The last is where it leads."""
+        other = self.to if isinstance(self, Rename) else isinstance(self, Save) and self.copy
+        return (self.path, other) if other else (self.path,)
+
 
 class Save(_Intent, frozen=True):
     """A text is sent. Once it has landed, the scope accounts for the local text `own_sha256`."""

@@ -21,6 +21,7 @@ import msgspec
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.origin import Origin
 from agent_memory_fuse.sync.plan.sides import Record
+from agent_memory_fuse.sync.plan.steps import Direction, Wishes
 from agent_memory_fuse.sync.scan.folder import MARKER, Folder
 from agent_memory_fuse.sync.state.database import State, connect, states_folder
 
@@ -105,12 +106,10 @@ def synced_folder_above(path: Path, target: Target) -> Path | None:
 class Binding:
     """A folder with its state, for one pass. With none to trust, the state is a new one."""
 
-    def __init__(
-        self, folder: Folder, target: Target, state_dir: Path, *, dry_run: bool, unmarked: bool
-    ) -> None:
-        """`unmarked`: no marker is written, so no state is trusted or kept."""
-        self._unmarked = unmarked
-        self._folder = folder
+    def __init__(self, folder: Folder, target: Target, state_dir: Path, wishes: Wishes) -> None:
+        # No marker is written then, so no state is trusted or kept.
+        self._unmarked = unmarked = wishes.direction is Direction.PUSH and not folder.is_writable()
+        self.folder = folder
         self._target = target
         self._states = states_folder(state_dir)
         self._marker = read_marker(folder, target)
@@ -126,7 +125,7 @@ class Binding:
         self.is_stray = self.is_first and self._marker is not None and not unmarked
         self._is_marked = stored is not None
         self._id = self._marker.state if self._marker and stored else secrets.token_hex(16)
-        file = None if dry_run or unmarked else self._file(self._id)
+        file = None if wishes.dry_run or unmarked else self._file(self._id)
         self.state = stored or State(connect(file))
         if self._marker and records:
             self._rebuild(records, is_copy=self._marker.inode != folder.stat().st_ino)
@@ -138,33 +137,35 @@ class Binding:
             for file in self._states.glob(f"{self._id}.db*"):
                 file.unlink()
 
-    def is_intact(self) -> bool:
-        """Whether the marker is as it was. If not, the folder is being wiped or restored."""
-        return read_marker(self._folder, self._target) == self._marker
+    def require_intact(self) -> None:
+        """A marker that isn't as it was means that the folder is being wiped or restored."""
+        if read_marker(self.folder, self._target) != self._marker:
+            raise ConfigError(f"{self.folder.path}{MARKER} changed during the sync; run it again")
 
     def is_behind(self) -> bool:
         """Whether the marker should be renewed, though no record has changed in this pass."""
-        is_current = self._is_marked and _read_records(self._folder) == self.state.records
-        return not is_current and self._folder.is_writable()
+        is_current = self._is_marked and _read_records(self.folder) == self.state.records
+        return not is_current and self.folder.is_writable()
 
     def renew(self) -> None:
         """Change the token. Until the marker is written, the state takes the old one too."""
+        self.require_intact()
         if self._unmarked:
             return
         old = self._marker.token if self._marker else ""
-        inode = self._folder.stat().st_ino
+        inode = self.folder.stat().st_ino
         marker = Marker(FORMAT, self._target, self._id, secrets.token_hex(8), inode)
         self.state.set_meta(
             token=marker.token,
             old_token=old,
-            folder=_as_text(self._folder.path),
+            folder=os.fsencode(self.folder.path).decode(errors="replace"),
             inode=str(inode),
             store=self._target.store,
             scope=self._target.scope,
         )
         self.state.commit()
         records = zlib.compress(msgspec.json.encode(self.state.records), 1)
-        self._folder.write_marker(msgspec.json.encode(marker) + b"\n", records)
+        self.folder.write_marker(msgspec.json.encode(marker) + b"\n", records)
         self._marker, self._is_marked = marker, True
         self.state.set_meta(old_token=marker.token)
         self.state.commit()
@@ -173,7 +174,7 @@ class Binding:
         """A copy, such as a clone, may never have had the files that it lacks."""
         for path, record in records.items():
             try:  # the base of a file that has changed is sought in history
-                self.state.keep_text(self._folder.read(path).content)
+                self.state.keep_text(self.folder.read(path).content)
             except OSError:
                 if is_copy:
                     continue
@@ -201,10 +202,6 @@ class Binding:
             return False
         # A snapshot keeps the inode number as a move does, but leaves the original in place.
         is_original = not os.path.exists(meta["folder"] + MARKER) or os.path.samestat(
-            os.stat(meta["folder"]), self._folder.stat()
+            os.stat(meta["folder"]), self.folder.stat()
         )
-        return is_original and meta["inode"] == str(self._folder.stat().st_ino)
-
-
-def _as_text(path: Path) -> str:
-    return os.fsencode(path).decode(errors="replace")
+        return is_original and meta["inode"] == str(self.folder.stat().st_ino)
