@@ -13,7 +13,7 @@ import pytest
 
 from agent_memory_fuse.app.ops.context import OpenScope
 from agent_memory_fuse.app.ops.recovery import SendCopy
-from agent_memory_fuse.app.ops.recovery_apply import applying_copies
+from agent_memory_fuse.app.ops.recovery_apply import CopyApplier
 from agent_memory_fuse.model.errors import StoreError
 from tests.fs.world import fails_with
 from tests.support import faults
@@ -43,7 +43,8 @@ async def apply_all(world, k, *, merge=False, kill=lambda request, answered: Fal
 
     def command():
         try:
-            with applying_copies(world.recovery, send) as reapplier:
+            with world.recovery.applying(lambda: None):
+                reapplier = CopyApplier(world.recovery, send)
                 result.set_result(reapplier.apply_all(lambda copy, outcome: None, merge=merge))
         except BaseException as error:
             result.set_exception(error)

@@ -92,21 +92,19 @@ class LastCopies:
         is_revival = step.action is Action.PUSH and step.path not in self._sides.remote
         if is_revival or step.action in _BUILD_ON_A_RECORD:
             return True
+        if self._follows_the_scope():
+            return False
         removes_text = step.action in (Action.DELETE_LOCAL, Action.PULL)
-        return (
-            removes_text and step.path in self._sides.local.files and not self._follows_the_scope()
-        )
+        return removes_text and step.path in self._sides.local.files
 
     def _follows_the_scope(self) -> bool:
         return self._work.wishes.allow_deletes or bool(self._work.memory.remote.generated)
 
     async def _compare_versions(self) -> None:
         """One item that has gone back casts doubt on all. It is recorded, as edits can hide it."""
-        work, records = self._work, self._sides.records
-        if not self._has_compared_versions and await rollback.has_gone_back(
-            work.memory, work.sides
-        ):
-            missing = set(rollback.not_live(records.values(), work.sides.remote.values()))
+        work, sides, records = self._work, self._sides, self._sides.records
+        if not self._has_compared_versions and await rollback.has_gone_back(work.memory, sides):
+            missing = set(rollback.not_live(records.values(), sides.remote.values()))
             for path in [p for p, r in records.items() if r in missing and not r.doubted]:
                 work.amend_record(path, replace(records[path], doubted=True))
         self._has_compared_versions = True

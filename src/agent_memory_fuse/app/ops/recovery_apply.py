@@ -3,8 +3,8 @@
 Each write is recorded in its copy before it is sent, and the next run looks for it in history.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -41,6 +41,8 @@ class Tally:
 
 
 class CopyApplier:
+    """To be made and used within the folder's `applying`."""
+
     def __init__(self, folder: RecoveryFolder, send: Sender) -> None:
         self._folder = folder
         self._send = send
@@ -142,12 +144,3 @@ class CopyApplier:
         with suppress(OSError):
             base = self._folder.base_path(copy).read_bytes()
         return content, base if base is not None and sha256(base) == copy.base_sha256 else None
-
-
-@contextmanager
-def applying_copies(
-    folder: RecoveryFolder, send: Sender, on_wait: Callable[[], object] = lambda: None
-) -> Iterator[CopyApplier]:
-    """Waits until no other command is applying copies from `folder`."""
-    with folder.applying(on_wait):
-        yield CopyApplier(folder, send)

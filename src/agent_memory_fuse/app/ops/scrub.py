@@ -115,7 +115,7 @@ def _search_sync(scrub: Scrub, state_dir: Path, secret: Secret, *, dry_run: bool
     for base in find_bases(
         state_dir, secret.is_in, partial(_searching, scrub), rewrite=not dry_run
     ):
-        where = (next(iter(base.paths), None), base.folder)
+        where = (base.path, base.folder)
         perform = partial(erase_base, base)
         scrub.erasures.append(Erasure(ErasureKind.SYNC_BASE, base.sha256[:12], *where, perform))
 

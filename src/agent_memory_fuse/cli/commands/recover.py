@@ -1,14 +1,13 @@
 """`recover`: the bytes of saves that failed."""
 
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import click
 import msgspec
 
 from agent_memory_fuse import PROGRAM
-from agent_memory_fuse.app.ops.recovery_apply import Applied, CopyApplier, applying_copies
+from agent_memory_fuse.app.ops.recovery_apply import Applied, CopyApplier
 from agent_memory_fuse.app.reporting.failures import classify
 from agent_memory_fuse.app.runtime.options import ConnectionOptions
 from agent_memory_fuse.cli.command import group
@@ -86,8 +85,9 @@ def apply(
     folder = RecoveryFolder(state_dir)
     copy = None if copy_id is None else folder.find(copy_id)
     path = None if to is None else _shown_path(target, to)
-    on_wait = partial(complain, "waiting for another `recover apply` to end")
-    with applying_copies(folder, sender_to(target, state_dir), on_wait) as copies:
+    send = sender_to(target, state_dir)
+    with folder.applying(lambda: complain("waiting for another `recover apply` to end")):
+        copies = CopyApplier(folder, send)
         if copy is None:
             _apply_all(copies, merge=merge)
         else:

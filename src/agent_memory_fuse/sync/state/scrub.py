@@ -11,9 +11,11 @@ from typing import NamedTuple
 from agent_memory_fuse.sync.state.database import connect, states_folder
 from agent_memory_fuse.sync.state.fingerprints import fingerprint
 
-_PATHS = """
-SELECT path FROM records WHERE sha256 = :digest OR instr(earlier, :digest)
-UNION SELECT path FROM intents WHERE instr(intent, :digest) ORDER BY path
+_FIRST_PATH = """
+SELECT min(path) FROM (
+    SELECT path FROM records WHERE sha256 = :digest OR instr(earlier, :digest)
+    UNION SELECT path FROM intents WHERE instr(intent, :digest)
+)
 """
 # Even with secure_delete, a row that SQLite has moved leaves a copy in its old page.
 _REWRITE = "PRAGMA temp_store = MEMORY; VACUUM;"
@@ -22,9 +24,7 @@ _REWRITE = "PRAGMA temp_store = MEMORY; VACUUM;"
 class KeptBase(NamedTuple):
     state_file: Path
     folder: str  # where the synced folder last was
-    store: str
-    scope: str
-    paths: list[str]  # of the files that build on it
+    path: str | None  # of a file that builds on it
     sha256: str
     is_last: bool  # of those found in its state
 
@@ -45,20 +45,12 @@ def find_bases(
         with around(file), closing(connect(file)) as sql:
             if rewrite:
                 sql.executescript(_REWRITE)
-            meta = dict(sql.execute("SELECT name, value FROM meta"))
-            owner = (meta.get("folder", ""), meta.get("store", ""), meta.get("scope", ""))
+            folder = dict(sql.execute("SELECT name, value FROM meta")).get("folder", "")
             texts = sql.execute("SELECT sha256, content FROM texts")
             digests = [digest for digest, content in texts if matches(content)]
-            found = [
-                KeptBase(
-                    file,
-                    *owner,
-                    [p for [p] in sql.execute(_PATHS, {"digest": d})],
-                    d,
-                    d == digests[-1],
-                )
-                for d in digests
-            ]
+            for digest in digests:
+                [path] = sql.execute(_FIRST_PATH, {"digest": digest}).fetchone()
+                found.append(KeptBase(file, folder, path, digest, digest == digests[-1]))
         yield from found
 
 
