@@ -107,9 +107,9 @@ async def test_legacy_deletes_nothing_of_which_it_cannot_keep_a_copy(world):
     await world.play("rm a; put n tea/vim/more/")
     async with world.service.connect() as stranger:
         plan = await plan_undo(Archive(stranger.store), "agent")
-    world.copies.folder.size_limit = 0
+    world.copies.folder.size_limit = lambda: 0
     assert (await world.apply(plan), list(world.state())) == (["failed"], ["n"])
-    world.copies.folder.size_limit = 2**20
+    world.copies.folder.size_limit = lambda: 2**20
     assert (await world.apply(plan), world.state()) == (["done"], {})
     [copy] = world.copies.folder.copies()
     assert world.copies.folder.data_path(copy).read_bytes() == b"tea\nvim\nmore\n"

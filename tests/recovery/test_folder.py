@@ -1,8 +1,11 @@
 import errno
 import os
+import shutil
 import stat
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -126,7 +129,8 @@ def test_a_replaced_copy_that_a_crash_left_behind_never_shows(folder):
 
 
 def test_at_the_limit_a_new_copy_is_refused_until_someone_makes_room(tmp_path):
-    folder = RecoveryFolder(tmp_path, size_limit=10_000)
+    folder = RecoveryFolder(tmp_path)
+    folder.size_limit = lambda: 10_000
     first = keep(folder, "/a.md", b"a" * 4000, base=b"which doesn't fit")
     with pytest.raises(OSError, match="limit") as refusal:
         keep(folder, "/b.md", b"b" * 4000)
@@ -136,6 +140,18 @@ def test_at_the_limit_a_new_copy_is_refused_until_someone_makes_room(tmp_path):
     os.utime(folder.path, (0, 0))  # the drop may have come within one tick of the kernel's clock
     second = keep(folder, "/b.md", b"b" * 4000)
     assert folder.copies() == [second]
+
+
+@pytest.mark.parametrize(
+    ("held", "free", "is_kept"), [(300, 1000, True), (300, 290, False), (200, 10, True)]
+)
+def test_it_takes_up_to_half_of_the_room_on_its_disk(folder, monkeypatch, held, free, is_kept):
+    plant(folder, FORMAT_1)
+    os.truncate(folder.path / "0123456789ab.data", held * 2**20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free * 2**20))
+    with suppress(OSError):
+        keep(folder, "/b.md", b"the only copy")
+    assert len(folder.copies()) == 1 + is_kept
 
 
 def test_keeping_a_copy_does_not_look_at_the_others(folder, monkeypatch):

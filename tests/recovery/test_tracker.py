@@ -3,13 +3,17 @@
 import errno
 import os
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import trio
 
-from agent_memory_fuse.model.changes import Attempt, Base, Write
+from agent_memory_fuse.model.changes import Attempt, Base, Write, WriteKind
+from agent_memory_fuse.recovery.folder import ScopeRecovery
+from agent_memory_fuse.recovery.tracker import CopyTracker
 from tests.fs.world import LONGER_THAN_ANY_TTL, fails_with
 from tests.support import faults
+from tests.support.copies import ORIGIN
 
 APPEND = os.O_WRONLY | os.O_APPEND
 
@@ -50,6 +54,20 @@ async def test_a_later_save_supersedes_a_copy_whose_edit_it_holds(world, refused
     await k.save("/a.md", later)
     assert (superseded(world), k.fs.status().failed_saves) == ([expected], int(not expected))
     assert world.recovered() == [("/a.md", refused)]
+
+
+@pytest.mark.parametrize("kind", WriteKind)
+async def test_a_save_that_did_not_fit_is_kept_when_it_fails_again_with_room(world, kind):
+    tracker = CopyTracker(ScopeRecovery(world.recovery, ORIGIN, "session"))
+    write = Write("/a.md", b"a", kind)
+    tracker.open_saves = lambda: [write]
+    for limit in (0, 0, 2**20):
+        world.recovery.size_limit = partial(int, limit)
+        await tracker.keep(write, "why")
+    assert world.recovered() == [("/a.md", b"a")]
+    assert (tracker.failed_saves, tracker.unrecovered_saves) == (1, 1)
+    await tracker.withdraw_copies(write)
+    assert world.recovered() == []
 
 
 async def test_it_takes_one_save_that_holds_every_line(world):

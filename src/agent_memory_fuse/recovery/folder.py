@@ -8,6 +8,7 @@ exists exactly when it does. Several mounts and commands may share the folder. E
 import errno
 import fcntl
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +23,7 @@ from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.origin import Origin
 from agent_memory_fuse.recovery.record import FORMAT, Copy
 
-SIZE_LIMIT = 256 * 1024 * 1024
+_LEAST_LIMIT = 256 * 1024 * 1024
 _BLOCK_SIZE = 4096
 # What others add to the folder is noticed each time that we have added this share of its limit.
 _MEASURED_EVERY = 1 / 16
@@ -33,20 +34,23 @@ class DamagedRecord(ConfigError):
 
 
 class RecoveryFolder:
-    def __init__(self, state_dir: Path, size_limit: int = SIZE_LIMIT) -> None:
+    def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "recovery"
-        self.size_limit = size_limit
         self._room = _Room(self.path)
+
+    def size_limit(self) -> int:
+        """It grows until it is as large as what is left free, so it doesn't fill the disk."""
+        return max(_LEAST_LIMIT, shutil.disk_usage(self.path).free)
 
     def keep(self, copy: Copy, content: bytes, base: bytes | None = None) -> None:
         """Keep a copy durably, and drop those that it replaces. Raises OSError if it isn't kept."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        sizes = len(content), _BLOCK_SIZE
+        limit, sizes = self.size_limit(), (len(content), _BLOCK_SIZE)
         # The copy matters more than its base, and is kept without it where room is short.
-        has_base = copy.has_base and self._room.take(self.size_limit, *sizes, len(base or b""))
+        has_base = copy.has_base and self._room.take(limit, *sizes, len(base or b""))
         try:
-            if not (has_base or self._room.take(self.size_limit, *sizes)):
-                raise OSError(errno.ENOSPC, f"it is at its limit of {self.size_limit} bytes")
+            if not (has_base or self._room.take(limit, *sizes)):
+                raise OSError(errno.ENOSPC, f"it is at its limit of {limit} bytes")
             self._write(self.data_path(copy), content)
             has_base = has_base and self._keep_base(copy, base or b"")
             self._write_record(msgspec.structs.replace(copy, has_base=has_base))

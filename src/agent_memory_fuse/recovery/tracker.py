@@ -45,6 +45,7 @@ class CopyTracker:
         self._turn = trio.StrictFIFOLock()
         self._last_time = datetime.now(UTC)
         self._kept: dict[str, _Kept] = {}  # those that didn't fit too
+        self._unfit: dict[str, Copy | None] = {}  # by id: the record, until it is tried again
         self._failed: dict[str, set[str]] = {}  # by save: its copies that aren't superseded
         self._reserved: dict[str, ExitStack] = {}  # the appends of open saves
         self._edits: dict[str, dict[str, Edit]] = {}  # by path, of copies that aren't superseded
@@ -86,7 +87,8 @@ class CopyTracker:
                 await self._on_disk(lambda: None)
             return
 
-        reservation = ExitStack()
+        reservation = self._reserved.pop(copy.id, ExitStack())
+        reservation.close()  # of a try that didn't fit
 
         def store() -> tuple[OSError | None, Edit | None]:
             if copy.append:
@@ -165,7 +167,9 @@ class CopyTracker:
         earlier = self._of(write)
         same = next((k for k in reversed(earlier) if k.copy.sha256 == copy.sha256), None)
         if same and _outcome(same.copy) == _outcome(copy):
-            return None
+            if unfit := self._unfit.get(same.copy.id):  # there may be room by now
+                self._unfit[unfit.id] = None
+            return unfit
         if copy.append:  # it has all that is left of their bytes, which must be applied only once
             replaces = [kept.copy.id for kept in earlier]
         else:
@@ -192,12 +196,14 @@ class CopyTracker:
 
     def _conclude(self, copy: Copy, error: OSError | None) -> None:
         if error:
-            self.unrecovered_saves += 1
-            log.critical(
-                "DATA NOT KEPT: %d unsaved bytes of %r don't fit the recovery folder %s: %s. "
-                "Make room with `recover list` and `recover drop`",
-                *(copy.size, copy.path, self._folder.path, error.strerror),
-            )
+            if copy.id not in self._unfit:
+                self.unrecovered_saves += 1
+                log.critical(
+                    "DATA NOT KEPT: %d unsaved bytes of %r don't fit the recovery folder %s: %s. "
+                    "Make room with `recover list` and `recover drop`",
+                    *(copy.size, copy.path, self._folder.path, error.strerror),
+                )
+            self._unfit[copy.id] = copy
             return
         for replaced in copy.replaces:
             self._forget(replaced)
@@ -212,6 +218,7 @@ class CopyTracker:
         if (kept := self._kept.pop(copy_id, None)) is None:
             return
         self._stop_counting(kept)
+        self._unfit.pop(copy_id, None)
         if self._repeatable.get(_sameness(kept.copy)) == copy_id:
             del self._repeatable[_sameness(kept.copy)]
         for sent in kept.copy.attempts:

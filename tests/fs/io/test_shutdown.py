@@ -60,7 +60,7 @@ async def test_a_failure_that_its_caller_heard_of_does_not_spoil_the_exit(world)
 
 
 async def test_a_full_recovery_folder_is_loud(world, caplog):
-    world.recovery.size_limit = 3
+    world.recovery.size_limit = lambda: 3
     k = await world.mount()
     with fails_with(errno.EILSEQ):
         await k.save("/a.md", b"text \xe4")
