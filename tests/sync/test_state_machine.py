@@ -7,12 +7,15 @@ import itertools
 import math
 import os
 import random
+import time
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.sync.scan import folder as folder_module
 from tests.fs.world import ROUND_TRIP, World
 from tests.support import faults
 from tests.support.service import in_process_service
@@ -223,11 +226,25 @@ class Machine:
         return b"".join(line + b"\n" for line in text)
 
 
+def let_dates_follow_virtual_time(service, monkeypatch):
+    """Dates decide how far back a client reads history, and one more request shifts all the dice.
+
+    By the real clock, a seed would be another run on a busy machine.
+    """
+    monkeypatch.setattr(folder_module, "time", SimpleNamespace(time=time.time))  # as the disk does
+    start, gmtime = int(time.time()) - trio.current_time(), time.gmtime
+    clock = trio.lowlevel.current_clock()
+    service.service.clock = now = lambda: start + clock.current_time()
+    monkeypatch.setattr(time, "time", now)
+    monkeypatch.setattr(time, "gmtime", lambda seconds=None: gmtime(seconds or now()))
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_the_sides_end_equal_with_nothing_lost(seed, home, nursery, monkeypatch):
     kills.count_disk_steps(monkeypatch)
     dialect, traits = list(Dialect)[seed % 2], ALL_IN_REAL_TIME if seed % 4 > 1 else ()
     with in_process_service(dialect, delay=ROUND_TRIP, traits=traits) as service:
+        let_dates_follow_virtual_time(service, monkeypatch)
         kernel = await World(service, nursery, home).mount(**NO_CACHES)
         folders = [Synced(service, home / name) for name in ("one", "two")]
         machine = Machine(seed, service, folders, kernel, monkeypatch)
