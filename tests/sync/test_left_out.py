@@ -3,10 +3,10 @@
 import pytest
 
 from agent_memory_fuse.model.items import Dialect
-from tests.sync.places import changes
+from tests.sync.places import changes, problems
 
 PRIVATE = [".env", ".ssh/id_rsa", "server.PEM", ".aws/credentials", "a.md~", "a.md.bak", "#a.md#"]
-PRIVATE += ["x/prod.env", "x/.draft.md", "x/id_ed25519", ".obsidian/app.json"]
+PRIVATE += ["x/prod.env", "x/.draft.md", "x/id_ed25519", ".obsidian/app.json", "secrets.yaml"]
 MEMORY = ["a.md", ".learnings/errors.md", "credentials.md", "data.json", "vendor/acme.md"]
 
 
@@ -61,6 +61,47 @@ async def test_our_credentials_are_known_in_any_file(here, scope):
     here.write(notes := {f"note{number}.txt": text for number, text in enumerate(harmless)})
     assert len((await here.sync()).left_out) == len(secret)
     assert stored(scope) == set(notes)
+
+
+# Made up, and in pieces so that no scanner takes them for real.
+BODY, SECRET = "MIIEvQ" + "Ab3/" * 15, "q7Rt" * 10
+KEYS = [
+    f"-----BEGIN RSA PRIVATE KEY-----\r\n{BODY}\r\n-----END RSA PRIVATE KEY-----",
+    f"> -----BEGIN PGP PRIVATE KEY BLOCK-----\n> Comment: mine\n>\n> {BODY}\n> -----END",
+    f"- deploy with AKIA{'Q7' * 8} and {SECRET}.",
+    f"| LTAI{'5t' * 10} | {SECRET[:30]} |",
+    f"export AWS_SECRET_ACCESS_KEY='{SECRET}'",
+    f"**AccessKey Secret:** {SECRET[:30]}",
+    f"mount with `--credential aksk:id:{SECRET}`",
+    f"maps: AIza{SECRET[:35]}",
+]
+TALK_OF_KEYS = [
+    "A key begins with -----BEGIN RSA PRIVATE KEY----- and goes in ~/.ssh.",
+    f"The id AKIA{'Q7' * 8} is in /home/ann2/projects/deploy/settings/aws since {'a1' * 20}.",
+    "aws_secret_access_key = " + "abc1" * 8 + "EXAMPLE",
+    "Pass apikey:YOUR_OWN_API_KEY_GOES_HERE, and never log the AccessKeySecret.",
+]
+
+
+@pytest.mark.parametrize("key", KEYS)
+async def test_no_file_takes_a_key_to_the_scope(here, scope, key):
+    await here.start_with(before := {"old.md": "- tea\n", "old.txt": "- tea\n"})
+    here.write(dict.fromkeys([*before, "new.md", "new.yaml"], f"- tea\n{key}\n"))
+    scope.put("/old.txt", "- coffee\n")  # nor does a conflict copy
+    for dry_run in (True, False):
+        report = await here.sync(code=1, dry_run=dry_run)
+        assert problems(report) == dict.fromkeys(["/old.md", "/old.txt", "/new.md"], "unstorable")
+        assert list(report.left_out) == ["/new.yaml"]
+    assert scope.all() == {"/old.md": b"- tea\n", "/old.txt": b"- coffee\n"}
+    here.write({".amfignore": "!new.md"})
+    assert changes(await here.sync(code=1)) == ["push /.amfignore", "push /new.md"]
+
+
+async def test_talk_of_keys_goes_up_as_does_a_note_whose_key_the_scope_has(here, scope):
+    scope.put("/a.md", text := "\n".join(KEYS))
+    await here.sync()
+    here.write({"a.md": f"- tea\n{text}\n- jazz\n", "talk.md": "\n".join(TALK_OF_KEYS)})
+    assert changes(await here.sync()) == ["push /a.md", "push /talk.md"]
 
 
 async def test_a_pattern_brings_back_what_it_names_and_no_more(here, scope):

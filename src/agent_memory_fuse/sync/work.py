@@ -41,6 +41,7 @@ class Work:
         self.sides = Sides(self.state.records, self._features, binding.is_first)
         self.report = Report(first_sync=binding.is_first)
         self.outcomes = Outcomes(self.report, wishes.on_progress)
+        self.ignored = Ignored(self.folder)
         self.is_changing = False
         self._known_features: dict[str, Features] = {}
         self._next_commit = trio.Event()
@@ -52,8 +53,8 @@ class Work:
 
     async def scan_folder(self) -> None:
         """Its lists also say which of the scope's files count."""
-        sides, ignored = self.sides, Ignored(self.folder)
-        listed = sides.listed
+        self.ignored = ignored = Ignored(self.folder)
+        sides, listed = self.sides, self.sides.listed
         shared = {path: item.sha256 for path, item in listed.items()}
         known = self.state.stamps, shared | dict.fromkeys(sides.records)
         local = await trio.to_thread.run_sync(scan, self.folder, ignored, *known)

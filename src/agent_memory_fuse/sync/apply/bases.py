@@ -1,14 +1,18 @@
 """The text that a local edit builds on, and whether the edit may leave the folder."""
 
+import errno
+
 from agent_memory_fuse.memory.read.freshness import Fetched
 from agent_memory_fuse.memory.read.versions import past_content
 from agent_memory_fuse.merge.similarity import brings_back, last_seen
-from agent_memory_fuse.model.errors import StoreError
+from agent_memory_fuse.model.errors import Refusal, StoreError
 from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.sync.plan.rollback import Trace, trace_of
 from agent_memory_fuse.sync.plan.sides import EMPTY, UNKNOWN_BASE, Record
 from agent_memory_fuse.sync.plan.steps import REDACTED, Action, Direction, Step, Withheld
 from agent_memory_fuse.sync.scan.folder import MARKER
+from agent_memory_fuse.sync.scan.ignore import IGNORE_FILE
+from agent_memory_fuse.sync.scan.keys import keys_in
 from agent_memory_fuse.sync.state.fingerprints import redacted_in
 from agent_memory_fuse.sync.work import Work
 
@@ -16,15 +20,17 @@ _HOLDS_A_SECRET = (
     f"it holds a text that `redact` has erased; take that out, or delete {MARKER[1:]} to send it "
     "all the same"
 )
+_HOLDS_A_KEY = (
+    "it holds a private key or a cloud credential; take that out, or add a line `!NAME` to "
+    f"{IGNORE_FILE} to send it all the same"
+)
 
 
 async def base_of(
     work: Work, step: Step, local_path: str, own: bytes, live: Fetched | None
 ) -> Record | None:
     """On which to combine `own` with `live`. None if it is to be stored as it is."""
-    found = secrets_in(work, step.path, own)
-    if found and (live is None or found - secrets_in(work, step.path, live.content)):
-        raise Withheld(_HOLDS_A_SECRET)
+    _refuse_secrets(work, step.path, own, live)
     if (record := work.sides.records.get(step.path)) is None:
         return Record(live.item.id, EMPTY) if live else None
     if live is None:
@@ -46,8 +52,9 @@ async def base_of(
 
 
 def secrets_in(work: Work, path: str, content: bytes) -> set[str]:
-    """Which of the texts that `redact` has erased on this machine it holds."""
-    return redacted_in(path.encode() + b"\0" + content, work.state.meta)
+    """Its keys, and a name for each text in it that `redact` has erased on this machine."""
+    keys = set() if work.ignored.is_brought_in(path) else keys_in(content)
+    return keys | redacted_in(path.encode() + b"\0" + content, work.state.meta)
 
 
 async def text_of(work: Work, base: Record) -> bytes | None:
@@ -70,6 +77,16 @@ async def refuse_if_redacted(work: Work, base: Record) -> None:
         or await trace_of(work.memory.remote.store, base) is Trace.REDACTED
     ):
         raise Withheld(REDACTED)
+
+
+def _refuse_secrets(work: Work, path: str, own: bytes, live: Fetched | None) -> None:
+    """Unless the `live` file has them anyway."""
+    if (found := secrets_in(work, path, own)) and live:
+        found -= secrets_in(work, path, live.content)
+    if not found.isdisjoint(work.state.meta):
+        raise Withheld(_HOLDS_A_SECRET)
+    if found:
+        raise Refusal(errno.EPERM, _HOLDS_A_KEY)
 
 
 async def _refuse_if_brought_back(work: Work, own: bytes, record: Record) -> None:

@@ -11,6 +11,7 @@ from agent_memory_fuse.model.items import sha256
 from agent_memory_fuse.model.names import is_lock_or_swap
 from agent_memory_fuse.model.patterns import Pattern
 from agent_memory_fuse.sync.scan.folder import MARKER, Folder
+from agent_memory_fuse.sync.scan.keys import is_key_file
 
 IGNORE_FILE = ".amfignore"
 _KEPT_LIST = f"{MARKER[1:]}.ignore-"
@@ -20,16 +21,9 @@ _DEPENDENCIES = re.compile(
 )
 _KEY_OR_BACKUP = re.compile(
     r".*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|env)|id_(rsa|dsa|ecdsa|ed25519).*"
-    r"|credentials(\.json)?|.*(~|\.bak|\.backup|\.old|\.orig|\.save)|#.*#|.*\.env\.\w+",
+    r"|credentials|(credentials|secrets?)\.(json|ya?ml|toml|ini)"
+    r"|.*(~|\.bak|\.backup|\.old|\.orig|\.save)|#.*#|.*\.env\.\w+",
     re.DOTALL,
-)
-_HOLDS_A_KEY = re.compile(
-    rb"""-----BEGIN[ A-Z]*[ ]PRIVATE[ ]KEY
-    | (^|\A\xef\xbb\xbf|[="']|:[ ]) [ \t]* (apikey|aksk:[^\s:]+|sts:[^\s:]+:[^\s:]+) : \w
-    | \A(\xef\xbb\xbf)? \s* (apikey|aksk|sts) \s*: .+ \s*+\Z  # a credential file, typed with blanks
-    | (^|AGENT_MEMORY_) [ \t"']* credential [ "']* = [ "']* [\w{]  # a bare key needs no prefix
-    | accessKeySecret\\?" \s*:\s* \\?"\w""",
-    re.VERBOSE | re.MULTILINE | re.IGNORECASE,
 )
 _BY_DEFAULT = f"by default; a line `!NAME` in {IGNORE_FILE} brings one in"
 _BY_KEPT_LIST = f"as before the scope changed {IGNORE_FILE}; delete {_KEPT_LIST}* to follow it"
@@ -69,6 +63,10 @@ class Ignored:
             return self._folders[path if is_folder else paths.parent(path)]
         return is_lock_or_swap(path) or self._is_named(path, False)
 
+    def is_brought_in(self, path: str, *, is_folder: bool = False) -> bool:
+        """By a line with `!`, which overrules the defaults."""
+        return self._verdicts(path, is_folder) == {False}
+
     def why_withheld(self, path: str, *, is_folder: bool, is_new: bool) -> str | None:
         """For what no list names now. It is reported."""
         above = [(folder, True) for folder in paths.folders_above(path)]
@@ -76,7 +74,7 @@ class Ignored:
         places = above if is_list else [(path, is_folder), *above]
         if any(True in self._verdicts(*place) for place in places):
             return _BY_KEPT_LIST
-        if not is_new or (not is_list and self._verdicts(path, is_folder) == {False}):
+        if not is_new or (not is_list and self.is_brought_in(path, is_folder=is_folder)):
             return None
         for place in places:
             verdicts = self._verdicts(*place)
@@ -86,9 +84,9 @@ class Ignored:
 
     def why_a_key(self, path: str) -> str | None:
         """For a new text file, whatever its name."""
-        if not paths.is_markdown(path.casefold()) and self._verdicts(path, False) != {False}:
+        if not paths.is_markdown(path.casefold()) and not self.is_brought_in(path):
             with suppress(OSError):  # which sending it meets again, and reports
-                if _HOLDS_A_KEY.search(self._folder.read(path).content):
+                if is_key_file(self._folder.read(path).content):
                     return _BY_DEFAULT
         return None
 
