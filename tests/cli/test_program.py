@@ -21,6 +21,12 @@ def test_every_command_has_help_with_an_example_of_itself():
         assert name in text.partition("\nExample")[2], text
 
 
+def test_mcp_offers_no_credential_from_stdin_and_says_why_it_refuses_one(mounts):
+    assert "--credential-stdin" not in mounts.cli("mcp", "--help").stdout
+    remote = ["--endpoint=https://127.0.0.1:1", "--instance=i", "--store=s"]
+    assert "give its file" in mounts.cli("mcp", *remote, "--credential-stdin", code=4).stderr
+
+
 def test_the_list_of_commands_cuts_no_summary_short():
     listed = cli.get_help(click.Context(cli)).partition("Use a memory:")[2]
     assert "..." not in listed

@@ -13,6 +13,8 @@ from agent_memory_fuse.control import server as control_server
 from agent_memory_fuse.control.mount_table import FILESYSTEM_TYPE, MountEntry
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
 
+IDLE = f"{protocol.SOURCE_PREFIX}test-{os.getpid()}"
+
 
 class Repeat(protocol.Request[list[bytes]], frozen=True):
     content: bytes
@@ -61,10 +63,18 @@ def steps():
 
 
 @pytest.fixture
-async def served(nursery, steps):
-    with control_server.listening() as listener:
-        nursery.start_soon(listener.serve, steps)
-        yield entry(listener.source)
+async def served(steps):
+    async with control_server.serving(steps) as source:
+        yield entry(source)
+
+
+@pytest.fixture
+def listener():
+    """It accepts no call by itself."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(protocol.address(IDLE))
+        listener.listen()
+        yield listener
 
 
 async def call(*arguments):
@@ -129,20 +139,16 @@ async def test_the_server_refuses_another_user(served, monkeypatch):
     assert raised.value.reason is Reason.AUTH_REJECTED
 
 
-def test_a_silent_process_is_given_up_on(monkeypatch):
+def test_a_silent_process_is_given_up_on(listener, monkeypatch):
     monkeypatch.setattr(protocol, "SILENCE_LIMIT", 0.05)
-    with control_server.listening() as idle, pytest.raises(StoreError) as raised:
-        control_client.call(entry(idle.source), Unheard())
+    with pytest.raises(StoreError) as raised:
+        control_client.call(entry(IDLE), Unheard())
     assert raised.value.reason is Reason.TIMEOUT
 
 
-def test_nothing_is_sent_to_a_listener_of_another_user(monkeypatch):
+def test_nothing_is_sent_to_a_listener_of_another_user(listener, monkeypatch):
     monkeypatch.setattr(protocol, "peer_uid", lambda credentials: os.geteuid() + 1)
-    source = f"{protocol.SOURCE_PREFIX}test-{os.getpid()}"
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(protocol.address(source))
-        listener.listen()
-        with pytest.raises(control_client.Unreachable, match="another user"):
-            control_client.call(entry(source), Repeat(b"s3cret"))
-        with listener.accept()[0] as connection:
-            assert connection.recv(100) == b""
+    with pytest.raises(control_client.Unreachable, match="another user"):
+        control_client.call(entry(IDLE), Repeat(b"s3cret"))
+    with listener.accept()[0] as connection:
+        assert connection.recv(100) == b""

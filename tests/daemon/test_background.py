@@ -97,13 +97,14 @@ def test_status_lists_your_mounts_and_fails_if_one_is_unhealthy(machine, mounts,
 
 @pytest.fixture
 def installed(machine):
-    """With the program where mount(8) looks for it, and a settings file."""
+    """With the program where mount(8) looks for it, and settings that `sync` shares."""
     if not Path("/sbin/mount.fuse3").exists():
         pytest.skip("needs mount.fuse3")
     machine.sh(
         f"""mount -t tmpfs none /usr/local/sbin; ln -s {PROGRAM} /usr/local/sbin/
         mkdir -p /run/mount; mount -t tmpfs none /run/mount
-        printf 'local = true\\n[profiles.org]\\nscope = "a#b#c#org"\\n' > config.toml"""
+        printf 'local = true\\ninterval = "1s"\\n' > config.toml
+        printf '[profiles.org]\\nscope = "a#b#c#org"\\n' >> config.toml"""
     )
     return machine
 

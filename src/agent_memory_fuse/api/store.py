@@ -18,7 +18,7 @@ from agent_memory_fuse.api.records import Entry, Version
 from agent_memory_fuse.api.scopes import Scopes
 from agent_memory_fuse.app.runtime.bridge import Bridge
 from agent_memory_fuse.app.runtime.direct import open_store
-from agent_memory_fuse.app.runtime.options import ConnectionOptions, LocalService
+from agent_memory_fuse.app.runtime.options import ConnectionOptions
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.changes import Base
@@ -39,8 +39,8 @@ class Store:
         """With an empty `target.session`, each handle gets a name of its own."""
         self._target = target
         self.read_only = settings.read_only
-        is_local = isinstance(target.service, LocalService)
-        self._bridge = Bridge(partial(_open, target, settings, state_dir), closes_for_fork=is_local)
+        opener = partial(_open, target, settings, state_dir)
+        self._bridge = Bridge(opener, closes_for_fork=target.is_local)
         weakref.finalize(self, self._bridge.stop).atexit = False
         with as_os_errors():
             self._bridge.open()

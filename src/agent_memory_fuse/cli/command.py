@@ -9,8 +9,7 @@ import click
 from click.core import ParameterSource
 
 from agent_memory_fuse import PROGRAM
-from agent_memory_fuse.cli.options.profiles import Context, profile_options
-from agent_memory_fuse.cli.options.settings import Setting
+from agent_memory_fuse.cli.options.profiles import PROFILE_OPTIONS, Context, Setting
 
 
 class Command(click.Command):
@@ -23,7 +22,7 @@ class Command(click.Command):
         super().__init__(*args, **kwargs)
         self.examples = [text if PROGRAM in text else f"{PROGRAM} {text}" for text in examples]
         if any(isinstance(parameter, Setting) for parameter in self.params):
-            self.params += profile_options()
+            self.params += PROFILE_OPTIONS
 
     def get_short_help_str(self, limit: int = 45) -> str:
         """The whole first sentence, which the list of commands wraps."""

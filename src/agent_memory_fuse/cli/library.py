@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from agent_memory_fuse.api.errors import as_os_errors
-from agent_memory_fuse.app.runtime.options import ConnectionOptions, RemoteService
+from agent_memory_fuse.app.runtime.options import ConnectionOptions
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.commands.mounts.mount import mount
 from agent_memory_fuse.cli.main import cli
 from agent_memory_fuse.cli.options import profiles
 from agent_memory_fuse.cli.options.common import state_dir_path
-from agent_memory_fuse.cli.options.connection import IN_ANOTHER_PROGRAM, connection_options
+from agent_memory_fuse.cli.options.connection import connection_options
+from agent_memory_fuse.cli.options.credential import IN_ANOTHER_PROGRAM
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.errors import ConfigError
 
@@ -44,7 +45,7 @@ def store_for(target: ConnectionOptions) -> "Store":
     from agent_memory_fuse.api.store import Store
 
     ctx = profiles.current()
-    if isinstance(target.service, RemoteService) and target.service.credential.stdin:
+    if target.credential.stdin:
         raise ConfigError("the credential can't come from stdin here; give its file or a command")
     settings = Settings(**{name: ctx.params[name] for name in _SETTINGS})
     if "at" in ctx.profile:

@@ -1,5 +1,7 @@
 """The entry point: finds the command, and turns whatever it raises into an exit code."""
 
+import atexit
+import gc
 import importlib
 import signal
 import sys
@@ -90,6 +92,7 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    atexit.register(gc.freeze)  # or Python would take every module apart, only to exit
     # httpx would import its own command line, and with that rich and pygments where installed.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
@@ -111,7 +114,7 @@ def _dispatch(words: list[str]) -> Any:
         case [source, mountpoint, "-o", options] if {"rw", "ro"} & set(options.split(",")):
             from agent_memory_fuse.cli.commands.mounts import fstab
 
-            return fstab.main(source, mountpoint, options)
+            return fstab.main(cli, source, mountpoint, options)
     return cli.main(prog_name=PROGRAM, standalone_mode=False)
 
 

@@ -31,14 +31,14 @@ def call(
 
     A call may take any time, but fails if the process falls silent.
     """
-    envelope = _encode(request)
+    encoded = _encode(request)
     require_control_of(mount)
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(protocol.SILENCE_LIMIT)
         _connect(connection, mount)
         try:
             with suppress(ConnectionError):  # it may have refused us already, with a reason
-                connection.sendall(envelope)
+                connection.sendall(encoded)
             reply = _await_reply(connection, on_progress)
             return cast(ReplyT, msgspec.json.decode(reply, type=request.reply_type()))
         except TimeoutError:
@@ -62,12 +62,12 @@ def require_control_of(mount: MountEntry) -> None:
 
 def _encode(request: protocol.Request[ReplyT]) -> bytes:
     try:
-        envelope = protocol.line(protocol.Envelope(type(request).__name__, protocol.raw(request)))
+        encoded = protocol.line(request)
     except UnicodeEncodeError:
         raise ConfigError("an argument is not UTF-8") from None
-    if len(envelope) > protocol.MAX_REQUEST_BYTES:
+    if len(encoded) > protocol.MAX_REQUEST_BYTES:
         raise ConfigError(f"a mount takes requests of up to {protocol.MAX_REQUEST_BYTES >> 20} MiB")
-    return envelope
+    return encoded
 
 
 def _connect(connection: socket.socket, mount: MountEntry) -> None:

@@ -89,6 +89,10 @@ def resolve(path: str) -> str:
     return _resolve(path, table)
 
 
+def lies_in(path: str | Path, folder: str) -> bool:
+    return paths.is_within(resolve(str(path)), resolve(folder))
+
+
 def _resolve(path: str, table: dict[str, MountEntry]) -> str:
     if not path:
         raise ConfigError("the path is empty")

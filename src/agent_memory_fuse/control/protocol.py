@@ -1,7 +1,7 @@
 """The control socket's protocol, shared by both ends.
 
 The socket is abstract, has a random name, and is published as the mount's source, so that the
-mount table alone leads to it. A connection carries one call: an `Envelope` one way, then any number
+mount table alone leads to it. A connection carries one call: a `Request` one way, then any number
 of `Heartbeat` and `Progress` messages and one `Success` or `Failure`. Each is a line of JSON.
 """
 
@@ -30,7 +30,7 @@ class Caller(Protocol):
         """Report a step. If the caller has gone, the operation ends here, never in mid-write."""
 
 
-class Request(msgspec.Struct, Generic[ReplyT], frozen=True):
+class Request(msgspec.Struct, Generic[ReplyT], frozen=True, tag=True, tag_field="command"):
     """A command: `class Count(Request[int], frozen=True)` is answered with an int.
 
     The class's name identifies it on the wire.
@@ -46,11 +46,6 @@ class Request(msgspec.Struct, Generic[ReplyT], frozen=True):
     @classmethod
     def reply_type(cls) -> Any:
         return get_args(vars(cls)["__orig_bases__"][0])[0]
-
-
-class Envelope(msgspec.Struct, frozen=True):
-    command: str
-    request: msgspec.Raw
 
 
 class Heartbeat(msgspec.Struct, frozen=True, tag=True):
@@ -92,11 +87,7 @@ class Failure(msgspec.Struct, frozen=True, tag=True):
 Message = Heartbeat | Progress | Success | Failure
 
 
-def raw(value: object) -> msgspec.Raw:
-    return msgspec.Raw(msgspec.json.encode(value))
-
-
-def line(message: Envelope | Message) -> bytes:
+def line(message: Request[Any] | Message) -> bytes:
     return msgspec.json.encode(message) + b"\n"
 
 

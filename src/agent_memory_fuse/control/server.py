@@ -1,12 +1,14 @@
 """The mount's end of the control socket."""
 
 import logging
+import operator
 import os
 import secrets
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial, reduce
+from typing import Any, cast
 
 import msgspec
 import trio
@@ -15,6 +17,8 @@ from agent_memory_fuse.control import protocol
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError, first_error
 
 log = logging.getLogger(__name__)
+
+_LAST_REPLIES = 0.5  # how long the calls in progress get at the end, `umount`'s above all
 
 
 class CallerGone(Exception):
@@ -41,41 +45,21 @@ class _SocketCaller:
             raise CallerGone from None
 
 
-class ControlSocket:
-    def __init__(self, listener: socket.socket, source: str) -> None:
-        self._listener = listener
-        self.source = source
-        self._calls = 0
-
-    async def serve(self, context: object) -> None:
-        """Answer every kind of Request that has been imported, until cancelled."""
-
-        async def converse(stream: Any) -> None:
-            self._calls += 1
-            try:
-                await _converse(context, stream)
-            finally:
-                self._calls -= 1
-
-        # A duplicate, so that cancelling leaves the name ours until the mount has gone.
-        listener = trio.SocketListener(trio.socket.from_stdlib_socket(self._listener.dup()))
-        await trio.serve_listeners(converse, [listener])
-
-    async def let_calls_finish(self) -> None:
-        """Give the calls in progress, `umount`'s above all, a moment to send their replies."""
-        with trio.move_on_after(0.5):
-            while self._calls:
-                await trio.sleep(0.005)
-
-
-@contextmanager
-def listening() -> Iterator[ControlSocket]:
-    """Bind a fresh name. Do so before mounting, which publishes it."""
+@asynccontextmanager
+async def serving(context: object) -> AsyncIterator[str]:
+    """Answer every kind of Request that has been imported, under the fresh name that it yields."""
     source = protocol.SOURCE_PREFIX + secrets.token_hex(8)
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(protocol.address(source))
-        listener.listen()
-        yield ControlSocket(listener, source)
+    with socket.socket(socket.AF_UNIX) as bound:
+        bound.bind(protocol.address(source))
+        bound.listen()
+        # A duplicate, so that cancelling leaves the name ours until the mount has gone.
+        listener = trio.SocketListener(trio.socket.from_stdlib_socket(bound.dup()))
+        async with trio.open_nursery() as calls, trio.open_nursery() as accepting:
+            accept = partial(trio.serve_listeners, handler_nursery=calls)
+            accepting.start_soon(accept, partial(_converse, context), [listener])
+            yield source
+            accepting.cancel_scope.cancel()
+            calls.cancel_scope.relative_deadline = _LAST_REPLIES
 
 
 async def _converse(context: object, stream: trio.SocketStream) -> None:
@@ -86,7 +70,7 @@ async def _converse(context: object, stream: trio.SocketStream) -> None:
         try:
             _require_owner_or_root(stream)
             reply = await _decode(await _receive_line(stream)).answer(context, caller)
-            outcome = protocol.Success(protocol.raw(reply))
+            outcome = protocol.Success(msgspec.Raw(msgspec.json.encode(reply)))
         except* (StoreError, ConfigError) as failures:
             outcome = protocol.Failure.of(first_error(failures))
         except* CallerGone:
@@ -100,11 +84,10 @@ async def _converse(context: object, stream: trio.SocketStream) -> None:
 
 
 def _decode(line: bytes) -> protocol.Request[Any]:
-    kinds = {kind.__name__: kind for kind in protocol.Request.__subclasses__()}
+    kinds = reduce(operator.or_, protocol.Request.__subclasses__())
     try:
-        envelope = msgspec.json.decode(line, type=protocol.Envelope)
-        return msgspec.json.decode(envelope.request, type=kinds[envelope.command])
-    except (msgspec.DecodeError, UnicodeDecodeError, KeyError):
+        return cast(protocol.Request[Any], msgspec.json.decode(line, type=kinds))
+    except (msgspec.DecodeError, UnicodeDecodeError):
         raise ConfigError(protocol.NOT_UNDERSTOOD) from None
 
 

@@ -10,10 +10,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from agent_memory_fuse.app.runtime.lifetime import Lifetime, UntilSignal
+from agent_memory_fuse.app.runtime.lifetime import SIGNALLED, Lifetime, UntilSignal
 from agent_memory_fuse.model.errors import ConfigError
 
-_SIGNALLED = 128
 _LONGEST_NAME = 200
 
 
@@ -78,7 +77,7 @@ def _await_ready(pid: int, heard: int, news: int, log: int) -> int:
         return 0
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     # A mount that is stopped exits with 0, which here would say that it is ready.
-    return code if code > 0 else _SIGNALLED + (-code or received[-1] or signal.SIGTERM)
+    return code if code > 0 else SIGNALLED + (-code or received[-1] or signal.SIGTERM)
 
 
 def _open_log(path: Path) -> int:

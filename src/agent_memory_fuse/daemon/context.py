@@ -6,7 +6,6 @@ from datetime import datetime
 import trio
 
 from agent_memory_fuse.app.ops.context import OpenScope
-from agent_memory_fuse.app.runtime.options import LocalService, MountOptions
 from agent_memory_fuse.client.auth.keyring import Keyring
 from agent_memory_fuse.fs.filesystem import Filesystem
 from agent_memory_fuse.model.errors import ConfigError
@@ -21,18 +20,16 @@ class Shutdown:
 
 @dataclass(frozen=True, kw_only=True)
 class Mount(OpenScope):
-    options: MountOptions
     at: datetime | None  # on the service's clock
-    keyring: Keyring
     fs: Filesystem
     shutdown: Shutdown = field(default_factory=Shutdown)
 
     @property
-    def is_local(self) -> bool:
-        return isinstance(self.target.service, LocalService)
+    def keyring(self) -> Keyring:
+        return self.connection.channel.keyring
 
     def rotate(self, credential: bytes) -> None:
         """Swap the credential, or raise ConfigError and keep the old one."""
-        if self.is_local:
+        if self.target.is_local:
             raise ConfigError("a --local mount has no credential to rotate")
         self.keyring.rotate(credential)

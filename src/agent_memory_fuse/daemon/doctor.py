@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from typing import Literal
 
 import trio
 from msgspec.structs import replace
@@ -52,15 +53,8 @@ _NEEDED_FOR = {
 class Finding:
     check: str
     detail: str
-    failure: FailureClass | None = None
-    tried: bool = True
-    is_warning: bool = False  # a mount works all the same
-
-    @property
-    def verdict(self) -> str:
-        if self.failure:
-            return "FAIL"
-        return "warn" if self.is_warning else "ok" if self.tried else "skip"
+    verdict: Literal["ok", "skip", "warn", "FAIL"] = "ok"  # with "warn", a mount works all the same
+    exit_code: int = 0
 
 
 async def examine(options: MountOptions, path: str | None) -> list[Finding]:
@@ -75,13 +69,13 @@ async def examine(options: MountOptions, path: str | None) -> list[Finding]:
     findings.append(_try("state folder", lambda: host.check_folder(options.state_dir)))
     service = options.connection.service
     if path is not None:
-        creates = isinstance(service, LocalService)
+        creates = options.connection.is_local
         findings.append(_try("mountpoint", lambda: mountpoint.check(path, options, create=creates)))
         if we_mount:
             findings.append(_try("AppArmor", lambda: host.check_apparmor(path)))
     if isinstance(service, LocalService):
         return [*findings, _try("database", lambda: host.check_database(service.database))]
-    stages = {stage: Finding(stage, "not reached", tried=False) for stage in _STAGES}
+    stages = {stage: Finding(stage, "not reached", "skip") for stage in _STAGES}
     stages |= {finding.check: finding for finding in await _ask(options.connection, service)}
     return [*findings, *stages.values()]
 
@@ -95,7 +89,7 @@ def _try(check: str, function: Callable[[], str]) -> Finding:
 
 def _failed(check: str, error: ConfigError | StoreError) -> Finding:
     detail = f"{error}; {advice(error)}" if isinstance(error, StoreError) else str(error)
-    return Finding(check, detail, classify(error))
+    return Finding(check, detail, "FAIL", classify(error).exit_code)
 
 
 async def _ask(options: ConnectionOptions, service: RemoteService) -> list[Finding]:
@@ -111,15 +105,16 @@ async def _ask(options: ConnectionOptions, service: RemoteService) -> list[Findi
         return [_failed("endpoint", error)]
 
     secure = service.endpoint.lower().startswith("https:")
+    plain = Finding("TLS", "plain HTTP", "skip")
     clock = _clock(connection.channel.clock_skew)
     findings = [
         Finding("endpoint", service.endpoint),
-        Finding("TLS", "the certificate verifies" if secure else "plain HTTP", tried=secure),
+        Finding("TLS", "the certificate verifies") if secure else plain,
         clock,
         Finding("credential", _accepted(keyring.current)),
         Finding("store", f"{options.store} lists the scope {options.scope}"),
     ]
-    if clock.failure:  # explains whatever the request ran into
+    if clock.exit_code:  # explains whatever the request ran into
         return findings[: findings.index(clock) + 1]
     if refusal:
         stage = _STAGE_OF.get(refusal.reason, "store")
@@ -157,11 +152,11 @@ def _permission(action: str, refusal: StoreError | None) -> Finding:
     if refusal is None:
         return Finding(action, "allowed")
     if refusal.reason is not Reason.AUTH_REJECTED:  # A request may be checked before its sender.
-        return Finding(action, f"can't tell: {refusal}", tried=False)
+        return Finding(action, f"can't tell: {refusal}", "skip")
     detail = f"denied, so {_NEEDED_FOR[action]} won't work"
     if action == "GetItem":
-        return Finding(action, detail, FailureClass.AUTH)
-    return Finding(action, detail, is_warning=True)
+        return Finding(action, detail, "FAIL", FailureClass.AUTH.exit_code)
+    return Finding(action, detail, "warn")
 
 
 async def _refusal_of(call: Callable[[], Awaitable[object]]) -> StoreError | None:
@@ -176,10 +171,10 @@ async def _refusal_of(call: Callable[[], Awaitable[object]]) -> StoreError | Non
 
 def _clock(skew: float | None) -> Finding:
     if skew is None:
-        return Finding("clock", "the reply had no date", tried=False)
+        return Finding("clock", "the reply had no date", "skip")
     detail = f"{abs(skew):.0f}s {'behind' if skew > 0 else 'ahead of'} the service's"
     if abs(skew) > MAX_SKEW:
-        return Finding("clock", f"{detail}; set it, for example by NTP", FailureClass.CONFIG)
+        return _failed("clock", ConfigError(f"{detail}; set it, for example by NTP"))
     return Finding("clock", detail)
 
 

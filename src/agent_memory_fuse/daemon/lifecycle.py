@@ -5,15 +5,17 @@ import logging
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from dataclasses import replace
+from functools import partial
 
 import trio
 
 # For their requests, which a mount answers only if they are loaded.
 from agent_memory_fuse.app.ops import erase, history, recovery, search, stores  # noqa: F401
-from agent_memory_fuse.app.ops.context import origin_of
+from agent_memory_fuse.app.reporting import logs
 from agent_memory_fuse.app.reporting.failures import classify, describe, mount_error
 from agent_memory_fuse.app.reporting.logs import announcements
-from agent_memory_fuse.app.runtime.connection import connect_with, keyring_for
+from agent_memory_fuse.app.runtime.direct import open_store
 from agent_memory_fuse.app.runtime.lifetime import Lifetime, Startup
 from agent_memory_fuse.app.runtime.options import MountOptions
 from agent_memory_fuse.control import mount_table
@@ -24,62 +26,58 @@ from agent_memory_fuse.fs.amf.overlay import FilesystemWithAmf
 from agent_memory_fuse.fuse.session import Session, mounted
 from agent_memory_fuse.history.amf_files import HistoryFiles
 from agent_memory_fuse.history.snapshot import open_snapshot
-from agent_memory_fuse.memory.memory import open_memory
+from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model.ages import service_time
 from agent_memory_fuse.model.errors import ConfigError, StoreError, first_error
-from agent_memory_fuse.recovery.folder import RecoveryFolder, ScopeRecovery
 
 log = logging.getLogger(__name__)
 
 
-class Daemon:
+def hold(options: MountOptions, path: str, create: bool, lifetime: Lifetime) -> int:
+    """Returns the exit code, having logged the reason for a bad one."""
+    logs.configure(options.log)
+    daemon = _Daemon(options, path, lifetime)
+    try:
+        return trio.run(daemon.startup.run, partial(daemon.start_and_serve, create))
+    except Exception as raised:
+        return _report(first_error(raised), starting=not daemon.startup.is_over)
+
+
+class _Daemon:
     def __init__(self, options: MountOptions, path: str, lifetime: Lifetime) -> None:
         self._options = options
         self._path = path
         self._is_handed_over = handed_over.descriptor_of(path) is not None
         self._lifetime = lifetime
-        self._startup = Startup(lifetime)
+        self.startup = Startup(lifetime)
 
-    async def run(self, *, create_mountpoint: bool) -> int:
-        """Returns the exit code, having logged the reason for a bad one."""
-        try:
-            return await self._startup.run(lambda: self._start_and_serve(create_mountpoint))
-        except Exception as raised:
-            return self._report(first_error(raised))
-
-    async def _start_and_serve(self, create_mountpoint: bool) -> int:
+    async def start_and_serve(self, create_mountpoint: bool) -> int:
         host.require_proc()
         mountpoint.prepare(self._path, self._options, create=create_mountpoint)
-        with self._startup.scope:
+        with self.startup.scope:
             async with _loaded(self._options) as mount:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                self._startup.is_over = True
+                self.startup.is_over = True
                 await self._serve(mount)
                 unsaved = mount.shutdown.unsaved_files
                 failed = max(unsaved, mount.fs.status().failed_saves)
                 return self._lifetime.exit_code(failed_saves=failed) or int(unsaved > 0)
         log.info("stopped before mounting")
-        return self._lifetime.exit_code(interrupted_by=self._startup.interrupted_by)
+        return self._lifetime.exit_code(interrupted_by=self.startup.interrupted_by)
 
     async def _serve(self, mount: Mount) -> None:
-        with control_server.listening() as control:
-            async with trio.open_nursery() as helpers:
-                helpers.start_soon(mount.keyring.keep_fresh)
-                helpers.start_soon(control.serve, mount)
-                async with trio.open_nursery() as work:
-                    with self._attached(mount, control.source) as session:
-                        if self._is_handed_over and not await session.greet():
-                            raise ConfigError(
-                                f"another process has served {self._path} before; "
-                                "the parent must open /dev/fuse and mount it anew"
-                            )
-                        self._announce(mount)
-                        done = trio.Event()
-                        work.start_soon(self._run_lifetime, done)
-                        await self._serve_kernel(mount, session, done)
-                    self._conclude(mount)
-                await control.let_calls_finish()
-                helpers.cancel_scope.cancel()
+        async with control_server.serving(mount) as source, trio.open_nursery() as work:
+            with self._attached(mount, source) as session:
+                if self._is_handed_over and not await session.greet():
+                    raise ConfigError(
+                        f"another process has served {self._path} before; "
+                        "the parent must open /dev/fuse and mount it anew"
+                    )
+                self._announce(mount)
+                done = trio.Event()
+                work.start_soon(self._run_lifetime, done)
+                await self._serve_kernel(mount, session, done)
+            self._conclude(mount)
 
     async def _run_lifetime(self, done: trio.Event) -> None:
         await self._lifetime.run()
@@ -165,42 +163,30 @@ class Daemon:
         log.info("the mount at %s has ended", self._path)
         mount.shutdown.finished.set()
 
-    def _report(self, error: BaseException) -> int:
-        starting = not self._startup.is_over
-        if isinstance(error, StoreError) and starting:
-            mount_error(error).log(log, f"initial directory load failed: {error}")
-        elif isinstance(error, ConfigError):  # about flags or this machine
-            announcements.error("%s", error)
-        elif isinstance(error, StoreError) or (starting and isinstance(error, OSError)):
-            log.error("%s", error)
-        elif starting:
-            announcements.error("%s", describe(error))
-        else:
-            log.error("internal error: the mount failed", exc_info=error)
-        return classify(error).exit_code
+
+def _report(error: BaseException, *, starting: bool) -> int:
+    if isinstance(error, StoreError) and starting:
+        mount_error(error).log(log, f"initial directory load failed: {error}")
+    elif isinstance(error, ConfigError):  # about flags or this machine
+        announcements.error("%s", error)
+    elif isinstance(error, StoreError) or (starting and isinstance(error, OSError)):
+        log.error("%s", error)
+    elif starting:
+        announcements.error("%s", describe(error))
+    else:
+        log.error("internal error: the mount failed", exc_info=error)
+    return classify(error).exit_code
 
 
 @asynccontextmanager
 async def _loaded(options: MountOptions) -> AsyncIterator[Mount]:
     """Connected, and with the whole scope listed."""
-    target = options.connection
-    keyring = await keyring_for(target)
-    copies = ScopeRecovery(RecoveryFolder(options.state_dir), origin_of(target), target.session)
-    async with connect_with(target, keyring, options.settings) as connection:
-        store = connection.store
-        at = await service_time(options.at, store)
-        shown = await open_snapshot(store, at) if at else store
-        async with open_memory(shown, options.settings, copies) as memory:
-            await memory.load()
-            past = HistoryFiles(store, memory, at) if options.history_files else None
-            yield Mount(
-                target=target,
-                connection=connection,
-                at=at,
-                store=store,
-                memory=memory,
-                copies=copies,
-                options=options,
-                keyring=keyring,
-                fs=FilesystemWithAmf(memory, past=past),
-            )
+    target, settings = options.connection, options.settings
+    async with open_store(target, settings, options.state_dir, creates=True) as opened:
+        scope = opened.scope(target.scope, target.session)
+        if at := await service_time(options.at, scope.store):
+            snapshot = await open_snapshot(scope.connection.store, at)
+            scope = replace(scope, memory=Memory(snapshot, settings, scope.copies, opened.nursery))
+        await scope.memory.load()
+        past = HistoryFiles(scope.store, scope.memory, at) if options.history_files else None
+        yield Mount(**vars(scope), at=at, fs=FilesystemWithAmf(scope.memory, past=past))

@@ -13,7 +13,6 @@ from agent_memory_fuse.app.runtime.options import MountOptions
 from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.daemon import handed_over
-from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,9 @@ def check(path: str, options: MountOptions, *, create: bool) -> str:
     """What `prepare` would find. Raises ConfigError if it would refuse."""
     if (descriptor := handed_over.descriptor_of(path)) is not None:
         return handed_over.claim(descriptor)
-    _refuse_to_cover_own_files(path, options)
+    own = {"--state-dir": options.state_dir / "recovery", **options.connection.files}
+    for flag, file in own.items():
+        refuse_to_cover(path, file, flag)
     if mount := mount_table.mount_at(path):
         if is_dead(mount):
             return f"{path} holds a dead mount, which will be cleared"
@@ -61,15 +62,9 @@ def prepare(path: str, options: MountOptions, *, create: bool) -> None:
         raise ConfigError(f"can't create the mountpoint {path}: {error.strerror}") from None
 
 
-def _refuse_to_cover_own_files(path: str, options: MountOptions) -> None:
-    """A process that opens a file in its own mount waits for itself."""
-    own = {"--state-dir": options.state_dir / "recovery", **options.connection.files}
-    for flag, file in own.items():
-        refuse_to_cover(path, file, flag)
-
-
 def refuse_to_cover(path: str, file: Path, flag: str) -> None:
-    if paths.is_within(mount_table.resolve(str(file)), mount_table.resolve(path)):
+    """A process that opens a file in its own mount waits for itself."""
+    if mount_table.lies_in(file, path):
         raise ConfigError(f"the mount would cover {file}; give a {flag} outside {path}")
 
 

@@ -51,7 +51,7 @@ class GetStatus(Request[MountStatus], frozen=True):
 
         problem = await _problem(mount)
         counters = mount.connection.counters
-        credential = None if mount.is_local else mount.keyring.current
+        credential = None if mount.target.is_local else mount.keyring.current
         copies = await trio.to_thread.run_sync(mount.recovery.copies)
         return MountStatus(
             version=__version__,

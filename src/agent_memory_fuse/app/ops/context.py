@@ -29,7 +29,7 @@ class Sender(Protocol):
     def __call__(self, request: Request[ReplyT], on_progress: OnProgress = ..., /) -> ReplyT: ...
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class OpenScope:
     target: ConnectionOptions
     connection: "Connection"

@@ -4,6 +4,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import TypeVar
 
 from agent_memory_fuse.model.credentials import MAX_CREDENTIAL_BYTES
@@ -33,19 +34,20 @@ def within(seconds: float, function: Callable[[], T]) -> T:
 
 
 def read_credential_from_stdin(timeout: float) -> bytes:
-    """Up to the end of input, or just past the limit on a credential."""
-
-    def read() -> bytes:
-        data = b""
-        while len(data) <= MAX_CREDENTIAL_BYTES and (chunk := os.read(0, MAX_CREDENTIAL_BYTES)):
-            data += chunk
-        return data
-
     try:
-        return within(timeout, read)
+        return within(timeout, _all_of_stdin)
     except TimeoutError:
         raise ConfigError(
             f"stdin didn't end within {timeout:g}s; send the credential, then close it"
         ) from None
     except OSError as error:
         raise ConfigError(f"can't read the credential from stdin: {error.strerror}") from None
+
+
+@cache  # It can be read only once, and several profiles may need it.
+def _all_of_stdin() -> bytes:
+    """Up to the end of input, or just past the limit on a credential."""
+    data = b""
+    while len(data) <= MAX_CREDENTIAL_BYTES and (chunk := os.read(0, MAX_CREDENTIAL_BYTES)):
+        data += chunk
+    return data

@@ -19,7 +19,7 @@ from agent_memory_fuse.client.connect import Connection, connect
 from agent_memory_fuse.memory.clock import deadline
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.credentials import Credential, CredentialKind, parse_credential
+from agent_memory_fuse.model.credentials import parse_credential
 from agent_memory_fuse.model.errors import ConfigError, StoreError
 from agent_memory_fuse.model.store import LONGEST_READ
 
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 async def open_keyring(options: CredentialOptions) -> Keyring:
     """Raises ConfigError."""
     if options.file is not None:
-        return await Keyring.from_source(CredentialFile(options.file.expanduser()))
+        return await Keyring.from_source(CredentialFile(options.file))
     if options.command is not None:
         return await Keyring.from_source(CredentialCommand(options.command))
     text = options.value or b""
@@ -38,12 +38,6 @@ async def open_keyring(options: CredentialOptions) -> Keyring:
             read_credential_from_stdin, options.stdin_timeout, abandon_on_cancel=True
         )
     return Keyring(parse_credential(text))
-
-
-async def keyring_for(options: ConnectionOptions) -> Keyring:
-    if isinstance(options.service, RemoteService):
-        return await open_keyring(options.service.credential)
-    return Keyring(Credential(CredentialKind.API_KEY, "the-local-service-takes-any-key"))
 
 
 @asynccontextmanager

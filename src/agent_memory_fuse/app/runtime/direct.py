@@ -1,4 +1,4 @@
-"""Scopes opened in the caller's own process, with no mount."""
+"""A store opened in this process: for a mount, a sync, the API or one command."""
 
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -11,7 +11,7 @@ import trio
 
 from agent_memory_fuse.app.ops.context import OnProgress, OpenScope, Sender, origin_of, unwatched
 from agent_memory_fuse.app.runtime.bridge import Bridge
-from agent_memory_fuse.app.runtime.connection import connect_with, keyring_for
+from agent_memory_fuse.app.runtime.connection import connect_with, open_keyring
 from agent_memory_fuse.app.runtime.options import ConnectionOptions
 from agent_memory_fuse.client.connect import Connection
 from agent_memory_fuse.control.protocol import Progress, Request
@@ -39,13 +39,7 @@ class OpenStore:
         connection = self.connection.to(target.store, scope, session, target.dialect)
         copies = ScopeRecovery(self.recovery, origin_of(target), session)
         memory = Memory(connection.store, self.settings, copies, self.nursery, self.cache)
-        return OpenScope(
-            target=target,
-            connection=connection,
-            store=connection.store,
-            memory=memory,
-            copies=copies,
-        )
+        return OpenScope(target, connection, connection.store, memory, copies)
 
 
 @asynccontextmanager
@@ -53,7 +47,7 @@ async def open_store(
     target: ConnectionOptions, settings: Settings, state_dir: Path, *, creates: bool = False
 ) -> AsyncIterator[OpenStore]:
     """If it `creates`, a local store is made where there is none, as for a mount."""
-    keyring = await keyring_for(target)
+    keyring = await open_keyring(target.credential)
     async with (
         connect_with(target, keyring, settings if creates else None) as connection,
         trio.open_nursery() as nursery,

@@ -12,7 +12,7 @@ import trio
 log = logging.getLogger(__name__)
 
 _KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
-_NOT_FOUND, _NOT_EXECUTABLE, _SIGNALLED = 127, 126, 128  # as in a shell
+_NOT_FOUND, _NOT_EXECUTABLE, SIGNALLED = 127, 126, 128  # as in a shell
 
 
 class Lifetime(Protocol):
@@ -126,11 +126,11 @@ class WhileCommandRuns:
         finally:
             # If the mount failed, writes would land in the bare folder.
             self._process.send_signal(signal.SIGTERM)
-        self._code = code if code >= 0 else _SIGNALLED - code
+        self._code = code if code >= 0 else SIGNALLED - code
 
     def exit_code(self, *, interrupted_by: int | None = None, failed_saves: int = 0) -> int:
         if interrupted_by:
-            return _SIGNALLED + interrupted_by
+            return SIGNALLED + interrupted_by
         if failed_saves:  # shells ignore an error from close, so the command may not know
             log.error("%d save(s) failed; see `agent-memory-fuse recover list`", failed_saves)
         return self._code or int(failed_saves > 0)

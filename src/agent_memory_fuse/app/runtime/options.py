@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agent_memory_fuse.app.reporting.logs import LogOptions
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model.ages import When
 from agent_memory_fuse.model.items import Dialect
@@ -15,17 +16,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CredentialOptions:
-    """Where the credential comes from. At most one source is set."""
+    """Where the credential comes from. One source is set."""
 
     value: bytes | None = field(default=None, repr=False)
     file: Path | None = None
     command: str | None = field(default=None, repr=False)
     stdin: bool = False
     stdin_timeout: float = 30
-
-    @property
-    def given(self) -> bool:
-        return self.stdin or (self.value, self.file, self.command) != (None, None, None)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,6 +37,7 @@ class RemoteService:
 @dataclass(frozen=True, slots=True)
 class LocalService:
     database: Path
+    credential: CredentialOptions = CredentialOptions(value=b"the-local-service-takes-any-key")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,12 +50,19 @@ class ConnectionOptions:
     rules: Settings = field(default_factory=Settings)  # for a command that has no flags for them
 
     @property
+    def is_local(self) -> bool:
+        return isinstance(self.service, LocalService)
+
+    @property
+    def credential(self) -> CredentialOptions:
+        return self.service.credential
+
+    @property
     def files(self) -> dict[str, Path]:
         """What it reads on this machine, by flag."""
         if isinstance(self.service, LocalService):
             return {"--database": self.service.database}
-        file = self.service.credential.file
-        return {"--credential-file": file.expanduser()} if file else {}
+        return {"--credential-file": file} if (file := self.credential.file) else {}
 
 
 def own_places(connection: ConnectionOptions, state_dir: Path) -> list[tuple[str, Path]]:
@@ -75,6 +80,7 @@ class MountOptions:
     history_files: bool
     state_dir: Path
     shutdown_timeout: float
+    log: LogOptions
 
     def __post_init__(self) -> None:
         if self.at:  # the past can't be changed

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import trio
 
-from agent_memory_fuse.app.runtime.connection import connect_with, keyring_for
+from agent_memory_fuse.app.runtime.connection import connect_with, open_keyring
 from agent_memory_fuse.app.runtime.options import (
     ConnectionOptions,
     LocalService,
@@ -56,7 +56,7 @@ async def open_syncer(options: SyncOptions) -> AsyncIterator[Syncer]:
                 path = Path(stack.enter_context(TemporaryDirectory()))
         folder = stack.enter_context(closing(_locked_folder(path, options)))
         read_marker(folder, target)
-        keyring = await keyring_for(wanted)
+        keyring = await open_keyring(wanted.credential)
         names = wanted.store, wanted.scope, wanted.session
         async with (
             connect_with(wanted, keyring, options.settings) as connection,

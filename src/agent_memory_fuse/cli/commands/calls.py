@@ -9,7 +9,7 @@ import click
 
 from agent_memory_fuse.app.ops.context import OnProgress, Sender, unwatched
 from agent_memory_fuse.app.ops.history import Point
-from agent_memory_fuse.app.runtime.options import ConnectionOptions, RemoteService
+from agent_memory_fuse.app.runtime.options import ConnectionOptions
 from agent_memory_fuse.cli.options import values
 from agent_memory_fuse.cli.options.common import option_group, state_dir_path
 from agent_memory_fuse.cli.options.profiles import forbids_changes
@@ -50,8 +50,7 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 def reads_credential_from_stdin(target: MountEntry | ConnectionOptions) -> bool:
-    service = target.service if isinstance(target, ConnectionOptions) else None
-    return isinstance(service, RemoteService) and service.credential.stdin
+    return isinstance(target, ConnectionOptions) and target.credential.stdin
 
 
 def sender_to(target: MountEntry | ConnectionOptions, state_dir: Path | None = None) -> Sender:

@@ -2,6 +2,8 @@
 
 import signal
 
+import click
+
 from agent_memory_fuse.app.reporting import logs
 from agent_memory_fuse.app.runtime.options import ConnectionOptions
 from agent_memory_fuse.cli.command import command
@@ -26,3 +28,8 @@ def mcp(connection: ConnectionOptions, log: logs.LogOptions, **_: object) -> Non
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing can interrupt the wait for stdin
     with store_for(connection) as store:
         serve(store.scope(), read_only=store.read_only)
+
+
+for option in mcp.params:  # stdin is taken. They stay, so that the refusal can say what to do.
+    if isinstance(option, click.Option) and option.opts[0].startswith("--credential-stdin"):
+        option.hidden = True

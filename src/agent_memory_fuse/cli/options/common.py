@@ -11,14 +11,13 @@ import click
 from agent_memory_fuse import PROGRAM
 from agent_memory_fuse.app.reporting import logs
 from agent_memory_fuse.cli.options import values
-from agent_memory_fuse.cli.options.profiles import source_of
-from agent_memory_fuse.cli.options.settings import (
+from agent_memory_fuse.cli.options.profiles import (
     MountpointArgument,
     SettingOption,
     Source,
+    source_of,
     variable_for,
 )
-from agent_memory_fuse.control import mount_table
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -79,13 +78,6 @@ def mountpoint_argument(name: str = "mountpoint", **attributes: Any) -> Decorato
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 
-# Passes `mount: MountEntry`.
-mountpoint_option = option_group(
-    "mount",
-    mount_table.require_mount_at,
-    setting("--mountpoint", "A running mount.", type=MOUNTPOINT, required=True),
-)
-
 # Passes `log: LogOptions`.
 log_options = option_group(
     "log",
@@ -114,9 +106,6 @@ def database_path(database: Path | None) -> Path:
 database_flag = flag(
     "--database", "The local service's SQLite file.  [default: in the XDG data folder]", type=FILE
 )
-
-# Passes `database: Path`.
-database_option = option_group("database", database_path, database_flag)
 
 
 def state_dir_path(state_dir: Path | None) -> Path:

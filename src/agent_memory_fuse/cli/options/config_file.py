@@ -5,8 +5,8 @@ import os
 import re
 import stat
 import tomllib
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections import ChainMap
+from collections.abc import Callable, Iterable
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ import click
 from platformdirs import user_config_path
 
 from agent_memory_fuse import PROGRAM
-from agent_memory_fuse.cli.options.settings import Given, Setting, Source
 from agent_memory_fuse.cli.options.values import refuse_secret
 from agent_memory_fuse.cli.output import complain
 from agent_memory_fuse.model.errors import ConfigError
@@ -28,24 +27,23 @@ _LONG_KEY = re.compile(f"(?:{_DOTTED_PART}){{{_MAX_KEY_PARTS}}}")
 _LONGEST_QUOTE = 200
 _VALUES = "; a value is true, false, a number, or text in straight 'quotes'"
 
-Settings = Callable[[], Iterable[Setting]]
+# By key. Going through them all imports every command.
+Settings = Callable[[], Iterable[tuple[str, click.Parameter]]]
 
 
-def load(file: str | None, name: str | None, settings: Settings) -> dict[str, Given]:
-    """By key: what the top of the file gives, and over that the profile `name`."""
+def load(file: str | None, name: str | None, settings: Settings) -> ChainMap[str, Any]:
+    """What the profile `name` gives, over the top of the file. A value is a text, or a list."""
     path = Path(os.path.expanduser(file or user_config_path(PROGRAM) / "config.toml")).absolute()
     top, is_public = _read(path, settings)
     profiles = top.pop("profiles", {})
     if not (isinstance(profiles, dict) and all(isinstance(p, dict) for p in profiles.values())):
         raise ConfigError(f"{path}: each profile needs a heading such as [profiles.NAME]")
-    given = dict(_Table(path, None, settings).check(top))
+    given = ChainMap({}, _checked(top, str(path), path.parent, settings))
     if name is not None:
         if name not in profiles:
             known = ", ".join(profiles) or "none"
             raise ConfigError(f"{path} has no [profiles.{name}]; it has {known}")
-        for key, (value, source) in _Table(path, name, settings).check(profiles[name]):
-            adds_up = key in given and _is_list(key, settings)
-            given[key] = Given(f"{given[key].value}\n{value}" if adds_up else value, source)
+        given |= _checked(profiles[name], f"{path}, profile {name}", path.parent, settings)
     if "credential" in given and is_public:
         complain(f"anyone can read the credential in {path}; restrict it with chmod 600")
     return given
@@ -53,10 +51,6 @@ def load(file: str | None, name: str | None, settings: Settings) -> dict[str, Gi
 
 def as_key(word: str) -> str:
     return word.strip().lstrip("-").lower().replace("_", "-")
-
-
-def _is_list(key: str, settings: Settings) -> bool:
-    return next(setting.multiple for setting in settings() if setting.key == key)
 
 
 def _read(path: Path, settings: Settings) -> tuple[dict[str, Any], bool]:
@@ -87,7 +81,7 @@ def _explain(cause: str, text: str, settings: Settings) -> str:
         return cause
     line = text.split("\n")[int(place[1]) - 1] if place[1] else text.rstrip().rpartition("\n")[2]
     line = line.removesuffix("\r")[:_LONGEST_QUOTE]
-    keys = {"profiles", *(setting.key for setting in settings())}
+    keys = {"profiles", *dict(settings())}
     key = as_key(re.findall(r"[\w-]+|$", line)[0])
     if key not in keys or re.search("credential|@", line, re.IGNORECASE):
         line = re.sub(r"[\w-]+", lambda word: word[0] if as_key(word[0]) in keys else "***", line)
@@ -95,50 +89,44 @@ def _explain(cause: str, text: str, settings: Settings) -> str:
     return f"{cause}: {line.encode('ascii', 'backslashreplace').decode()}{hint}"
 
 
-@dataclass(frozen=True, slots=True)
-class _Table:
-    file: Path
-    profile: str | None  # None at the top of the file
-    settings: Settings
+def _checked(table: dict[str, Any], place: str, folder: Path, settings: Settings) -> dict[str, Any]:
+    checked: dict[str, Any] = {}
+    for word, value in table.items():
+        try:
+            if isinstance(value, dict):
+                raise ConfigError("no such table; a profile's heading is [profiles.NAME]")
+            if (key := as_key(word)) in checked:
+                raise ConfigError("it is given twice")
+            setting = _setting(key, settings)
+            each = value if setting.multiple and isinstance(value, list) else [value]
+            texts = [_as_typed(one, setting, folder) for one in each]
+            checked[key] = texts if setting.multiple else texts[0]
+        except (ConfigError, click.BadParameter) as error:
+            raise ConfigError(f"{place}: {word}: {error}") from None
+    return checked
 
-    def check(self, table: dict[str, object]) -> Iterator[tuple[str, Given]]:
-        place = f"{self.file}, profile {self.profile}" if self.profile else self.file
-        source = Source.PROFILE if self.profile else Source.TOP_OF_FILE
-        seen = set()
-        for word, value in table.items():
-            try:
-                if isinstance(value, dict):
-                    raise ConfigError("no such table; a profile's heading is [profiles.NAME]")
-                if (key := as_key(word)) in seen:
-                    raise ConfigError("it is given twice")
-                seen.add(key)
-                setting = self._setting(key)
-                each = value if setting.multiple and isinstance(value, list) else [value]
-                if texts := [self._as_typed(one, setting) for one in each]:
-                    yield key, Given("\n".join(texts), source)
-            except (ConfigError, click.BadParameter) as error:
-                raise ConfigError(f"{place}: {word}: {error}") from None
 
-    def _setting(self, key: str) -> Setting:
-        for setting in self.settings():
-            if setting.key == key:
-                return setting
-        alike = difflib.get_close_matches(key, {setting.key for setting in self.settings()}, n=1)
-        raise ConfigError("no such setting" + "".join(f"; did you mean {key}?" for key in alike))
+def _setting(key: str, settings: Settings) -> click.Parameter:
+    for known, setting in settings():
+        if known == key:
+            return setting
+    alike = difflib.get_close_matches(key, dict(settings()), n=1)
+    raise ConfigError("no such setting" + "".join(f"; did you mean {key}?" for key in alike))
 
-    def _as_typed(self, value: object, setting: Setting) -> str:
-        """The value as its flag would take it, once it is known to be good."""
-        is_switch = isinstance(setting.type, click.types.BoolParamType)
-        # TOML turns the mode 0o644 into 420, which would read as another mode.
-        kinds = str if setting.type.name == "mode" else str | int | date
-        if not isinstance(value, kinds) or (isinstance(value, bool) and not is_switch):
-            raise ConfigError("it must be " + ("true or false" if is_switch else "in quotes"))
-        if not (text := str(value).strip()):
-            raise ConfigError("it is empty")
-        if "\0" in text:
-            raise ConfigError("it holds a NUL")
-        if isinstance(setting.type, click.Path):
-            refuse_secret(text)
-            text = str(self.file.parent / os.path.expanduser(text))
-        setting.type.convert(text, setting, None)
-        return text
+
+def _as_typed(value: object, setting: click.Parameter, folder: Path) -> str:
+    """The value as its flag would take it, once it is known to be good."""
+    is_switch = isinstance(setting.type, click.types.BoolParamType)
+    # TOML turns the mode 0o644 into 420, which would read as another mode.
+    kinds = str if setting.type.name == "mode" else str | int | date
+    if not isinstance(value, kinds) or (isinstance(value, bool) and not is_switch):
+        raise ConfigError("it must be " + ("true or false" if is_switch else "in quotes"))
+    if not (text := str(value).strip()):
+        raise ConfigError("it is empty")
+    if "\0" in text:
+        raise ConfigError("it holds a NUL")
+    if isinstance(setting.type, click.Path):
+        refuse_secret(text)
+        text = str(folder / os.path.expanduser(text))
+    setting.type.convert(text, setting, None)
+    return text

@@ -2,26 +2,16 @@
 
 import os
 import secrets
-import sys
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import click
 
-from agent_memory_fuse import PROGRAM
-from agent_memory_fuse.app.runtime.options import (
-    ConnectionOptions,
-    CredentialOptions,
-    LocalService,
-    RemoteService,
-)
+from agent_memory_fuse.app.runtime.options import ConnectionOptions, LocalService, RemoteService
 from agent_memory_fuse.cli.options import profiles, values
 from agent_memory_fuse.cli.options.common import (
-    FILE,
     MOUNTPOINT,
     PATH_IN_MOUNT,
     Decorator,
@@ -33,99 +23,28 @@ from agent_memory_fuse.cli.options.common import (
     setting,
     typed,
 )
-from agent_memory_fuse.cli.options.profiles import source_of, strongest
-from agent_memory_fuse.cli.options.settings import Source, variable_for
+from agent_memory_fuse.cli.options.credential import (
+    CREDENTIAL_SOURCES,
+    CredentialFlags,
+    credential_flags,
+)
+from agent_memory_fuse.cli.options.profiles import Source, source_of
 from agent_memory_fuse.control.mount_table import (
     MountEntry,
+    lies_in,
     locate,
     require_mount_at,
     require_utf8,
     resolve,
 )
+from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError
 from agent_memory_fuse.model.items import Dialect
 from agent_memory_fuse.model.scope import Scope
 
 LOCAL_STORE = "agent_files"
-IN_ANOTHER_PROGRAM = object()  # a context's `obj` where the title and environment aren't ours
-_CREDENTIAL_SOURCES = ("credential", "credential_file", "credential_command", "credential_stdin")
-_REMOTE_ONLY = ("endpoint", "instance", "region", "allow_insecure_http", *_CREDENTIAL_SOURCES)
-
-stdin_timeout_option = flag(
-    "--credential-stdin-timeout",
-    "How long to wait for the credential on stdin.",
-    type=values.TIMEOUT,
-    default="30s",
-)
-
-
-def _credential(
-    credential: str | None,
-    credential_file: Path | None,
-    credential_command: str | None,
-    credential_stdin: bool,
-    credential_stdin_timeout: float,
-) -> CredentialOptions:
-    sources = (credential, credential_file, credential_command, credential_stdin or None)
-    given = [n for n, value in zip(_CREDENTIAL_SOURCES, sources, strict=True) if value is not None]
-    chosen = strongest(*given)
-    if len(chosen) > 1:
-        raise ConfigError(f"give the credential one way only, not by {as_flags(chosen)}")
-    values.refuse_secret(credential_file)
-    values.refuse_secret(credential_command)
-    return CredentialOptions(
-        value=os.fsencode(credential or "") if "credential" in chosen else None,
-        file=credential_file if "credential_file" in chosen else None,
-        command=credential_command if "credential_command" in chosen else None,
-        stdin="credential_stdin" in chosen,
-        stdin_timeout=credential_stdin_timeout,
-    )
-
-
-def _credential_on_demand(
-    credential: str | None,
-    credential_file: Path | None,
-    credential_command: str | None,
-    credential_stdin: bool,
-    credential_stdin_timeout: float,
-) -> Callable[[], CredentialOptions]:
-    """A command that goes through a mount doesn't mind what the environment says of these."""
-    is_exposed = credential is not None or variable_for("credential") in os.environ
-    if is_exposed and profiles.current().obj is not IN_ANOTHER_PROGRAM:
-        _hide_secret()
-    sources = (credential, credential_file, credential_command, credential_stdin)
-    return partial(_credential, *sources, credential_stdin_timeout)
-
-
-def _hide_secret() -> None:
-    """Take the credential out of the process list, and out of what children inherit."""
-    from setproctitle import setproctitle
-
-    words, spellings = [PROGRAM], ("--credential", "-credential")
-    for word in sys.argv[1:]:
-        name, equals, _ = word.partition("=")
-        if words[-1] in spellings:
-            words.append("***")
-        else:
-            words.append(f"{name}=***" if equals and name in spellings else word)
-    # This also wipes /proc/self/environ, but only as far as no variable has been removed yet.
-    setproctitle(os.fsencode(" ".join(words)).decode(errors="replace"))
-    os.environ.pop(variable_for("credential"), None)
-
-
-_credential_flags = option_group(
-    "credential",
-    _credential_on_demand,
-    flag("--credential", "apikey:KEY, aksk:ID:SECRET, sts:ID:SECRET:TOKEN, or JSON."),
-    flag("--credential-file", "A file with the credential, read again as needed.", type=FILE),
-    flag("--credential-command", "A program that prints the credential, run again as needed."),
-    flag("--credential-stdin", "Read the credential from stdin.", is_flag=True),
-    stdin_timeout_option,
-)
-
-# Passes `credential: CredentialOptions`.
-credential_options = option_group("credential", lambda credential: credential(), _credential_flags)
+_REMOTE_ONLY = ("endpoint", "instance", "region", "allow_insecure_http", *CREDENTIAL_SOURCES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +59,7 @@ class _ConnectionFlags:
     region: str | None
     protocol: str
     allow_insecure_http: bool
-    credential: Callable[[], CredentialOptions]
+    credential: CredentialFlags
     local: bool
     database: Path | None
 
@@ -156,7 +75,11 @@ class _ConnectionFlags:
             scope=self.scope or Scope(),
             session=self.session or f"fuse-{secrets.token_hex(6)}",
             dialect=None if self.protocol == "auto" else Dialect(self.protocol),
-            rules=profiles.inherited_rules(),
+            rules=Settings(
+                read_only=profiles.forbids_changes(),
+                protect=profiles.inherited_patterns("protect"),
+                append_only=profiles.inherited_patterns("append-only"),
+            ),
         )
 
     def _local_service(self) -> LocalService:
@@ -171,11 +94,8 @@ class _ConnectionFlags:
             raise ConfigError("give --endpoint, or --local for a store on this machine")
         if self.instance is None:
             raise ConfigError("give --instance, the name of the Tablestore instance")
-        if not (credential := self.credential()).given:
-            raise ConfigError(
-                "give one of --credential, --credential-file, --credential-command and "
-                "--credential-stdin"
-            )
+        if (credential := self.credential.chosen()) is None:
+            raise ConfigError("give a credential, such as with --credential-file or --credential")
         return RemoteService(
             endpoint=self.endpoint.strip(),
             instance=self.instance,
@@ -185,7 +105,7 @@ class _ConnectionFlags:
         )
 
 
-_CONNECTION_FLAGS = (*_ConnectionFlags.__slots__, *_CREDENTIAL_SOURCES[1:])
+_CONNECTION_FLAGS = (*_ConnectionFlags.__slots__, *CREDENTIAL_SOURCES[1:])
 
 
 def _connection_flags(*, selects_author: bool = False) -> Decorator:
@@ -213,23 +133,20 @@ def _connection_flags(*, selects_author: bool = False) -> Decorator:
             default="auto",
         ),
         flag("--allow-insecure-http", "Allow plain HTTP beyond loopback.", is_flag=True),
-        _credential_flags,
+        credential_flags,
         setting("--local", "Use a store on this machine, with no account.", is_flag=True),
         database_flag,
     )
 
 
-def _connection(flags: _ConnectionFlags) -> ConnectionOptions:
-    return flags.checked(needs_store=True)
-
-
 # Passes `connection: ConnectionOptions`.
-connection_options = option_group("connection", _connection, _connection_flags())
+connection_options = option_group(
+    "connection", lambda flags: flags.checked(needs_store=True), _connection_flags()
+)
 
 
 def mount_or_connection(*, needs_store: bool, selects_author: bool = False) -> Decorator:
     """Passes `target: MountEntry | ConnectionOptions`."""
-
     return option_group(
         "target",
         lambda mountpoint, flags: _target(mountpoint, flags, needs_store=needs_store),
@@ -252,7 +169,7 @@ def _target(
                 return locate(".")[0]
             raise ConfigError("give --mountpoint, --endpoint or --local")
         return _as_configured(flags, needs_store=needs_store)
-    if clashing := _typed_flags():
+    if clashing := typed(*_CONNECTION_FLAGS):
         raise ConfigError(f"--mountpoint can't be combined with {as_flags(clashing)}")
     return require_mount_at(mountpoint)
 
@@ -278,12 +195,8 @@ def path_or_whole_scope(*, selects_author: bool = False) -> Decorator:
 
 def path_in_mount_or_scope() -> Decorator:
     """Takes the argument PATH. Passes `place: Place`."""
-    return option_group(
-        "place",
-        _place,
-        click.argument("path", type=PATH_IN_MOUNT),
-        _connection_flags(),
-    )
+    argument = click.argument("path", type=PATH_IN_MOUNT)
+    return option_group("place", _place, argument, _connection_flags())
 
 
 class Place(NamedTuple):
@@ -294,7 +207,7 @@ class Place(NamedTuple):
 def _place(path: str, flags: _ConnectionFlags) -> Place:
     """A typed flag outranks a mount that holds the path, which outranks the environment."""
     home = profiles.profile_mountpoint()
-    if not (_typed_flags() or typed("profile", "config")):
+    if not typed(*_CONNECTION_FLAGS, "profile", "config"):
         try:
             return Place(*locate(path))
         except (ConfigError, OSError) as error:
@@ -302,7 +215,7 @@ def _place(path: str, flags: _ConnectionFlags) -> Place:
                 raise ConfigError(f"{error}; with no mount, give --endpoint or --local") from None
     target = _as_configured(flags, needs_store=True)
     with suppress(FileNotFoundError):  # the working folder is gone
-        top = home if home and paths.is_within(resolve(path), resolve(home)) else None
+        top = home if home and lies_in(path, home) else None
         if top := top or _synced_folder_of(path, target):
             path = os.path.relpath(resolve(path), resolve(top))
     return Place(target, from_root(path))
@@ -333,7 +246,3 @@ def from_root(text: str) -> str:
     if not text or ".." in names:
         raise ConfigError(f"{text!r} is not a path inside the scope, such as notes/a.md or /")
     return paths.normalise(paths.ROOT + "/".join(names))
-
-
-def _typed_flags() -> list[str]:
-    return typed(*_CONNECTION_FLAGS)

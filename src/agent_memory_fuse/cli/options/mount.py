@@ -1,43 +1,31 @@
 """The flags of `mount`, which `run` and `doctor` take too."""
 
-from typing import Any
-
 import click
 
 from agent_memory_fuse.app.runtime.options import MountOptions
-from agent_memory_fuse.cli.options import values
 from agent_memory_fuse.cli.options.common import (
     Decorator,
     flag,
+    log_options,
     option_group,
     setting,
     state_dir_option,
 )
 from agent_memory_fuse.cli.options.connection import connection_options
-from agent_memory_fuse.cli.options.settings import PatternsOption
+from agent_memory_fuse.cli.options.profiles import PatternsOption
+from agent_memory_fuse.cli.options.values import DURATION, MODE, PATTERN, SIZE, TIME, TIMEOUT, Kind
 from agent_memory_fuse.memory.settings import Settings
 
 _DEFAULTS = Settings()
 
 
-def _duration(name: str, help: str, kind: click.ParamType[float] = values.DURATION) -> Decorator:
-    return flag(name, help, type=kind, default=values.format_duration(_default(name)))
-
-
-def _size(name: str, help: str) -> Decorator:
-    return flag(name, help, type=values.SIZE, default=values.format_size(_default(name)))
-
-
-def _mode(name: str, help: str) -> Decorator:
-    return flag(name, help, type=values.MODE, default=f"{_default(name):04o}")
+def _tuning(name: str, kind: Kind, help: str) -> Decorator:
+    default = getattr(_DEFAULTS, name.removeprefix("--").replace("-", "_"))
+    return flag(name, help, type=kind, default=kind.format(default))
 
 
 def _patterns(name: str, help: str) -> Decorator:
-    return flag(name, help, cls=PatternsOption, type=values.PATTERN, multiple=True)
-
-
-def _default(name: str) -> Any:
-    return getattr(_DEFAULTS, name.removeprefix("--").replace("-", "_"))
+    return flag(name, help, cls=PatternsOption, type=PATTERN, multiple=True)
 
 
 max_files_option = flag(
@@ -47,14 +35,11 @@ max_files_option = flag(
     metavar="N",
     default=_DEFAULTS.max_files,
 )
-max_file_size_option = _size("--max-file-size", "The service's limit on one file.")
+max_file_size_option = _tuning("--max-file-size", SIZE, "The service's limit on one file.")
 protect_option = _patterns("--protect", "Paths that can't be changed, as in .amfignore.")
 append_only_option = _patterns("--append-only", "Files that can only be created and added to.")
 shutdown_timeout_option = flag(
-    "--shutdown-timeout",
-    "How long pending writes get at the end.",
-    type=values.TIMEOUT,
-    default="8s",
+    "--shutdown-timeout", "How long pending writes get at the end.", type=TIMEOUT, default="8s"
 )
 
 _settings_options = option_group(
@@ -63,27 +48,29 @@ _settings_options = option_group(
     flag("--read-only", "Refuse every change, with EROFS.", is_flag=True),
     protect_option,
     append_only_option,
-    _duration("--content-ttl", "How old the content that an open reads may be."),
-    _duration("--negative-ttl", 'How old a "no such file" may be.'),
-    _duration("--metadata-ttl", "How old the answer to a stat may be."),
-    _duration("--directory-ttl", "How old a listing may be."),
-    _duration("--stale-if-error", "In an outage, read cached content up to this old. 0 is off."),
+    _tuning("--content-ttl", DURATION, "How old the content that an open reads may be."),
+    _tuning("--negative-ttl", DURATION, 'How old a "no such file" may be.'),
+    _tuning("--metadata-ttl", DURATION, "How old the answer to a stat may be."),
+    _tuning("--directory-ttl", DURATION, "How old a listing may be."),
+    _tuning(
+        "--stale-if-error", DURATION, "In an outage, read cached content up to this old. 0 is off."
+    ),
     flag(
         "--read-guard",
         "For how long after a read a process can't replace what someone else has changed since. "
         "0 is off.  [default: while it lives]",
-        type=values.DURATION,
+        type=DURATION,
         callback=lambda ctx, option, value: _DEFAULTS.read_guard if value is None else value,
     ),
     flag(
         "--merge", "Merge a save of *.md or *.txt with what others saved meanwhile.", is_flag=True
     ),
-    _mode("--file-mode", "The mode that files show, until chmod changes it."),
-    _mode("--dir-mode", "The same for folders."),
-    _duration("--mutation-timeout", "The longest that one write may take.", values.TIMEOUT),
+    _tuning("--file-mode", MODE, "The mode that files show, until chmod changes it."),
+    _tuning("--dir-mode", MODE, "The same for folders."),
+    _tuning("--mutation-timeout", TIMEOUT, "The longest that one write may take."),
     max_files_option,
     max_file_size_option,
-    _size("--cache-size", "Memory for cached content."),
+    _tuning("--cache-size", SIZE, "Memory for cached content."),
 )
 
 
@@ -93,9 +80,10 @@ mount_options = option_group(
     MountOptions,
     connection_options,
     _settings_options,
-    setting("--at", "Show the scope as it was then, read-only.", type=values.TIME),
+    setting("--at", "Show the scope as it was then, read-only.", type=TIME),
     flag("--allow-other", "Let other users read and write the files.", is_flag=True),
     flag("--history-files", "Show history under .amf/, deleted text included.", is_flag=True),
     state_dir_option,
     shutdown_timeout_option,
+    log_options,
 )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -108,14 +109,15 @@ def refuse_secret(place: object) -> None:
         raise ConfigError("that is a credential, not where to get one; pass it with --credential")
 
 
-class _Parsed(click.ParamType[Any]):
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name = name
-        self._parse = parse
+@dataclass(eq=False)
+class Kind(click.ParamType[Any]):
+    name: str
+    parse: Callable[[str], object]
+    format: Callable[[Any], str] = str
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return self._parse(value) if isinstance(value, str) else value
+            return self.parse(value) if isinstance(value, str) else value
         except ConfigError as error:
             self.fail(str(error), param, ctx)
 
@@ -130,12 +132,12 @@ class Choice(click.Choice[str]):
         return str(choice).strip().lower()
 
 
-DURATION = _Parsed("duration", parse_duration)
-TIMEOUT = _Parsed("duration", parse_timeout)
-SIZE = _Parsed("size", parse_size)
-MODE = _Parsed("mode", parse_mode)
-TIME = _Parsed("time", parse_time)
-NAME = _Parsed("name", parse_name)
-AUTHOR = _Parsed("name", parse_author)
-PATTERN = _Parsed("pattern", parse_pattern)
-SCOPE = _Parsed("scope", Scope.parse)
+DURATION = Kind("duration", parse_duration, format_duration)
+TIMEOUT = Kind("duration", parse_timeout, format_duration)
+SIZE = Kind("size", parse_size, format_size)
+MODE = Kind("mode", parse_mode, "{:04o}".format)
+TIME = Kind("time", parse_time)
+NAME = Kind("name", parse_name)
+AUTHOR = Kind("name", parse_author)
+PATTERN = Kind("pattern", parse_pattern)
+SCOPE = Kind("scope", Scope.parse)

@@ -9,13 +9,13 @@ from pathlib import Path
 import click
 
 from agent_memory_fuse import PROGRAM
-from agent_memory_fuse.app.reporting import logs
 from agent_memory_fuse.app.runtime.options import MountOptions
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.commands.mounts.mount import log_file_option, mount_in_background
-from agent_memory_fuse.cli.options.common import log_options, mountpoint_argument
+from agent_memory_fuse.cli.options.common import mountpoint_argument
 from agent_memory_fuse.cli.options.config_file import as_key
 from agent_memory_fuse.cli.options.mount import mount_options
+from agent_memory_fuse.cli.options.profiles import Context
 from agent_memory_fuse.cli.output import complain
 from agent_memory_fuse.control import client as control_client
 from agent_memory_fuse.control import mount_table
@@ -31,11 +31,12 @@ _NOT_OURS = {
 }
 
 
-def main(source: str, mountpoint: str, options: str) -> object:
+def main(program: click.Command, source: str, mountpoint: str, options: str) -> object:
     _use_own_home()
     flags = [] if source == NO_PROFILE else [f"--profile={source}"]
     flags += filter(None, map(_as_flag, _split(options)))
-    return _mount.main([*flags, "--", mountpoint], f"{PROGRAM} mount", standalone_mode=False)
+    root = Context(program, info_name=PROGRAM)  # so that a profile may hold other commands' keys
+    return _mount.main([*flags, "--", mountpoint], "mount", parent=root, standalone_mode=False)
 
 
 def _split(options: str) -> list[str]:
@@ -74,13 +75,10 @@ def _use_own_home() -> None:
 @command("mount -t fuse.agent-memory-fuse PROFILE /mnt/memory")
 @log_file_option
 @mount_options
-@log_options
 @mountpoint_argument()
-def _mount(
-    options: MountOptions, log: logs.LogOptions, mountpoint: str, log_file: Path | None
-) -> None:
+def _mount(options: MountOptions, mountpoint: str, log_file: Path | None) -> None:
     if not _is_mounted_already(options, mountpoint):
-        click.get_current_context().exit(mount_in_background(options, log, mountpoint, log_file))
+        click.get_current_context().exit(mount_in_background(options, mountpoint, log_file))
 
 
 def _is_mounted_already(options: MountOptions, mountpoint: str) -> bool:
@@ -91,9 +89,6 @@ def _is_mounted_already(options: MountOptions, mountpoint: str) -> bool:
         found = control_client.call(mount, GetStatus())
     except StoreError:
         return False
-    wanted = options.connection
-    return (found.endpoint, found.store, found.scope) == (
-        place_of(wanted),
-        wanted.store,
-        str(wanted.scope),
-    ) and (found.filesystem.read_only or not options.settings.read_only)
+    wanted = place_of(options.connection), options.connection.store, str(options.connection.scope)
+    is_strict_enough = found.filesystem.read_only or not options.settings.read_only
+    return (found.endpoint, found.store, found.scope) == wanted and is_strict_enough

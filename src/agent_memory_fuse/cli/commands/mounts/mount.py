@@ -2,24 +2,15 @@
 
 import gc
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from agent_memory_fuse.app.reporting import logs
-from agent_memory_fuse.app.runtime.options import LocalService, MountOptions, RemoteService
+from agent_memory_fuse.app.runtime.options import MountOptions
 from agent_memory_fuse.cli.command import command
-from agent_memory_fuse.cli.options.common import (
-    FILE,
-    flag,
-    log_options,
-    mountpoint_argument,
-    setting,
-    typed,
-)
+from agent_memory_fuse.cli.options.common import FILE, flag, mountpoint_argument, setting, typed
 from agent_memory_fuse.cli.options.mount import mount_options
 from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.model.errors import ConfigError
@@ -41,76 +32,53 @@ log_file_option = flag(
 @setting("--daemon", "Return once it is mounted, and go on in the background.", is_flag=True)
 @log_file_option
 @mount_options
-@log_options
 @mountpoint_argument()
-def mount(
-    options: MountOptions,
-    log: logs.LogOptions,
-    mountpoint: str,
-    daemon: bool,
-    log_file: Path | None,
-) -> None:
+def mount(options: MountOptions, mountpoint: str, daemon: bool, log_file: Path | None) -> None:
     """Mount a scope, and stay in the foreground until it is unmounted.
 
     An AGENT_MEMORY_* variable can stand in for any flag but --local, --at and --daemon:
     AGENT_MEMORY_ENDPOINT for --endpoint, and so on.
     """
     if daemon:
-        code = mount_in_background(options, log, mountpoint, log_file)
+        code = mount_in_background(options, mountpoint, log_file)
     elif typed("log_file"):
         raise ConfigError("give --daemon, or leave out --log-file; the log then goes to stderr")
     else:
-        hold = mounter(options, log, mountpoint)
+        hold = mounter(options, mountpoint)
         from agent_memory_fuse.app.runtime.lifetime import UntilSignal
 
         code = hold(UntilSignal())
     click.get_current_context().exit(code)
 
 
-def mount_in_background(
-    options: MountOptions, log: logs.LogOptions, mountpoint: str, log_file: Path | None
-) -> int:
+def mount_in_background(options: MountOptions, mountpoint: str, log_file: Path | None) -> int:
     """It leaves the working folder, so as not to keep that busy, unless a command may need it."""
     from agent_memory_fuse.daemon import handed_over
 
-    path, service = mountpoint, options.connection.service
+    path = mountpoint
     if (descriptor := handed_over.descriptor_of(path)) is None:
         path = mount_table.resolve(path)
     else:
         handed_over.claim(descriptor)  # or it would be closed with all else that was inherited
-    if isinstance(service, RemoteService) and (file := service.credential.file):
-        service = replace(
-            service, credential=replace(service.credential, file=file.expanduser().absolute())
-        )
-        options = replace(options, connection=replace(options.connection, service=service))
-    hold = mounter(options, log, path)
+    hold = mounter(options, path)
     from agent_memory_fuse.daemon import background
     from agent_memory_fuse.daemon.mountpoint import refuse_to_cover
 
     file = (log_file or background.default_log_file(options.state_dir, path)).expanduser()
     refuse_to_cover(path, file, "--log-file" if log_file else "--state-dir")
-    has_command = isinstance(service, RemoteService) and service.credential.command is not None
-    return background.run(hold, file, keep_folder=has_command)
+    return background.run(hold, file, keep_folder=bool(options.connection.credential.command))
 
 
 def mounter(
-    options: MountOptions, log: logs.LogOptions, path: str, *, create: bool = False
+    options: MountOptions, path: str, *, create: bool = False
 ) -> "Callable[[Lifetime], int]":
     """A function that holds the mount for a lifetime, and returns the exit code."""
     gc.disable()  # What imports create lasts for good, so collecting only delays the mount.
-    import trio
-
     from agent_memory_fuse.daemon.host import check_binding
 
     check_binding()
-    from agent_memory_fuse.daemon.lifecycle import Daemon
+    from agent_memory_fuse.daemon.lifecycle import hold
 
     gc.freeze()
     gc.enable()
-    create = create or isinstance(options.connection.service, LocalService)
-
-    def hold(lifetime: "Lifetime") -> int:
-        logs.configure(log)
-        return trio.run(partial(Daemon(options, path, lifetime).run, create_mountpoint=create))
-
-    return hold
+    return partial(hold, options, path, create or options.connection.is_local)

@@ -1,19 +1,14 @@
 """`run`, with one folder or with one for each profile."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import permutations
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from agent_memory_fuse.app.reporting import logs
-from agent_memory_fuse.app.runtime.options import (
-    CredentialOptions,
-    MountOptions,
-    RemoteService,
-    own_places,
-)
+from agent_memory_fuse.app.runtime.options import MountOptions, own_places
 from agent_memory_fuse.cli.command import Command
 from agent_memory_fuse.cli.commands.mounts.mount import mounter
 from agent_memory_fuse.cli.commands.sync import (
@@ -22,18 +17,11 @@ from agent_memory_fuse.cli.commands.sync import (
     interval_option,
     keep_syncing,
 )
-from agent_memory_fuse.cli.options.common import (
-    as_flags,
-    log_options,
-    mountpoint_argument,
-    setting,
-    typed,
-)
+from agent_memory_fuse.cli.options.common import as_flags, mountpoint_argument, setting, typed
 from agent_memory_fuse.cli.options.mount import mount_options
 from agent_memory_fuse.cli.options.profiles import Context, current, profile_mountpoint
-from agent_memory_fuse.control import mount_table
+from agent_memory_fuse.control.mount_table import lies_in
 from agent_memory_fuse.model.errors import ConfigError
-from agent_memory_fuse.model.paths import is_within
 
 if TYPE_CHECKING:
     from agent_memory_fuse.app.runtime.lifetime import Lifetime
@@ -44,23 +32,7 @@ if TYPE_CHECKING:
 class _Folder:
     path: str
     options: MountOptions
-    log: logs.LogOptions
-    sync: bool
-    interval: float
-    allow_deletes: bool
-
-    def link(self) -> "Link":
-        if not self.sync:
-            return mounter(self.options, self.log, self.path, create=True)
-        synced = in_place_of_mount(
-            self.options, self.path, self.interval, allow_deletes=self.allow_deletes
-        )
-
-        def hold(lifetime: "Lifetime") -> int:
-            logs.configure(self.log)
-            return keep_syncing(synced, lifetime)
-
-        return hold
+    hold: "Link"
 
 
 class _Run(Command):
@@ -92,10 +64,13 @@ class _Run(Command):
         ]
         folders = [click.Command.invoke(self, context) for context in contexts]
         _refuse_overlap(folders)
-        links = [folder.link() for folder in _sharing_stdin(folders)]
+        from agent_memory_fuse.app.runtime.blocking import read_credential_from_stdin
         from agent_memory_fuse.daemon import chain
 
-        ctx.exit(chain.run(links, ctx.params["program"]))
+        for credential in (folder.options.connection.credential for folder in folders):
+            if credential.stdin and len(folders) > 1:  # now, so that each process inherits it
+                read_credential_from_stdin(credential.stdin_timeout)
+        ctx.exit(chain.run([folder.hold for folder in folders], ctx.params["program"]))
 
 
 @click.command(
@@ -110,12 +85,10 @@ class _Run(Command):
 @interval_option
 @allow_deletes_option
 @mount_options
-@log_options
 @mountpoint_argument(required=False)
 @click.argument("program", nargs=-1, metavar="-- COMMAND...")
 def run(
     options: MountOptions,
-    log: logs.LogOptions,
     mountpoint: str | None,
     program: Sequence[str],
     sync: bool,
@@ -132,36 +105,28 @@ def run(
         if name := current().profile_name:
             raise ConfigError(f"the profile {name} has no mountpoint")
         raise click.UsageError("The mountpoint goes before --, or in each profile.")
-    if not sync and (needless := typed("interval", "allow_deletes")):
-        raise ConfigError(f"give --sync, or leave out {as_flags(needless)}")
-    return _Folder(mountpoint, options, log, sync, interval, allow_deletes)
+    if not sync:
+        if needless := typed("interval", "allow_deletes"):
+            raise ConfigError(f"give --sync, or leave out {as_flags(needless)}")
+        return _Folder(mountpoint, options, mounter(options, mountpoint, create=True))
+    synced = in_place_of_mount(options, mountpoint, interval, allow_deletes=allow_deletes)
+
+    def hold(lifetime: "Lifetime") -> int:
+        logs.configure(options.log)
+        return keep_syncing(synced, lifetime)
+
+    return _Folder(mountpoint, options, hold)
 
 
 def _refuse_overlap(folders: Sequence[_Folder]) -> None:
     for inner, outer in permutations(folders, 2):
-        if is_within(mount_table.resolve(inner.path), mount_table.resolve(outer.path)):
+        if lies_in(inner.path, outer.path):
             raise ConfigError(
                 f"the mountpoints {outer.path} and {inner.path} overlap; "
                 "give each profile a folder of its own"
             )
         for flag, file in own_places(inner.options.connection, inner.options.state_dir):
-            if is_within(mount_table.resolve(str(file)), mount_table.resolve(outer.path)):
+            if lies_in(file, outer.path):
                 raise ConfigError(
                     f"{file} is inside {outer.path}, another profile's folder; move {flag} out"
                 )
-
-
-def _sharing_stdin(folders: Sequence[_Folder]) -> Sequence[_Folder]:
-    """It can be read only once, so where there are several, it is read here."""
-    from agent_memory_fuse.app.runtime.blocking import read_credential_from_stdin
-
-    shared, text = list(folders), None
-    for index, folder in enumerate(folders if len(folders) > 1 else ()):
-        connection = folder.options.connection
-        service = connection.service
-        if isinstance(service, RemoteService) and service.credential.stdin:
-            text = text or read_credential_from_stdin(service.credential.stdin_timeout)
-            service = replace(service, credential=CredentialOptions(value=text))
-            options = replace(folder.options, connection=replace(connection, service=service))
-            shared[index] = replace(folder, options=options)
-    return shared
