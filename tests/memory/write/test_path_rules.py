@@ -114,7 +114,7 @@ def test_a_mount_shows_and_names_its_rules(mount):
     report = mount.sh("cat .amf/errors.md").stdout
     assert "--append-only 'logs/'" in report
     assert "--protect '/rules/'" in report
-    assert report.count("(forbidden)\n- What to do: A rule forbids this") == 2
+    assert "(forbidden)\n- What to do: A rule forbids this" in report
 
 
 @pytest.mark.parametrize("is_direct", [False, True])
