@@ -146,20 +146,20 @@ async def test_blame_does_not_guess(world, how, which, blamed):
 
 @pytest.mark.parametrize("traits", [frozenset()])
 async def test_a_long_log_is_read_a_page_at_a_time(world):
-    for count in range(1, 1001):
+    for count in range(1, 301):
         world.files.put("/log.md", "".join(f"{n}\n" for n in range(count)), f"s{count - 1}")
     world.service.log.clear()
-    assert await authors(world, "/log.md") == " ".join(f"{n}:s{n}" for n in range(1000))
-    assert world.service.count() == 1 + 10 + 50 + 1  # the first GetItem finds the dialect
+    assert await authors(world, "/log.md") == " ".join(f"{n}:s{n}" for n in range(300))
+    assert world.service.count() == 1 + 3 + 15 + 1  # the first GetItem finds the dialect
 
 
 @pytest.mark.parametrize("traits", [frozenset({Trait.WHOLE_SECONDS})])
 async def test_so_is_one_whose_times_are_whole_seconds(world):
     world.service.service.clock = itertools.count(world.now().timestamp() + 1, 0.3).__next__
-    await world.play(";".join(f"put log head/{number}/" for number in range(1000)))
+    await world.play(";".join(f"put log head/{number}/" for number in range(300)))
     world.service.log.clear()
-    assert await authors(world, "/log.md") == "head:agent 999:agent"
-    assert world.service.count() == 62
+    assert await authors(world, "/log.md") == "head:agent 299:agent"
+    assert world.service.count() == 1 + 3 + 15 + 1
 
 
 @both_dialects

@@ -67,7 +67,7 @@ async def test_long_history_is_read_whole_but_only_when_needed(world, dialect):
     assert world.service.count("ListItemVersions") == 1
     if dialect is Dialect.CURRENT:
         assert await log(world, "/", limit=2) == "modified a; created a"
-        assert world.service.count("ListItemVersions") == 3
+        assert world.service.count("ListItemVersions") == 2
 
 
 async def test_a_time_means_what_had_the_path_and_else_the_file_under_its_old_name(world):

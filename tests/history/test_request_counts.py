@@ -166,3 +166,9 @@ async def test_a_filtered_activity_log_agrees_with_the_whole_one(world):
             wanted = [entry for entry in whole if session in (None, entry.author)][:limit]
             log = await queries.log(world.archive, folder, session=session, limit=limit)
             assert log.versions == wanted
+
+
+async def test_one_authors_edit_after_anothers_rename_is_no_rename(world):
+    await world.play("put a 0; !mv a b; put b 1")
+    log = await queries.log(world.archive, "/", session="agent")
+    assert [entry.operation for entry in log.versions] == ["modified", "created"]

@@ -61,10 +61,7 @@ def test_a_text_that_cannot_be_meant_is_refused(saved, cause):
 
 
 async def find(world):
-    async def unwatched(label, done, total):
-        pass
-
-    findings = await search(world.archive, Secret(KEY), unwatched)
+    findings = await search(world.archive, Secret(KEY))
     if world.service.dialect is Dialect.LEGACY:
         findings.not_searched.remove(LEGACY_LIMIT)
     return findings

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 import trio
 
-from agent_memory_fuse.app.ops.history_watch import follow
+from agent_memory_fuse.cli.commands.history.watch import follow
 from agent_memory_fuse.history import queries
 from agent_memory_fuse.history.archive import LONGEST_LAG, Archive
 from agent_memory_fuse.history.watch import by_scope
@@ -209,9 +209,9 @@ async def test_generated_files_with_no_history_are_watched_by_listing(world):
     assert NO_HISTORY_BLIND_SPOT in watcher.notes or world.service.dialect is Dialect.LEGACY
 
 
-def test_the_command_keeps_its_place_through_failures_that_may_pass():
+def test_the_command_keeps_its_place_through_failures_that_may_pass(capsys):
     reasons = [None, Reason.NETWORK, Reason.NETWORK, Reason.AUTH_REJECTED, None]
-    script, asked, reports = iter([*reasons, Reason.STORE_NOT_FOUND]), [], []
+    script, asked = iter([*reasons, Reason.STORE_NOT_FOUND]), []
 
     def send(request):
         asked.append(request.bookmark and list(request.bookmark.marks))
@@ -220,7 +220,8 @@ def test_the_command_keeps_its_place_through_failures_that_may_pass():
         return News([], FilesBookmark({len(asked): None}), [])
 
     with pytest.raises(StoreError, match="store_not_found"):
-        next(follow(send, "/", 1, reports.append, sleep=lambda seconds: None))
+        next(follow(send, "/", 0))
+    reports = capsys.readouterr().err.splitlines()
     assert asked == [None, [1], [1], [1], [1], [5]]
     assert [report.split()[-1] for report in reports] == ["/", "network", "auth_rejected", "again"]
 

@@ -99,7 +99,7 @@ class HistoryFiles:
         known = await self._current_paths()
         found: dict[str, tuple[int, int] | None] = dict.fromkeys(known.names.get(folder, ()))
         for name, step in (await self._versions(folder, known)).items():
-            found[name] = step.version.size or 0, _mtime_ns(step)
+            found[name] = step.version.size or 0, step.time_ns
         return found
 
     async def version(self, path: str) -> tuple[bytes, int] | None:
@@ -117,23 +117,21 @@ class HistoryFiles:
                 content = await Archive(self._store).content(step)
         if not step.listed:  # history may have it by the next time, and have it redacted
             self._listed.pop(folder, None)
-        return None if content is None else (content, _mtime_ns(step))
+        return None if content is None else (content, step.time_ns)
 
     async def _versions(self, path: str, known: _Paths) -> dict[str, HistoryStep]:
         if path not in known.items:
             return {}
-        archive, timelines = Archive(self._store), list[Timeline]()
-
-        async def read(item_id: str) -> None:
-            if versions := await archive.versions_of(item_id):
-                timelines.append(Timeline(versions, literal={path}))
-
+        archive = Archive(self._store)
         with deadline(READ_BOUND):
             live = await archive.find(path)
-            await for_each(sorted(known.items[path] - {live and live.id}), read)
+            gone = await for_each(
+                sorted(known.items[path] - {live and live.id}), archive.versions_of
+            )
+            timelines = [Timeline(versions, literal={path}) for versions in gone if versions]
             if live:
                 timelines.append(await archive.timeline(live, path))
-        holders = [line for line in timelines if any(step.path == path for step in line.steps)]
+        holders = [line for line in timelines if line.ever_at(path)]
         holders.sort(key=lambda line: line.item_id)  # for the same names each time
         named = _named(lineage(holders, path)[::-1] if holders else [], path)
         self._listed[path] = shown = {n: s for n, s in named.items() if _shows(s, self._at)}
@@ -177,10 +175,6 @@ def _named(oldest_first: list[HistoryStep], path: str) -> dict[str, HistoryStep]
         if step.sha256 and not step.is_deletion:
             named[f"{second}-{turns[second]:03}-{step.sha256[:8]}{extension}"] = step
     return named
-
-
-def _mtime_ns(step: HistoryStep) -> int:
-    return round(step.version.created_at.timestamp() * 1e6) * 1000
 
 
 def _line(entry: Entry) -> str:

@@ -1,17 +1,16 @@
 """Reading history from the service, as far as its dialect allows."""
 
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Container, Iterator
 from datetime import datetime, timedelta
 
 import trio
 
-from agent_memory_fuse.history.timeline import HistoryStep, Ledger, Timeline
+from agent_memory_fuse.history.timeline import HistoryStep, Ledger, Timeline, by_item
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.memory.read.versions import COMMAND_WAITS, Enough, pauses, read_on
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import ConfigError, Reason, StoreError
-from agent_memory_fuse.model.items import Dialect, Item, Version, VersionPage
+from agent_memory_fuse.model.items import Dialect, Item, Operation, Version, VersionPage
 from agent_memory_fuse.model.store import Store
 
 Progress = Callable[[str, int, int | None], Awaitable[None]]
@@ -86,10 +85,19 @@ class Archive:
             if not await self._waited_for([timeline], waits):
                 return timeline
 
-    async def versions_down_to(
-        self, item_id: str, wanted: Iterable[Version], at_least: int = 1
-    ) -> list[Version]:
-        """An item's newest, with the `wanted` ones and one before them that says where it was."""
+    async def timeline_around(
+        self,
+        wanted: list[Version],
+        at_least: int = 1,
+        *,
+        literal: Container[str] = (),
+        is_filtered: bool = False,
+    ) -> Timeline:
+        """Of one item, back to the version before the `wanted` ones, which are newest first.
+
+        Only that one tells a rename from an edit, and where a deletion took place. A listing that
+        `is_filtered` may have left out others between them, or after them.
+        """
         missing, checked = {version.id for version in wanted}, 0
 
         def enough(versions: list[Version]) -> bool:
@@ -98,9 +106,15 @@ class Archive:
             checked = max(len(versions) - 1, 0)
             return checked >= at_least and not missing and bool(versions[-1].path)
 
-        return await self.versions_of(item_id, enough)
+        first = wanted[-1]
+        lacks_some = is_filtered and (len(wanted) > 1 or first.redacted)
+        if lacks_some or first.operation is not Operation.CREATED:
+            wanted = [*await self.versions_of(first.item_id, enough), *wanted]
+        return Timeline(wanted, literal=literal)
 
-    async def read_on(self, page: VersionPage, enough: Enough) -> tuple[list[Version], bool]:
+    async def read_on(
+        self, page: VersionPage, enough: Enough = _never
+    ) -> tuple[list[Version], bool]:
         """The listing that begins with `page`, and whether it was read to its end."""
 
         async def count(versions: int) -> None:
@@ -112,14 +126,12 @@ class Archive:
     async def ledger(self, about: str = paths.ROOT) -> Ledger:
         """The whole scope. Authors may be missing for items that were never within `about`."""
         items = await self.live_items()
-        versions: dict[str, list[Version]] = defaultdict(list)
-        listed: list[str] = []
+        versions: dict[str, list[Version]] = {}
+        listed: list[Version] = []
         unrelated: set[str] = set()
         if page := await self.first_page_of_scope():
-            everything, _ = await self.read_on(page, _never)
-            for version in everything:
-                versions[version.item_id].append(version)
-                listed.append(version.id)
+            listed, _ = await self.read_on(page)
+            versions = by_item(listed)
         elif not self.keeps_no_history:
             self.note(LEGACY_LIMIT)
             unrelated = {
@@ -142,7 +154,7 @@ class Archive:
         self,
         versions: dict[str, list[Version]],
         items: list[Item],
-        listed: list[str],
+        listed: list[Version],
         unrelated: set[str],
     ) -> Ledger:
         """Gives history a while to show the present of every item but the `unrelated`."""
@@ -152,7 +164,7 @@ class Archive:
 
         ledger = Ledger(versions, items, listed)
         if vague := [t.live for t in unfinished(ledger) if t.live and _is_vague(t.live)]:
-            items = [*items, *await self._look_up(vague)]
+            items = [*items, *await for_each(vague, self._in_full)]
             ledger = Ledger(versions, items, listed)
         waits = pauses(COMMAND_WAITS)
         while await self._waited_for(behind := unfinished(ledger), waits):
@@ -160,17 +172,10 @@ class Archive:
             ledger = Ledger(versions, items, listed)
         return ledger
 
-    async def _look_up(self, listed: list[Item]) -> list[Item]:
-        """All that the service says of those items that are still where they were listed."""
-        found = []
-
-        async def look_up(item: Item) -> None:
-            whole = await self.store.get(item.path, with_content=False)
-            if whole and whole.id == item.id:
-                found.append(whole)
-
-        await for_each(listed, look_up)
-        return found
+    async def _in_full(self, listed: Item) -> Item:
+        """All that the service says of it, if it is still where it was listed."""
+        whole = await self.store.get(listed.path, with_content=False)
+        return whole if whole and whole.id == listed.id else listed
 
     async def _waited_for(self, timelines: list[Timeline], waits: Iterator[float]) -> bool:
         """Pause if history may be about to show a change, unless the pauses are used up."""
@@ -243,11 +248,10 @@ class Archive:
             raise
         if self.store.dialect is Dialect.CURRENT:
             return (await self.read_on(page, enough))[0]
-        versions, _ = await self.read_on(page, _never)
+        versions, _ = await self.read_on(page)
         if page.next_token and versions and await self._has_new_gap(Timeline(versions)):
             # In this order, a version can show too late for its page, and the next one in time.
-            again, _ = await self.read_on(await self.store.list_versions(item_id=item_id), _never)
-            versions += again
+            versions += (await self.read_on(await self.store.list_versions(item_id=item_id)))[0]
         return versions
 
     async def _has_new_gap(self, timeline: Timeline) -> bool:

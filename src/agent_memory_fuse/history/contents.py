@@ -32,12 +32,11 @@ class Contents:
         return self._fetched.pop(step.version.id)
 
     async def _fetch(self, batch: Sequence[HistoryStep]) -> None:
-        async def fetch(step: HistoryStep) -> None:
-            self._fetched[step.version.id] = await self._archive.content(step)
-
         if len(batch) >= _FEWEST_LISTED and self._archive.store.dialect is Dialect.CURRENT:
             await self._list(batch)
-        await for_each([step for step in batch if step.version.id not in self._fetched], fetch)
+        rest = {step.version.id: step for step in batch if step.version.id not in self._fetched}
+        contents = await for_each(list(rest.values()), self._archive.content)
+        self._fetched.update(zip(rest, contents, strict=True))
 
     async def _list(self, batch: Sequence[HistoryStep]) -> None:
         times = [step.version.created_at for step in batch]

@@ -5,21 +5,14 @@ the whole scope could prove that there was none. This looks among the changes ju
 file, and among all deletions. So it can miss only a file that was renamed away earlier.
 """
 
-from dataclasses import dataclass
 from itertools import dropwhile
 
 from agent_memory_fuse.history.archive import Archive
-from agent_memory_fuse.history.timeline import HistoryStep, Timeline, end_of, place_steps
+from agent_memory_fuse.history.timeline import HistoryStep, Timeline, by_item, end_of, place_steps
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.items import Operation, Version
 
 _REACH = 50  # versions at the least, which leaves room in one page for some that are too new
-
-
-@dataclass(frozen=True)
-class EarlierFiles:
-    timelines: list[Timeline]  # of those found to have had the path
-    is_whole: bool  # whether all of history was within reach
 
 
 def out_of_reach(path: str) -> str:
@@ -29,25 +22,29 @@ def out_of_reach(path: str) -> str:
     )
 
 
-async def earlier_files(archive: Archive, path: str, birth: HistoryStep) -> EarlierFiles | None:
-    """None if this way can't tell. For the current dialect."""
+async def earlier_files(archive: Archive, path: str, birth: HistoryStep) -> list[Timeline] | None:
+    """Those found to have had the path, or None if this way can't tell. For the current dialect."""
     near, is_whole = await _changes_before(archive, birth.version)
     if near is None and birth.live and not birth.listed:  # then history may be late
         birth = (await archive.timeline(birth.live, path)).steps[0]
         near, is_whole = await _changes_before(archive, birth.version)
-    if near is None:
+    if near is None or any(version.path is None for version in near):
         return None
-    if any(version.path is None for version in near):
-        return None
-    last_there = _first_at(path, near)
+    own = by_item(near)
+    last_there = next((v for v in near if v.path in paths.stored_forms(path)), None)
     after_it = near[: near.index(last_there)] if last_there else near
-    suspects = [v.item_id for v in (_last_possible_departure(after_it, near), last_there) if v]
-    timelines = [await _timeline(archive, item_id, near, path) for item_id in suspects]
-    place_steps(timelines, [version.id for version in near])
-    holders = [line for line in timelines if any(step.path == path for step in line.steps)]
-    if not (holders or is_whole) and await _may_have_been_deleted(archive, path, birth.version):
-        return None  # Another file may have come and been renamed since.
-    return EarlierFiles(holders, is_whole)
+    # A change may be a rename from anywhere if the one before it is out of reach.
+    oldest = (version for version in after_it if version is own[version.item_id][-1])
+    unclear = next((v for v in oldest if v.operation is not Operation.CREATED), None)
+    suspects = [own[v.item_id] for v in (unclear, last_there) if v]
+    timelines = [await archive.timeline_around(one, literal={path}) for one in suspects]
+    place_steps(timelines, near)
+    holders = [line for line in timelines if line.ever_at(path)]
+    if not (holders or is_whole):
+        if await _may_have_been_deleted(archive, path, birth.version):
+            return None  # Another file may have come and been renamed since.
+        archive.note(out_of_reach(path))
+    return holders
 
 
 async def _may_have_been_deleted(archive: Archive, path: str, birth: Version) -> bool:
@@ -71,22 +68,3 @@ async def _changes_before(archive: Archive, birth: Version) -> tuple[list[Versio
     listed, is_whole = await archive.read_on(page, lambda versions: len(before(versions)) > _REACH)
     found = before(listed)
     return found[1:] if found and found[0].id == birth.id else None, is_whole
-
-
-def _first_at(path: str, versions: list[Version]) -> Version | None:
-    return next((v for v in versions if v.path in paths.stored_forms(path)), None)
-
-
-def _last_possible_departure(candidates: list[Version], near: list[Version]) -> Version | None:
-    """The newest change that may be a rename from anywhere, as the one before is out of reach."""
-    oldest = {version.item_id: version for version in near}
-    unclear = {v.id for v in oldest.values() if v.operation is not Operation.CREATED}
-    return next((version for version in candidates if version.id in unclear), None)
-
-
-async def _timeline(archive: Archive, item_id: str, near: list[Version], path: str) -> Timeline:
-    """Far enough back to hold the version before those that are `near`."""
-    versions = [version for version in near if version.item_id == item_id]
-    if not versions or versions[-1].operation is not Operation.CREATED:
-        versions = await archive.versions_down_to(item_id, versions[-1:]) or versions
-    return Timeline(versions, literal={path})

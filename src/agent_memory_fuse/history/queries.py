@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import takewhile
 
 from agent_memory_fuse.history.archive import Archive
-from agent_memory_fuse.history.earlier_files import earlier_files, out_of_reach
+from agent_memory_fuse.history.earlier_files import earlier_files
 from agent_memory_fuse.history.recent import recent
 from agent_memory_fuse.history.results import Comparison, Entry, Exposure, Log, Text
 from agent_memory_fuse.history.timeline import (
@@ -39,7 +39,7 @@ async def log(
         return session in (None, version.author) and (not since or version.created_at >= since)
 
     def counts(step: HistoryStep) -> bool:
-        return passes(step) and _concerns(step, path)
+        return passes(step) and (path == paths.ROOT or step.touches(path))
 
     is_folder = await archive.is_folder(path)
     if limit and not is_folder:
@@ -141,10 +141,6 @@ async def exposure(archive: Archive, path: str, version_id: str) -> Exposure:
     return Exposure(step.version, warnings)
 
 
-def _concerns(step: HistoryStep, folder: str) -> bool:
-    return folder == paths.ROOT or step.touches(folder)
-
-
 def _holders(archive: Archive, ledger: Ledger, path: str) -> list[Timeline]:
     if timelines := ledger.once_at(path):
         return timelines
@@ -201,13 +197,9 @@ async def _before_new_file(archive: Archive, path: str, own: Timeline) -> PastSt
     first = own.steps[0]
     if first.follows_gap or not first.live or archive.store.dialect is not Dialect.CURRENT:
         return None
-    if (found := await earlier_files(archive, path, first)) is None:
+    if (holders := await earlier_files(archive, path, first)) is None:
         return None
-    if found.timelines:
-        return _previous(found.timelines, path)
-    if not found.is_whole:
-        archive.note(out_of_reach(path))
-    return PastState()
+    return _previous(holders, path) if holders else PastState()
 
 
 def _state_in(holders: list[Timeline], path: str, which: str | datetime | None) -> PastState | None:
@@ -223,7 +215,7 @@ def _state_in(holders: list[Timeline], path: str, which: str | datetime | None) 
 
 def _previous(holders: list[Timeline], path: str) -> PastState | None:
     """What the present file's last change replaced, or else what last had its path."""
-    by_item = {line.steps[0].version.item_id: line for line in holders}
+    by_item = {line.item_id: line for line in holders}
     present = (step for line in holders if line.path == path for step in line.steps if step.live)
     departures = (s for s in newest_first(holders) if s.previous_path == path)
     for step in (*present, *(s for s in departures if s.is_deletion or s.is_rename)):

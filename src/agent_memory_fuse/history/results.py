@@ -17,11 +17,11 @@ class Entry(msgspec.Struct, frozen=True):
     time: datetime
     author: str | None
     operation: str
-    size: int | None
-    sha256: str | None
-    path: str | None
-    renamed_from: str | None
-    redacted: bool
+    size: int | None = None
+    sha256: str | None = None
+    path: str | None = None
+    renamed_from: str | None = None
+    redacted: bool = False
 
     @classmethod
     def of(cls, step: HistoryStep) -> Self:

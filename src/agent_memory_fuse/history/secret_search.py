@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
-from agent_memory_fuse.history.archive import Archive, Progress
+from agent_memory_fuse.history.archive import Archive
 from agent_memory_fuse.history.results import Findings, Sighting
 from agent_memory_fuse.history.secret import Secret
 from agent_memory_fuse.history.timeline import HistoryStep, newest_first
@@ -13,16 +13,15 @@ from agent_memory_fuse.model.errors import Reason, StoreError
 from agent_memory_fuse.model.items import FULL_PAGE_SIZE, Dialect, Operation
 
 
-async def search(archive: Archive, secret: Secret, progress: Progress) -> Findings:
+async def search(archive: Archive, secret: Secret) -> Findings:
     ledger = await archive.ledger()
     steps = [step for step in newest_first(ledger.timelines) if step.live or _is_kept(step)]
     verdicts: dict[HistoryStep, bool | None] = {}
-
     groups = _by_content(steps)
 
     async def judge(group: list[HistoryStep], content: bytes | None) -> None:
         verdicts.update(dict.fromkeys(group, None if content is None else secret.is_in(content)))
-        await progress("searching versions", len(verdicts), len(steps))
+        await archive.progress("searching versions", len(verdicts), len(steps))
 
     async def read_alone(group: list[HistoryStep]) -> None:
         await judge(group, await _content_of(archive, group))

@@ -2,7 +2,6 @@
 
 import logging
 from bisect import bisect_left
-from collections.abc import Collection
 from datetime import datetime
 from typing import NoReturn
 
@@ -39,12 +38,11 @@ async def open_snapshot(store: Store, at: datetime) -> WritableStore:
 
 def _as_item(step: HistoryStep) -> Item | None:
     version = step.version
-    updated_ns = round(version.created_at.timestamp() * 1e6) * 1000
     if step.live:
-        return msgspec.structs.replace(step.live, updated_ns=step.live.updated_ns or updated_ns)
+        return msgspec.structs.replace(step.live, updated_ns=step.live.updated_ns or step.time_ns)
     if not (step.stored and version.sha256 and version.size is not None):
         return None
-    what = (version.sha256, version.size, version.seq, version.id, updated_ns)
+    what = (version.sha256, version.size, version.seq, version.id, step.time_ns)
     return Item(version.item_id, step.stored, *what)
 
 
@@ -52,12 +50,14 @@ class SnapshotStore:
     """Listings need no request. Content is fetched when it is asked for."""
 
     writes_at_once = 1
+    seen_ids = ()
 
     def __init__(self, archive: Archive, files: dict[str, tuple[Item, HistoryStep]]) -> None:
         """`files` are by stored path."""
         self._archive = archive
         self._files = files
         self._paths = sorted(files)
+        self.now = archive.store.now
 
     @property
     def dialect(self) -> Dialect | None:
@@ -66,13 +66,6 @@ class SnapshotStore:
     @property
     def throttled_at(self) -> float:
         return self._archive.store.throttled_at
-
-    @property
-    def seen_ids(self) -> Collection[str]:
-        return ()
-
-    async def now(self) -> datetime:
-        return await self._archive.store.now()
 
     async def list_page(
         self,
@@ -99,12 +92,8 @@ class SnapshotStore:
                 break
             else:
                 items[path] = self._files[path][0]
-
-        async def add_content(path: str) -> None:
-            items[path] = await self._with_content(path)
-
-        await for_each(list(items) if with_content else [], add_content)
-        return Page(list(items.values()), sorted(folders), shallow, next_token, read_only=True)
+        found = await for_each(list(items), self._with_content) if with_content else items.values()
+        return Page(list(found), sorted(folders), shallow, next_token, read_only=True)
 
     async def get(self, path: str, *, with_content: bool) -> Item | None:
         await trio.lowlevel.checkpoint()

@@ -47,6 +47,10 @@ class HistoryStep:
     def sha256(self) -> str | None:
         return self.live.sha256 if self.live else self.version.sha256
 
+    @property
+    def time_ns(self) -> int:
+        return (self.version.created_at - _EPOCH) // timedelta(microseconds=1) * 1000
+
     def touches(self, top: str) -> bool:
         return any(path and paths.is_within(path, top) for path in (self.path, self.previous_path))
 
@@ -124,6 +128,9 @@ class Timeline:
         """Where the item shows now."""
         return self._shown(self.live.path) if self.live else None
 
+    def ever_at(self, path: str) -> bool:
+        return any(step.path == path for step in self.steps)
+
     def at(self, time: datetime) -> PastState:
         past = (n for n, step in enumerate(self.steps, 1) if step.version.created_at <= time)
         return self.before(max(past, default=0))
@@ -193,14 +200,17 @@ def _by_number(step: HistoryStep) -> tuple[int, int]:
 def _by_time(step: HistoryStep) -> tuple[int, int]:
     """Versions with one time stay as listed, between the creation and the deletion."""
     rank = 0 if step.version.operation is Operation.CREATED else 2 if step.is_deletion else 1
-    return (step.version.created_at - _EPOCH) // timedelta(microseconds=1), rank
+    return step.time_ns, rank
 
 
 class Ledger:
     """The timelines of a scope's items, live and deleted."""
 
     def __init__(
-        self, versions: Mapping[str, list[Version]], items: Iterable[Item], listed: Sequence[str]
+        self,
+        versions: Mapping[str, list[Version]],
+        items: Iterable[Item],
+        listed: Sequence[Version],
     ) -> None:
         """`versions` are by item id. `listed` is as for `place_steps`."""
         births = (v for item in versions.values() for v in item if v.operation is Operation.CREATED)
@@ -224,7 +234,7 @@ class Ledger:
         self._end_displaced_items()
 
     def once_at(self, path: str) -> list[Timeline]:
-        return [line for line in self.timelines if any(step.path == path for step in line.steps)]
+        return [line for line in self.timelines if line.ever_at(path)]
 
     def held_together(self, path: str) -> bool:
         """Whether the scope once had a file at `path` beside one that is in its way."""
@@ -261,15 +271,22 @@ class Ledger:
                 timeline.displace(min(successors, key=lambda step: step.moment))
 
 
-def place_steps(timelines: Iterable[Timeline], listed: Sequence[str]) -> None:
-    """Settle ties by `listed`, the version ids in a listing of the scope, newest first."""
-    places = {version_id: -index for index, version_id in enumerate(listed)}
+def place_steps(timelines: Iterable[Timeline], listed: Sequence[Version]) -> None:
+    """Settle ties by `listed`, a listing of the scope, newest first."""
+    places = {version.id: -index for index, version in enumerate(listed)}
     for timeline in timelines:
         # What the listing lacks is newer than it, or if it precedes a listed step, older.
         unlisted = math.inf
         for step in reversed(timeline.steps):
             step.place = places.get(step.version.id, unlisted)
             unlisted = -math.inf if step.version.id in places else unlisted
+
+
+def by_item(versions: Iterable[Version]) -> dict[str, list[Version]]:
+    found: dict[str, list[Version]] = {}
+    for version in versions:
+        found.setdefault(version.item_id, []).append(version)
+    return found
 
 
 def newest_first(timelines: Iterable[Timeline]) -> list[HistoryStep]:

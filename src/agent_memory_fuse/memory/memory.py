@@ -74,8 +74,9 @@ class Memory:
             page = await self.remote.next_page(top)
             if top.complete and page.shallow and len(page.folders) <= _MOST_FOLDERS:
                 listings = [Listing(folder, shallow=False) for folder in page.folders]
-                return await for_each(listings, self.remote.finish, _IN_PARALLEL)
-        return await self.remote.finish(whole)
+                await for_each(listings, self.remote.finish, _IN_PARALLEL)
+                return
+        await self.remote.finish(whole)
 
 
 @asynccontextmanager

@@ -6,19 +6,20 @@ from typing import TypeVar
 from agent_memory_fuse.model.errors import StoreError, first_error
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 async def for_each(
-    things: Sequence[T], work: Callable[[T], Awaitable[None]], at_once: int = 8
-) -> None:
-    """The first StoreError ends it all, and is raised as it is."""
+    things: Sequence[T], work: Callable[[T], Awaitable[R]], at_once: int = 8
+) -> list[R]:
+    """The results, in order. The first StoreError ends it all, and is raised as it is."""
     import trio  # here, since commands that only call a mount import `history` too
 
-    waiting = iter(things)
+    waiting, results = enumerate(things), dict[int, R]()
 
     async def worker() -> None:
-        for thing in waiting:
-            await work(thing)
+        for place, thing in waiting:
+            results[place] = await work(thing)
 
     try:
         async with trio.open_nursery() as nursery:
@@ -26,6 +27,7 @@ async def for_each(
                 nursery.start_soon(worker)
     except* StoreError as failures:
         raise first_error(failures) from None
+    return [results[place] for place in range(len(things))]
 
 
 async def write_each(

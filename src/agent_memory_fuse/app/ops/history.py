@@ -187,7 +187,7 @@ class FindSecret(Request[tuple[Findings, bytes]], frozen=True):
 
         if not self.dry_run:
             scope.memory.rules.check_writable()
-        findings = await search(_archive(scope, caller), self.secret, caller.progress)
+        findings = await search(_archive(scope, caller), self.secret)
         return findings, bytes(scope.recovery.path.parent)
 
 

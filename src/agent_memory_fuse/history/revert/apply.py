@@ -59,21 +59,17 @@ async def perform(
     """All at once."""
     from agent_memory_fuse.memory.clock import deadline  # here, as it imports trio
 
-    results: list[Item | StoreError | ConfigError | None] = [None] * len(actions)
-
-    async def one(place: int) -> None:
-        action = actions[place]
+    async def one(action: RevertAction) -> Item | StoreError | ConfigError | None:
         try:
             if action.kind is RevertKind.DELETE and store.dialect is not Dialect.CURRENT:
                 memory.check(Delete(action.path, Exact.at(action.base)))
                 await _keep(action, store, copies)
             with deadline(memory.settings.mutation_timeout):
-                results[place] = await _change(action, store, memory)
+                return await _change(action, store, memory)
         except (ConfigError, StoreError) as error:
-            results[place] = error
+            return error
 
-    await for_each(range(len(actions)), one, len(actions))
-    return results, memory.writes_at_once()
+    return await for_each(actions, one, len(actions)), memory.writes_at_once()
 
 
 async def _change(action: RevertAction, store: Store, memory: "Memory") -> Item | None:

@@ -11,7 +11,7 @@ from agent_memory_fuse.history.results import Entry
 from agent_memory_fuse.history.timeline import HistoryStep, Timeline, newest_first
 from agent_memory_fuse.history.watch.bookmarks import FileMark, FilesBookmark, News
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.items import Item, Operation
+from agent_memory_fuse.model.items import Item
 
 LEGACY_BLIND_SPOT = (
     "the legacy dialect lists history only per file, so a file that is made and deleted between "
@@ -53,8 +53,9 @@ async def since(archive: Archive, bookmark: FilesBookmark) -> News:
             marks[item_id] = mark if steps and mark.seq else _mark(line.live)
         elif may_show:
             marks[item_id] = msgspec.structs.replace(mark, behind_since=behind_since)
-        elif mark.path:
-            unrecorded.append(await _deletion(archive, item_id, mark.path))
+        elif mark.path:  # a deletion with no record, so it has the time at which it was noticed
+            noticed, path = await archive.store.now(), paths.without_suffix(mark.path)
+            unrecorded.append(Entry(None, item_id, noticed, None, "deleted", path=path))
     in_order = [step for step in reversed(newest_first(timelines.values())) if step in told]
     return News([*unrecorded, *map(Entry.of, in_order)], FilesBookmark(marks), [])
 
@@ -83,19 +84,3 @@ def _after(mark: FileMark, timeline: Timeline) -> list[HistoryStep]:
 
     told = (n for n, step in enumerate(steps[:end], 1) if was_told(step))
     return steps[max(told, default=end - 1 if mark.seq is None else 0) : end]
-
-
-async def _deletion(archive: Archive, item_id: str, stored: str) -> Entry:
-    """Of which there is no record, so it has the time at which it was noticed."""
-    return Entry(
-        version=None,
-        item=item_id,
-        time=await archive.store.now(),
-        author=None,
-        operation=Operation.DELETED.value,
-        size=None,
-        sha256=None,
-        path=paths.without_suffix(stored),
-        renamed_from=None,
-        redacted=False,
-    )

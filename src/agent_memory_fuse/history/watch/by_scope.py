@@ -7,12 +7,12 @@ import trio
 
 from agent_memory_fuse.history.archive import LONGEST_LAG, Archive
 from agent_memory_fuse.history.results import Entry
-from agent_memory_fuse.history.timeline import Timeline
+from agent_memory_fuse.history.timeline import by_item
 from agent_memory_fuse.history.watch import by_file
 from agent_memory_fuse.history.watch.bookmarks import Bookmark, FilesBookmark, News, ScopeBookmark
 from agent_memory_fuse.memory.parallel import for_each
 from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.items import Dialect, Operation, Version
+from agent_memory_fuse.model.items import Dialect, Version
 
 # Seconds that a change is held back, so that one made just before it can still show first.
 _HOLD = 2.0
@@ -46,7 +46,7 @@ async def since(archive: Archive, bookmark: Bookmark) -> News:
         held = {version.id for version in new}
         again, is_whole = await _untold(archive, bookmark, sweep=sweep or is_whole)
         new = list(dropwhile(lambda version: version.id not in held, again))
-    changes = await _entries(archive, new[::-1])
+    changes = await _entries(archive, new)
     floor, told = bookmark.floor, bookmark.told | {v.id: v.created_at for v in new}
     if is_whole:
         floor, told = _recent(told)
@@ -82,17 +82,8 @@ async def _untold(
     return list(untold.values()), is_all or is_old(listed[-1])
 
 
-async def _entries(archive: Archive, versions: list[Version]) -> list[Entry]:
-    """`versions` are oldest first. Only the version before it tells a rename from an edit."""
-    by_item: dict[str, list[Version]] = {}
-    for version in reversed(versions):
-        by_item.setdefault(version.item_id, []).append(version)
-    entries: dict[str, Entry] = {}
-
-    async def describe(own: list[Version]) -> None:
-        if own[-1].operation is not Operation.CREATED:
-            own = [*await archive.versions_down_to(own[0].item_id, own), *own]
-        entries.update((step.version.id, Entry.of(step)) for step in Timeline(own).steps)
-
-    await for_each(list(by_item.values()), describe)
-    return [entries[version.id] for version in versions]
+async def _entries(archive: Archive, newest_first: list[Version]) -> list[Entry]:
+    """Oldest first."""
+    timelines = await for_each(list(by_item(newest_first).values()), archive.timeline_around)
+    steps = {step.version.id: step for line in timelines for step in line.steps}
+    return [Entry.of(steps[version.id]) for version in reversed(newest_first)]

@@ -1,6 +1,7 @@
 """`restore`, `undo` and `redact`: acting on the past."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import click
@@ -12,16 +13,15 @@ from agent_memory_fuse.app.runtime.options import ConnectionOptions
 from agent_memory_fuse.cli.command import command
 from agent_memory_fuse.cli.commands.calls import (
     call_with_progress,
-    dry_run_option,
     point_options,
     print_notes,
     required,
     sender_to,
-    yes_option,
 )
 from agent_memory_fuse.cli.commands.history.authors import author_meant
+from agent_memory_fuse.cli.commands.history.consent import Consent, consent_options
 from agent_memory_fuse.cli.options import values
-from agent_memory_fuse.cli.options.common import json_option, state_dir_option
+from agent_memory_fuse.cli.options.common import state_dir_option
 from agent_memory_fuse.cli.options.connection import (
     Place,
     mount_or_connection,
@@ -49,25 +49,20 @@ _MOST_LINES = 20  # of one file, in a plan that is printed
 
 @command("restore ~/memory/notes.md --at 2h", "restore ~/memory/people --at 2026-01-02 --dry-run")
 @point_options
-@dry_run_option
-@yes_option
-@json_option
+@consent_options
 @state_dir_option
 @path_in_mount_or_scope()
-def restore(
-    place: Place,
-    point: requests.Point | None,
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
-    state_dir: Path,
-) -> None:
+def restore(place: Place, point: requests.Point | None, consent: Consent, state_dir: Path) -> None:
     """Bring back a version of a file or, with --at, a folder as it was."""
-    send, shown = sender_to(place.target, state_dir), place.path
-    request = requests.PlanRestore(shown, required(point), dry_run)
+    send = sender_to(place.target, state_dir)
+    request = requests.PlanRestore(place.path, required(point), consent.dry_run)
     plan, is_folder = call_with_progress(send, request)
-    _offer(send, plan, dry_run=dry_run, yes=yes or not is_folder, as_json=as_json)
-    _exit_if_partial(plan, "{} file(s) are not restored")
+    _offer(
+        send,
+        plan,
+        consent if is_folder else consent._replace(yes=True),
+        "{} file(s) are not restored",
+    )
 
 
 @command("undo --mountpoint ~/memory --session run-42 --dry-run", "undo --local --session run-42")
@@ -75,25 +70,21 @@ def restore(
     "--session", "author", type=values.AUTHOR, metavar="ID", required=True, help="Whose changes."
 )
 @click.option("--since", type=values.TIME, help="Only its changes from this time on.")
-@dry_run_option
-@yes_option
-@json_option
+@consent_options
 @state_dir_option
 @mount_or_connection(needs_store=True, selects_author=True)
 def undo(
     target: MountEntry | ConnectionOptions,
     author: str,
     since: When | None,
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
+    consent: Consent,
     state_dir: Path,
 ) -> None:
     """Take back what one session did, and keep what others have done since."""
     send = sender_to(target, state_dir)
-    plan = call_with_progress(send, requests.PlanUndo(author_meant(send, author), dry_run, since))
-    _offer(send, plan, dry_run=dry_run, yes=yes, as_json=as_json)
-    _exit_if_partial(plan, "the session's changes to {} file(s) are not taken back")
+    request = requests.PlanUndo(author_meant(send, author), consent.dry_run, since)
+    plan = call_with_progress(send, request)
+    _offer(send, plan, consent, "the session's changes to {} file(s) are not taken back")
 
 
 @command(
@@ -106,18 +97,14 @@ def undo(
     metavar="FILE",
     help="Erase every version, recovery copy and sync base with FILE's text; - reads stdin.",
 )
-@dry_run_option
-@yes_option
-@json_option
+@consent_options
 @state_dir_option
 @path_or_whole_scope()
 def redact(
     place: Place,
     version: str | None,
     containing_file: str | None,
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
+    consent: Consent,
     state_dir: Path,
 ) -> None:
     """Erase one version from history, or all that hold a secret, for good."""
@@ -127,14 +114,13 @@ def redact(
             raise ConfigError("--containing-file searches the whole scope; leave out PATH")
         from agent_memory_fuse.cli.commands.history.scrub import scrub_scope
 
-        how = {"dry_run": dry_run, "yes": yes, "as_json": as_json}
-        scrub_scope(place.target, containing_file, state_dir, **how)
+        scrub_scope(place.target, containing_file, state_dir, consent)
     elif version is None or containing_file is not None or is_whole_scope:
         raise ConfigError("give either a file's PATH and --version, or --containing-file")
-    elif dry_run or as_json:
+    elif consent.dry_run or consent.as_json:
         raise ConfigError("--dry-run and --json need --containing-file")
     else:
-        _redact_version(sender_to(place.target, state_dir), place.path, version, yes=yes)
+        _redact_version(sender_to(place.target, state_dir), place.path, version, yes=consent.yes)
 
 
 def _redact_version(send: Sender, shown: str, version: str, *, yes: bool) -> None:
@@ -149,22 +135,17 @@ def _redact_version(send: Sender, shown: str, version: str, *, yes: bool) -> Non
     say(f"redacted version {version} of {shown}")
 
 
-def _offer(send: Sender, plan: Plan, *, dry_run: bool, yes: bool, as_json: bool) -> None:
+def _offer(send: Sender, plan: Plan, consent: Consent, if_left_alone: str) -> None:
     """Show the plan, apply it if that is wanted, and say what came of it."""
     outcomes = [Outcome(action) for action in plan.actions]
-    applying = bool(outcomes) and not dry_run
     print_notes(plan.notes)
-    if not as_json:
-        _print_plan(plan)
-    elif applying and not yes:
-        raise ConfigError("with --json there is no plan to confirm; pass --dry-run or --yes")
-    if applying:
-        confirm(f"Make {len(outcomes)} change(s)?", yes=yes)
+    question = f"Make {len(outcomes)} change(s)?"
+    applying = consent.ask(partial(_print_plan, plan), question, is_empty=not outcomes)
     try:
         if applying:
             _apply(send, outcomes)
     finally:
-        if as_json:
+        if consent.as_json:
             print_json({"changes": list(map(_as_json, outcomes)), "left_alone": plan.left_alone})
         elif applying:
             _print_result(outcomes)
@@ -172,11 +153,8 @@ def _offer(send: Sender, plan: Plan, *, dry_run: bool, yes: bool, as_json: bool)
             say("nothing was changed" if outcomes else "nothing to change")
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         click.get_current_context().exit(classify(errors[-1]).exit_code)
-
-
-def _exit_if_partial(plan: Plan, message: str) -> None:
     if plan.left_alone:
-        complain(message.format(len(plan.left_alone)))
+        complain(if_left_alone.format(len(plan.left_alone)))
         click.get_current_context().exit(1)
 
 

@@ -15,14 +15,8 @@ from agent_memory_fuse.app.ops.scrub import (
 from agent_memory_fuse.app.reporting.failures import classify
 from agent_memory_fuse.app.runtime.options import ConnectionOptions
 from agent_memory_fuse.cli.commands.calls import reads_credential_from_stdin, sender_to
-from agent_memory_fuse.cli.output import (
-    complain,
-    confirm,
-    print_json,
-    print_table,
-    say,
-    showing_progress,
-)
+from agent_memory_fuse.cli.commands.history.consent import Consent
+from agent_memory_fuse.cli.output import complain, print_json, print_table, say, showing_progress
 from agent_memory_fuse.control import client as control_client
 from agent_memory_fuse.control.mount_table import MountEntry
 from agent_memory_fuse.daemon.requests import GetStatus
@@ -32,13 +26,7 @@ from agent_memory_fuse.model.errors import ConfigError, StoreError
 
 
 def scrub_scope(
-    target: MountEntry | ConnectionOptions,
-    file: str,
-    state_dir: Path,
-    *,
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
+    target: MountEntry | ConnectionOptions, file: str, state_dir: Path, consent: Consent
 ) -> None:
     if file == "-" and reads_credential_from_stdin(target):
         raise ConfigError("stdin can't hold both the credential and the text to look for")
@@ -47,11 +35,11 @@ def scrub_scope(
         unstored = _unstored_in(target)  # first, as they may be stored behind the search
         with showing_progress() as on_progress:
             send = sender_to(target, state_dir)
-            scrub = plan_scrub(send, secret, state_dir, on_progress, dry_run=dry_run)
+            scrub = plan_scrub(send, secret, state_dir, on_progress, dry_run=consent.dry_run)
     except StoreError as error:
         raise StoreError(error.reason, secret.masked(str(error))) from None
     scrub.not_searched += unstored
-    _offer(scrub, secret, dry_run=dry_run, yes=yes, as_json=as_json)
+    _offer(scrub, secret, consent)
 
 
 def _unstored_in(target: MountEntry | ConnectionOptions) -> list[str]:
@@ -76,16 +64,11 @@ def _read(file: str) -> Secret:
         ) from None
 
 
-def _offer(scrub: Scrub, secret: Secret, *, dry_run: bool, yes: bool, as_json: bool) -> None:
+def _offer(scrub: Scrub, secret: Secret, consent: Consent) -> None:
     report = _Report(scrub, secret)
-    erasing = bool(scrub.erasures) and not dry_run
-    if not as_json:
-        report.print_plan()
-    elif erasing and not yes:
-        raise ConfigError("with --json there is no plan to confirm; pass --dry-run or --yes")
-    if erasing:
-        confirm(f"Erase {len(scrub.erasures)} thing(s)? This can't be undone.", yes=yes)
-    if not dry_run:
+    question = f"Erase {len(scrub.erasures)} thing(s)? This can't be undone."
+    erasing = consent.ask(report.print_plan, question, is_empty=not scrub.erasures)
+    if not consent.dry_run:
         keep_out_of_syncs(scrub, secret)
         report = _Report(scrub, secret)  # with any state that couldn't be written
     try:
@@ -93,7 +76,7 @@ def _offer(scrub: Scrub, secret: Secret, *, dry_run: bool, yes: bool, as_json: b
             with showing_progress() as on_progress:
                 erase(scrub.erasures, on_progress)
     finally:
-        if as_json:
+        if consent.as_json:
             report.print_json()
         elif erasing:
             report.print_result()
