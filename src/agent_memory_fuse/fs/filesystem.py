@@ -253,7 +253,7 @@ class Filesystem:
             node = self._tree.node_at(member) if position else folder.node
             name = member.rpartition("/")[2] if position > 1 else "." * (position + 1)
             if isinstance(node, FolderNode):
-                yield position + 1, name.encode(), self._attributes.entry(node, now)
+                yield position + 1, name.encode(), self._attributes.folder(node, now)
                 node.lookups += position > 1
             elif node:
                 yield position + 1, name.encode(), self._resolver.listed(node, now)
@@ -361,7 +361,7 @@ class Filesystem:
         if not isinstance(node, FolderNode):
             return self._resolver.entry(node, self._memory.clock.now())
         node.lookups += 1
-        return self._attributes.entry(node, self._memory.clock.now())
+        return self._attributes.folder(node, self._memory.clock.now())
 
 
 def _opened(handle: Handle) -> Opened:

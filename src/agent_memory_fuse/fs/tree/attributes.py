@@ -1,6 +1,7 @@
 """What stat shows for a node, and for how long the kernel may repeat it.
 
 A file's mtime is the service's time of the change, or this machine's for a change made here.
+A TTL is what is left of its bound, since the answer has aged here already.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from agent_memory_fuse.fs.tree.folder_nodes import FolderNode
 from agent_memory_fuse.fs.tree.states import FileState, Inode
 from agent_memory_fuse.fs.tree.tree import Node, Tree
 from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.memory.read.index import KnownFile
 
 # A stored inode's attributes change only by this mount's doing, and then the kernel is told.
 _UNTIL_TOLD = 3600.0
@@ -40,13 +42,12 @@ class AttributeBuilder:
         self._protect = memory.rules.protect
         self._file_ttl = memory.settings.file_stat_ttl
 
-    def entry(self, node: Node, now: float) -> Attributes:
-        """The TTLs are what is left of the bound, since the answer has aged here already."""
-        return self.file(node, now) if isinstance(node, File) else self._folder(node, now)
-
     def stat(self, node: Node, now: float, process: Callable[[], Process]) -> Attributes:
-        attributes = self.entry(node, now)
-        if not (isinstance(node, File) and node.handles):
+        if not isinstance(node, File):
+            return self.folder(node, now)
+        known = self._index.find(node.path) if self._tree.is_named(node) else None
+        attributes = self.file(node, known, now)
+        if not node.handles:
             return attributes
         if node.drafts and node.hides_draft_from(process(), now):
             attributes.size = max(attributes.size, len(node.saved_and_appended))
@@ -68,24 +69,23 @@ class AttributeBuilder:
         default = self._settings.file_mode if is_file else self._settings.dir_mode
         return default & ~(umask & ~_USUAL_UMASK) if umask & ~_USUAL_UMASK else None
 
-    def file(self, file: File, now: float) -> Attributes:
+    def file(self, file: File, known: KnownFile | None, now: float) -> Attributes:
+        """`known` is what is stored under its name, if it still has that."""
         mode = self._settings.file_mode if file.mode is None else file.mode
         if self._protect.naming(file.path):
             mode &= ~_WRITE_BITS
         name_ttl = attribute_ttl = 0.0
-        known = self._index.find(file.path)
-        if known and not file.drafts and self._tree.is_named(file):
+        if known and not file.drafts:
             name_ttl = max(0.0, known.confirmed_at + self._file_ttl - now)
             attribute_ttl = _UNTIL_TOLD
         if file.handles and any(handle.snapshot for handle in file.handles):
             attribute_ttl = 0  # its fstat must reach us
-        has_name = file.state is not FileState.UNLINKED
-        times = file.mtime_ns, file.mtime_ns
+        has_name, time = file.state is not FileState.UNLINKED, file.mtime_ns
         return Attributes(
-            file.inode, False, mode, file.size, *times, has_name, name_ttl, attribute_ttl
+            file.inode, False, mode, file.size, time, time, has_name, name_ttl, attribute_ttl
         )
 
-    def _folder(self, node: FolderNode, now: float) -> Attributes:
+    def folder(self, node: FolderNode, now: float) -> Attributes:
         mode = self._settings.dir_mode if node.mode is None else node.mode
         if self._protect.naming(node.path, is_folder=True):
             mode &= ~_WRITE_BITS

@@ -71,7 +71,7 @@ class Resolver:
                 self._guard.note_missing(path, self._guard.process_of(caller))
             raise PosixError(errno.ENOENT)
         if not isinstance(node, File):
-            return self._attributes.entry(node, self._now())
+            return self._attributes.folder(node, self._now())
         outdated = self._kept_for_stat(path, began_at)
         file = outdated or node
         # Where it makes a difference, learn whether this is a stat: if so, getattr will follow.
@@ -87,22 +87,24 @@ class Resolver:
     def entry(self, file: File, now: float, *, shows_stat: bool = True) -> Attributes:
         """A name, as the kernel is about to be told of it."""
         kernel = file.kernel
-        entry = self._attributes.file(file, now)
-        if self.is_retried(file.path):
-            entry.name_ttl = 0
         kernel.was_outdated = not self._tree.is_named(file)
+        known = None if kernel.was_outdated else self._memory.index.find(file.path)
+        entry = self._attributes.file(file, known, now)
+        if self._retried and self.is_retried(file.path):
+            entry.name_ttl = 0
         kernel.name_until, kernel.name_is_cached = now + entry.name_ttl, entry.name_ttl > 0
         if kernel.was_outdated or not shows_stat:
             entry.attribute_ttl = 0
-        else:
-            kernel.stat_until = max(kernel.stat_until, kernel.name_until)
-        if not kernel.was_outdated and (known := self._memory.index.find(file.path)):
+        elif kernel.stat_until < kernel.name_until:
+            kernel.stat_until = kernel.name_until
+        if known:
             kernel.confirmed_at = known.confirmed_at
         return entry
 
     def listed(self, file: File, now: float) -> Attributes:
         """For a listing, which sets the kernel's names too."""
-        return self.entry(self._kept_for_stat(file.path, now) or file, now)
+        is_replaced = file.path in self._tree.outdated
+        return self.entry((is_replaced and self._kept_for_stat(file.path, now)) or file, now)
 
     async def check_stat(self, file: File, caller: int) -> None:
         """Raises ESTALE if the stat must be repeated, to see a newer version."""
