@@ -61,6 +61,23 @@ async def test_a_rename_that_runs_out_of_time_keeps_the_side_file_in_recovery(wo
     assert world.recovered() == [("/a.md", b"new")]
 
 
+@pytest.mark.parametrize("is_alone", [False, True])
+async def test_a_slow_save_shows_no_reader_an_expired_version(world, is_alone):
+    world.files.put("/log.md", b"old\n")
+    k = await world.mount()
+    inode, handle = (await k.stat("/log.md")).inode, await k.open("/log.md", APPEND)
+    if not is_alone:
+        world.files.put("/log.md", b"old\ntheirs\n")
+    await k.write(handle, b"mine\n")
+    world.service.inject(faults.stall(applied=is_alone), "UpdateItem")
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(k.close, handle)
+        await trio.sleep(1.5)
+        assert await k.cat("/log.md") == (b"old\nmine\n" if is_alone else b"old\ntheirs\n")
+    assert ((await k.stat("/log.md")).inode == inode) is is_alone
+    assert (await k.cat("/log.md")).count(b"mine") == 1
+
+
 async def test_a_log_can_be_rotated_under_a_writer_whose_appends_were_merged(world):
     world.files.put("/log.md", b"")
     k = await world.mount()

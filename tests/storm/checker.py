@@ -13,8 +13,7 @@ REFUSED    A write that got ESTALE, EEXIST or ENOENT is in history.
 SPLIT      A file went anywhere but to its new name, or a move succeeded and left one behind.
 TORN       The bytes read match no version of the path up to then, or a log or a note showed a
            broken or doubled line.
-STALE      The version read had been replaced over OLDEST_READ before. While a mount saves a file
-           it shows the version that the save began from, so those reads are only counted.
+STALE      The version read had been replaced over OLDEST_READ before.
 MISMATCH   An open within 100 ms of a stat gave another size or inode.
 HELD_BACK  Outside an outage, a whole line of an open log waited over LOG_BOUND.
 LATE       An operation took over CHANGE_BOUND, or a read of a private file over READ_BOUND.
@@ -107,7 +106,6 @@ class Checker:
         self.log_delays = []
         self.overlapping_writes = 0
         self.most_files = 0
-        self.old_reads_during_saves = 0
         self._events = Spans(events)
         self._unanswered = Counter(unanswered)
         self._effects = Effects()
@@ -328,17 +326,12 @@ class Checker:
             if token != HALF and not (write and write.kind in APPENDS and write.path == entry.path):
                 break
             texts.add(rest)
-
-        def was_held(since):
-            held = self._effects.held(entry.path, since, entry.ended)
-            return texts & held or (writers and digest("") in texts and None in held)
-
-        if was_held(entry.began - OLDEST_READ):
+        if texts & self._effects.held(entry.path, entry.began - OLDEST_READ, entry.ended):
             return
-        # While a mount saves a file, it shows the version that the save began from.
-        if was_held(min(span.began for span in (entry, *writers)) - OLDEST_READ):
-            self.old_reads_during_saves += 1
-        else:
+        # A new file keeps its name in its mount until its first save ends.
+        created = min(span.began for span in (entry, *writers)) - OLDEST_READ
+        is_new = writers and digest("") in texts
+        if not (is_new and None in self._effects.held(entry.path, created, entry.ended)):
             yield STALE if texts & self._effects.held(entry.path, ended=entry.ended) else TORN
 
     def _judge_write(self, entry):

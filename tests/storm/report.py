@@ -68,7 +68,6 @@ def _failures(outcome):
         "Edits among those": sum(e.kind in EDITS and e.error in RACES for e in outcome.journal),
         "Cut by a signal: ENOTCONN, ECONNABORTED or EROFS": ended_with({*CUT, "EROFS"}),
         "Starts that failed for a passing fault": outcome.record.failed_starts,
-        "Reads past the TTL during their mount's save": outcome.checker.old_reads_during_saves,
     }
 
 

@@ -88,8 +88,7 @@ class Committer:
             self._guard.note_changed(path, process, replaced, sha256(landed.content))
 
     def _note_landed(self, file: File, draft: Draft, landed: Attempt, own_text: bytes) -> None:
-        appended = own_text if draft.appends else b""
-        shown = (file.base or b"") + appended if draft.appends else own_text
+        shown = file.text_after(draft, own_text)
         if shown != landed.content:
             # It holds someone else's text, which must not reach a reader of the kernel's pages.
             self._tree.detach(file)

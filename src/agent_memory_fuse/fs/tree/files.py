@@ -124,6 +124,15 @@ class File:
         appended = self.appended
         return (self.base or b"") + appended.data if appended else self.base or b""
 
+    def text_after(self, draft: Draft, own_text: bytes) -> bytes:
+        """Once `own_text` is stored, if nobody else has written."""
+        return (self.base or b"") + own_text if draft.appends else own_text
+
+    def becomes(self, digest: str) -> bool:
+        """A read may learn of a save before the save's own reply has come."""
+        saving = (draft for draft in self.drafts if draft.state is DraftState.SAVING)
+        return any(sha256(self.text_after(d, d.save.content)) == digest for d in saving)
+
     def hides_draft_from(self, process: Process, now: float) -> bool:
         """Someone else's save would show cut short as it begins, and may yet fail as it ends."""
         shown = self.shown_draft if self.state is FileState.REGULAR else None

@@ -107,9 +107,7 @@ class Tree:
     def is_ours_alone(self, path: str) -> bool:
         """Whether the service has no say, for now, in what shows at `path`."""
         file = self._files.get(path)
-        if file is not None and (file.is_local or file.is_saving):
-            return True
-        return path in self.held_renames
+        return (file is not None and file.is_local) or path in self.held_renames
 
     def file_at(self, path: str) -> File | None:
         return self._reconcile(path) or self._add_stored(path)
@@ -311,7 +309,7 @@ class Tree:
         if file is None or file.base_sha256 is None:
             return file
         record = self._index.find(path)
-        if (record is not None and record.item.sha256 == file.base_sha256) or file.is_saving:
+        if record and (record.item.sha256 == file.base_sha256 or file.becomes(record.item.sha256)):
             return file
         self.detach(file)
         self.vanished[path] = record is None and file.kernel.name_until > NEVER
