@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from agent_memory_fuse.app.runtime.lifetime import UntilSignal
+from agent_memory_fuse.app.runtime.lifetime import Lifetime
 from agent_memory_fuse.app.runtime.options import SyncOptions
 from agent_memory_fuse.app.runtime.sync_watch import SyncWatch
 from agent_memory_fuse.model.items import Dialect
@@ -39,7 +39,7 @@ async def watching(here, *, ends_complete=True, interval=INTERVAL):
         settings_file=None,
         interval=interval,
     )
-    lifetime, results = UntilSignal(), []
+    lifetime, results = Lifetime(), []
 
     async def watch():
         results.append(await SyncWatch(options, lifetime, for_command=False).watch(syncer))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from agent_memory_fuse.app.runtime.lifetime import SIGNALLED, Lifetime, UntilSignal
+from agent_memory_fuse.app.runtime.lifetime import SIGNALLED, Lifetime
 from agent_memory_fuse.model.errors import ConfigError
 
 _LONGEST_NAME = 200
@@ -37,7 +37,7 @@ def run(mount: Callable[[Lifetime], int], log_file: Path, *, keep_folder: bool) 
     return mount(_Detaching(log, ready, keep_folder=keep_folder))
 
 
-class _Detaching(UntilSignal):
+class _Detaching(Lifetime):
     def __init__(self, log: int, ready: int, *, keep_folder: bool) -> None:
         super().__init__()
         self._log = log
@@ -67,7 +67,7 @@ def _await_ready(pid: int, heard: int, news: int, log: int) -> int:
         with suppress(ProcessLookupError):
             os.kill(pid, number)
 
-    for number in UntilSignal().signals:
+    for number in Lifetime().signals:
         signal.signal(number, pass_on)
     while text := os.read(heard, 65536):
         for descriptor in (log, 2):

@@ -16,7 +16,7 @@ from agent_memory_fuse.app.reporting import logs
 from agent_memory_fuse.app.reporting.failures import classify, describe, mount_error
 from agent_memory_fuse.app.reporting.logs import announcements
 from agent_memory_fuse.app.runtime.direct import open_store
-from agent_memory_fuse.app.runtime.lifetime import Lifetime, Startup
+from agent_memory_fuse.app.runtime.lifetime import Lifetime
 from agent_memory_fuse.app.runtime.options import MountOptions
 from agent_memory_fuse.control import mount_table
 from agent_memory_fuse.control import server as control_server
@@ -38,9 +38,9 @@ def hold(options: MountOptions, path: str, create: bool, lifetime: Lifetime) -> 
     logs.configure(options.log)
     daemon = _Daemon(options, path, lifetime)
     try:
-        return trio.run(daemon.startup.run, partial(daemon.start_and_serve, create))
+        return trio.run(lifetime.taking_signals, partial(daemon.start_and_serve, create))
     except Exception as raised:
-        return _report(first_error(raised), starting=not daemon.startup.is_over)
+        return _report(first_error(raised), starting=not lifetime.has_begun)
 
 
 class _Daemon:
@@ -49,21 +49,20 @@ class _Daemon:
         self._path = path
         self._is_handed_over = handed_over.descriptor_of(path) is not None
         self._lifetime = lifetime
-        self.startup = Startup(lifetime)
 
     async def start_and_serve(self, create_mountpoint: bool) -> int:
         host.require_proc()
         mountpoint.prepare(self._path, self._options, create=create_mountpoint)
-        with self.startup.scope:
+        with self._lifetime.startup:
             async with _loaded(self._options) as mount:
                 await trio.lowlevel.checkpoint_if_cancelled()
-                self.startup.is_over = True
+                self._lifetime.has_begun = True
                 await self._serve(mount)
                 unsaved = mount.shutdown.unsaved_files
                 failed = max(unsaved, mount.fs.status().failed_saves)
                 return self._lifetime.exit_code(failed_saves=failed) or int(unsaved > 0)
         log.info("stopped before mounting")
-        return self._lifetime.exit_code(interrupted_by=self.startup.interrupted_by)
+        return self._lifetime.exit_code()
 
     async def _serve(self, mount: Mount) -> None:
         async with control_server.serving(mount) as source, trio.open_nursery() as work:

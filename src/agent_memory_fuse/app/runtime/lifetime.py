@@ -1,4 +1,4 @@
-"""What a mount stays up for: a signal, or the command given to `run`."""
+"""What a mount or a sync stays up for: a signal, or the command given to `run`."""
 
 import logging
 import os
@@ -15,33 +15,19 @@ _KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
 _NOT_FOUND, _NOT_EXECUTABLE, SIGNALLED = 127, 126, 128  # as in a shell
 
 
-class Lifetime(Protocol):
-    signals: Sequence[int]
+class Lifetime:
+    """By default, until a signal or an unmount. Until `has_begun`, a signal cancels `startup`."""
 
-    def receive(self, number: int) -> None:
-        """Act on one of `signals`, which came once the mount was up."""
+    def __init__(self) -> None:
+        under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+        self.signals = [signal.SIGTERM, signal.SIGINT, *([] if under_nohup else [signal.SIGHUP])]
+        self.startup = trio.CancelScope()
+        self.has_begun = False
+        self._interrupted_by: int | None = None
+        self._stop = trio.Event()
 
-    def unmounted(self) -> None:
-        """Someone has unmounted."""
-
-    async def run(self) -> None:
-        """Return when the mount should end."""
-
-    def exit_code(self, *, interrupted_by: int | None = None, failed_saves: int = 0) -> int:
-        """`interrupted_by` is a signal that came before the mount was up."""
-
-
-class Startup:
-    """Until it `is_over`, a signal cancels `scope`. From then on signals go to the lifetime."""
-
-    def __init__(self, lifetime: Lifetime) -> None:
-        self.scope = trio.CancelScope()
-        self.is_over = False
-        self.interrupted_by: int | None = None
-        self._lifetime = lifetime
-
-    async def run(self, main: Callable[[], Awaitable[int]]) -> int:
-        with trio.open_signal_receiver(*self._lifetime.signals) as signals:
+    async def taking_signals(self, main: Callable[[], Awaitable[int]]) -> int:
+        with trio.open_signal_receiver(*self.signals) as signals:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._relay, signals)
                 code = await main()
@@ -50,22 +36,11 @@ class Startup:
 
     async def _relay(self, signals: AsyncIterator[int]) -> None:
         async for number in signals:
-            if self.is_over:
-                self._lifetime.receive(number)
+            if self.has_begun:
+                self.receive(number)
             else:
-                self.interrupted_by = number
-                self.scope.cancel()
-
-
-def _ending_signals() -> list[int]:
-    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-    return [signal.SIGTERM, signal.SIGINT, *([] if under_nohup else [signal.SIGHUP])]
-
-
-class UntilSignal:
-    def __init__(self) -> None:
-        self.signals: Sequence[int] = _ending_signals()
-        self._stop = trio.Event()
+                self._interrupted_by = number
+                self.startup.cancel()
 
     def receive(self, number: int) -> None:
         log.info("received %s", signal.Signals(number).name)
@@ -75,9 +50,10 @@ class UntilSignal:
         self._stop.set()
 
     async def run(self) -> None:
+        """Return when it is over."""
         await self._stop.wait()
 
-    def exit_code(self, *, interrupted_by: int | None = None, failed_saves: int = 0) -> int:
+    def exit_code(self, failed_saves: int = 0) -> int:
         return 0  # a save that failed earlier was reported to its writer
 
 
@@ -88,15 +64,11 @@ class Process(Protocol):
         """The exit code, or minus the signal that ended it."""
 
 
-class WhileCommandRuns:
+class WhileCommandRuns(Lifetime):
     def __init__(self, command: Sequence[str], start: Callable[[], Process] | None = None) -> None:
         """`start` starts a process that runs the command in our place."""
-        self.signals: Sequence[int] = [
-            *_ending_signals(),
-            signal.SIGQUIT,
-            signal.SIGUSR1,
-            signal.SIGUSR2,
-        ]
+        super().__init__()
+        self.signals += [signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2]
         self._command = command
         self._start = start
         self._process: Process | None = None
@@ -128,24 +100,19 @@ class WhileCommandRuns:
             self._process.send_signal(signal.SIGTERM)
         self._code = code if code >= 0 else SIGNALLED - code
 
-    def exit_code(self, *, interrupted_by: int | None = None, failed_saves: int = 0) -> int:
-        if interrupted_by:
-            return SIGNALLED + interrupted_by
+    def exit_code(self, failed_saves: int = 0) -> int:
+        if self._interrupted_by:
+            return SIGNALLED + self._interrupted_by
         if failed_saves:  # shells ignore an error from close, so the command may not know
             log.error("%d save(s) failed; see `agent-memory-fuse recover list`", failed_saves)
         return self._code or int(failed_saves > 0)
 
 
 async def _open(command: Sequence[str]) -> Process:
-    return await trio.lowlevel.open_process(
-        command, env=_child_environment(), preexec_fn=_enter_working_directory
-    )
-
-
-def _child_environment() -> dict[str, str]:
-    """Ours, less the credential, the ways to it, and the supervisor's socket."""
+    """With our environment, less the credential, the ways to it, and the supervisor's socket."""
     private = ("AGENT_MEMORY_CREDENTIAL", "NOTIFY_SOCKET")
-    return {name: value for name, value in os.environ.items() if not name.startswith(private)}
+    env = {name: value for name, value in os.environ.items() if not name.startswith(private)}
+    return await trio.lowlevel.open_process(command, env=env, preexec_fn=_enter_working_directory)
 
 
 def _enter_working_directory() -> None:

@@ -7,9 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import trio
-
-from agent_memory_fuse.app.runtime.connection import connect_with, open_keyring
+from agent_memory_fuse.app.runtime.direct import open_store
 from agent_memory_fuse.app.runtime.options import (
     ConnectionOptions,
     LocalService,
@@ -56,16 +54,12 @@ async def open_syncer(options: SyncOptions) -> AsyncIterator[Syncer]:
                 path = Path(stack.enter_context(TemporaryDirectory()))
         folder = stack.enter_context(closing(_locked_folder(path, options)))
         read_marker(folder, target)
-        keyring = await open_keyring(wanted.credential)
         names = wanted.store, wanted.scope, wanted.session
         async with (
-            connect_with(wanted, keyring, options.settings) as connection,
-            open_link(connection.store, names, options.settings, options.state_dir) as link,
-            trio.open_nursery() as nursery,
+            open_store(wanted, options.settings, options.state_dir, creates=True) as opened,
+            open_link(opened.connection.store, names, options.settings, options.state_dir) as link,
         ):
-            nursery.start_soon(keyring.keep_fresh)
             yield Syncer(link, folder, target, options.state_dir)
-            nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager

@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 from agent_memory_fuse.app.ops.context import OnProgress
 from agent_memory_fuse.app.reporting.failures import classify, describe, mount_error
 from agent_memory_fuse.app.reporting.logs import announcements
-from agent_memory_fuse.app.runtime.lifetime import Lifetime, Startup
+from agent_memory_fuse.app.runtime.lifetime import Lifetime
 from agent_memory_fuse.app.runtime.options import SyncOptions
 from agent_memory_fuse.app.runtime.sync import open_syncer
 from agent_memory_fuse.control.protocol import Progress
@@ -39,7 +39,6 @@ class SyncWatch:
             options.wishes, on_progress=self._note_progress, on_changes=self._log_changes
         )
         self._stillness = min(STILLNESS, options.interval)
-        self._startup = Startup(lifetime)
         self._last_passes: trio.CancelScope | None = None
         self._known_problems: set[Problem] = set()
         self._known_left_out: set[str] = set()
@@ -49,7 +48,9 @@ class SyncWatch:
     async def run(self, showing_progress: ShowingProgress) -> int:
         """Returns the exit code, having logged the reason for a bad one."""
         try:
-            return await self._startup.run(partial(self._start_and_watch, showing_progress))
+            return await self._lifetime.taking_signals(
+                partial(self._start_and_watch, showing_progress)
+            )
         except Exception as raised:
             error = first_error(raised)
             if isinstance(error, StoreError):
@@ -68,19 +69,19 @@ class SyncWatch:
         return await self._send_what_is_left(syncer)
 
     async def _start_and_watch(self, showing_progress: ShowingProgress) -> int:
-        with self._startup.scope:
+        with self._lifetime.startup:
             async with open_syncer(self._options) as syncer:
                 # With no command to hold back, a signal from now on still sends what is left.
-                self._startup.is_over = not self._for_command
+                self._lifetime.has_begun = not self._for_command
                 await self._first_pass(syncer, showing_progress)
                 await trio.lowlevel.checkpoint_if_cancelled()
-                self._startup.is_over = True
+                self._lifetime.has_begun = True
                 announcements.info("watching %s", self._options.folder)
                 is_complete = await self.watch(syncer)
             is_clean = is_complete and not (self._for_command and self._conflicts)
             return self._lifetime.exit_code() or int(not is_clean)
         log.info("stopped before the first sync was done")
-        return self._lifetime.exit_code(interrupted_by=self._startup.interrupted_by)
+        return self._lifetime.exit_code()
 
     async def _first_pass(self, syncer: Syncer, showing_progress: ShowingProgress) -> None:
         def end_line_and_log(report: Report) -> None:

@@ -157,10 +157,10 @@ def keep_syncing(options: SyncOptions, command: "Lifetime | None" = None) -> int
     """While `command` runs, or with none until a signal."""
     import trio
 
-    from agent_memory_fuse.app.runtime.lifetime import UntilSignal
+    from agent_memory_fuse.app.runtime import lifetime
     from agent_memory_fuse.app.runtime.sync_watch import SyncWatch
 
-    watch = SyncWatch(options, command or UntilSignal(), for_command=bool(command))
+    watch = SyncWatch(options, command or lifetime.Lifetime(), for_command=bool(command))
     return trio.run(watch.run, showing_progress)
 
 

@@ -45,9 +45,9 @@ def mount(options: MountOptions, mountpoint: str, daemon: bool, log_file: Path |
         raise ConfigError("give --daemon, or leave out --log-file; the log then goes to stderr")
     else:
         hold = mounter(options, mountpoint)
-        from agent_memory_fuse.app.runtime.lifetime import UntilSignal
+        from agent_memory_fuse.app.runtime.lifetime import Lifetime
 
-        code = hold(UntilSignal())
+        code = hold(Lifetime())
     click.get_current_context().exit(code)
 
 
