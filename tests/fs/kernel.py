@@ -96,7 +96,7 @@ class Kernel:
         except PosixError as refusal:
             if refusal.errno != errno.ENOENT:
                 raise
-            return await self._find(path) if attributes else None  # that only checked the old name
+            return None
 
     async def _get(self, path):
         if found := await self._find(path):
@@ -198,7 +198,7 @@ class Kernel:
     async def mkdir(self, path):
         if await self._find(path):
             raise PosixError(errno.EEXIST)
-        self._remember(path, await self.fs.mkdir(*await self._where(path), Creator(self._caller())))
+        self._remember(path, await self.fs.mkdir(*await self._where(path)))
 
     @path_call
     async def rmdir(self, path):

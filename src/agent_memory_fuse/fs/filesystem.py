@@ -187,7 +187,6 @@ class Filesystem:
 
     async def mkdir(self, parent: Inode, name: bytes, creator: Creator = _ANYONE) -> Attributes:
         path = await self._path(parent, name)
-        self._guard.note_creating(path, self._guard.process_of(creator.caller))
         with self._changing("mkdir", path):
             return self._entry(self._folders.make(path), creator)
 
@@ -206,18 +205,14 @@ class Filesystem:
     ) -> None:
         await self._folders.wait_for_moves(self._folder(old[0]), self._folder(new[0]))
         source, target = await self._path(*old), await self._path(*new)
-        process = self._guard.process_of(caller)
-        if self._tree.node_at(target) is None:
-            self._guard.note_creating(target, process)
         with self._changing("rename", source, target):
             if source == target:
                 return
             mover = self._folders if self._tree.is_folder(source) else self._renamer
-            await mover.rename(source, target, process, replace=replace)
+            await mover.rename(source, target, self._guard.process_of(caller), replace=replace)
 
     async def link(self, inode: Inode, parent: Inode, name: bytes, caller: int = 0) -> Attributes:
         target, process = await self._path(parent, name), self._guard.process_of(caller)
-        self._guard.note_creating(target, process)
         with self._changing("link", target):
             return self._entry(await self._renamer.link(self._tree.file(inode), target, process))
 

@@ -24,6 +24,12 @@ def can_merge(path: str) -> bool:
     return path.lower().endswith((".md", ".txt"))
 
 
+def only_adds(base: bytes | None, ours: bytes) -> bool:
+    """Whether `ours` has every line of `base`, in order. A first text is a value, no addition."""
+    lines, old = iter(ours.splitlines()), (base or b"").splitlines()
+    return any(old) and all(line in lines for line in old)
+
+
 def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     """The text with both sides' changes to `base`, or None for a conflict.
 

@@ -3,11 +3,11 @@
 import errno
 import itertools
 import os
-from contextlib import nullcontext
 
 import pytest
 import trio
 
+from agent_memory_fuse.fs.guard import processes
 from tests.fs.guard.test_merging import M, agents, both_ways, by_rename
 from tests.fs.kernel import APPEND, OVERWRITE, READ, UPDATE
 from tests.fs.world import fails_with
@@ -111,60 +111,72 @@ async def test_creating_a_file_starts_no_base(world, save, was_there):
     assert world.files.get(M) == b"second\n"
 
 
-@both_ways
-async def test_whoever_found_no_file_and_began_it_goes_by_its_own_text(world, save):
-    agent = (await world.mount()).called_by(world.process(10))
+@pytest.mark.parametrize("look", [M, "/notes/a.md"])
+async def test_nor_does_a_look_for_it_or_its_folder(world, look):
+    """Programs that never read look too: realpath, makedirs, shutil.copy."""
+    writer = (await world.mount()).called_by(world.process(10))
     with fails_with(errno.ENOENT):
-        await agent.cat(M)
-    await save(agent, b"- tea\n")
-    await save(agent, b"- tea\n- chess\n")
-    world.files.put(M, "- tea\n- chess\n- jazz\n")
-    with fails_with(errno.ESTALE):
-        await save(agent, b"- tea\n- chess\n- golf\n")
+        await writer.stat(look)
+    await writer.mkdir("/notes")
+    await writer.save(look, b"first\n")
+    world.files.put(look, "theirs\n")
+    await writer.save(look, b"second\n")
+    assert world.files.get(look) == b"second\n"
 
 
-async def test_each_look_into_a_missing_folder_guards_one_file(world):
-    agent = (await world.mount()).called_by(world.process(10))
-    for name in "ab":
-        with fails_with(errno.ENOENT):
-            await agent.cat(f"/notes/{name}.md")
-    await agent.mkdir("/notes")
-    for name in "abc":
-        world.files.put(f"/notes/{name}.md", "theirs\n")
-    await trio.sleep(2)
-    for name in "ab":
-        with fails_with(errno.ESTALE):
-            await agent.save(f"/notes/{name}.md", b"mine\n")
-    await agent.save("/notes/c.md", b"mine\n")
-
-
-@pytest.mark.parametrize(
-    ("name", "reads", "theirs", "stored"),
-    [
-        ("bash", True, b"- a\n- t\n", b"- a\n- t\n- m\n"),
-        ("exiting", True, b"- a\n- t\n", b"- a\n- t\n- m\n"),
-        ("agent", True, b"- a\n- t\n", None),
-        ("bash", False, b"- a\n- t\n", None),
-        ("bash", True, b"- a\n- m\n", None),
-    ],
-    ids=["a shell", "at exit", "one who hears", "no edit", "the same edit"],
-)
-async def test_an_edit_merges_if_its_refusal_would_go_unheard(
-    world, tmp_path, name, reads, theirs, stored
-):
-    world.files.put(M, "- a\n")
+async def lose_the_race(world, name, base, mine, theirs, *, reads=True):
+    world.files.put(M, base)
     writer = (await world.mount()).called_by(world.process(10, name=name))
     if reads:
         await writer.cat(M)
     handle = await writer.open(M, OVERWRITE)
-    await writer.write(handle, b"- a\n- m\n")
+    await writer.write(handle, mine)
     world.files.put(M, theirs)
+    return writer, handle
+
+
+@pytest.mark.parametrize("is_crowded", [False, True])
+@pytest.mark.parametrize("name", ["bash", "exiting"])
+async def test_added_lines_merge_if_their_refusal_would_go_unheard(
+    world, tmp_path, monkeypatch, name, is_crowded
+):
+    if is_crowded:
+        monkeypatch.setattr(processes, "_MOST_DESCRIPTORS", 0)
+    writer, handle = await lose_the_race(world, name, b"- a\n", b"- m\n- a\n", b"- a\n- t\n")
     if name == "exiting":
         (tmp_path / "proc/10/exe").unlink()
-    with nullcontext() if stored else fails_with(errno.ESTALE):
+    await writer.close(handle)
+    assert (world.files.get(M), world.recovered()) == (b"- m\n- a\n- t\n", [])
+
+
+@pytest.mark.parametrize(
+    ("name", "base", "mine", "theirs", "reads"),
+    [
+        ("agent", b"- a\n", b"- a\n- m\n", b"- a\n- t\n", True),
+        ("bash", b"- a\n", b"- a\n- m\n", b"- a\n- t\n", False),
+        ("bash", b"- a\n", b"- a\n- m\n", b"- a\n- m\n", True),
+        ("bash", b"", b"1\n", b"2\n", True),
+        ("bash", b"n: 5\n\n- a\n", b"n: 6\n\n- a\n- m\n", b"n: 6\n\n- a\n- t\n", True),
+    ],
+    ids=["one who hears", "no read", "the same line", "a first text", "a changed line"],
+)
+async def test_nothing_else_merges_unasked(world, name, base, mine, theirs, reads):
+    writer, handle = await lose_the_race(world, name, base, mine, theirs, reads=reads)
+    with fails_with(errno.ESTALE):
         await writer.close(handle)
-    assert world.files.get(M) == (stored or theirs)
-    assert world.recovered() == ([] if stored else [(M, b"- a\n- m\n")])
+    assert (world.files.get(M), world.recovered()) == (theirs, [(M, mine)])
+
+
+async def test_a_refusal_that_was_heard_stays_one(world, tmp_path):
+    """As with `cat > f 2>&1`, which then writes its complaint there, and exits."""
+    writer, handle = await lose_the_race(world, "cat", b"- a\n", b"- a\n- m\n", b"- t\n- a\n")
+    with fails_with(errno.ESTALE):
+        await writer.flush(handle)
+    await writer.write(handle, b"cat: write error\n", 8)
+    (tmp_path / "proc/10/exe").unlink()
+    with fails_with(errno.ESTALE):
+        await writer.close(handle)
+    assert world.files.get(M) == b"- t\n- a\n"
 
 
 async def rewrite_in_place(k, flags, text):

@@ -66,12 +66,14 @@ class Process:
 
     def _program(self) -> str | None:
         """None once it is exiting, and empty if it is hidden, as another user's is."""
+        if self._folder is None or self.has_ended:
+            return ""
         try:
-            if isinstance(self._folder, int) and not self.has_ended:
-                return Path(os.readlink("exe", dir_fd=self._folder)).name
+            if isinstance(self._folder, Path):
+                return (self._folder / "exe").readlink().name
+            return Path(os.readlink("exe", dir_fd=self._folder)).name
         except OSError as error:
             return "" if isinstance(error, PermissionError) else None
-        return ""
 
 
 class Processes:

@@ -18,7 +18,6 @@ import trio
 from agent_memory_fuse.fs.guard.processes import Process, Processes
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.memory import Memory
-from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Base
 from agent_memory_fuse.model.errors import ChangedMeanwhile, FinalConflict
 
@@ -100,15 +99,10 @@ class ReadGuard:
             self._add(path, Seen(process, None, None, now := self._now(), now, True, misses=1))
 
     def note_creating(self, path: str, process: Process) -> None:
-        """The kernel looks for a name before it makes it, which the program doesn't hear of."""
-        self._take_miss(path, process)
-
-    def note_replacing(self, path: str, process: Process) -> None:
-        """A lookup ends at a missing folder. It was for the next file that is written in there."""
-        for folder in () if self.seen_by(path, process) else paths.folders_above(path):
-            if missed := self._take_miss(folder, process):
-                self._add(path, msgspec.structs.replace(missed, misses=1))
-                return
+        """The kernel looks for a file before it creates one, which the program doesn't hear of."""
+        records = self._records.get(path, {})
+        if (seen := records.get(process)) and seen.misses == 1:
+            del records[process]
 
     def seen_by(self, path: str, process: Process) -> Seen | None:
         """None if the file is not guarded."""
@@ -177,7 +171,9 @@ class ReadGuard:
             if process is None or (seen := records.get(kin)) is None:
                 continue
             made = Seen(process, new, known.item.id if known else None, seen.read_at, self._now())
-            if seen.is_firm and kin is not process:  # the child is a writer of its own
+            if seen.misses and old is None:  # or whoever creates a file would count as its reader
+                del records[kin]
+            elif seen.is_firm and kin is not process:  # the child is a writer of its own
                 if (seen.next or seen).sha256 == old or (seen is used and old is None):
                     seen.next, seen.yields_since = made, made.updated_at
                     records.setdefault(process, made)
@@ -198,12 +194,6 @@ class ReadGuard:
             ):
                 self._records.setdefault(target, {})[holder] = msgspec.structs.replace(seen)
         self.note_changed(source, process, sha256, None)
-
-    def _take_miss(self, path: str, process: Process) -> Seen | None:
-        if not ((seen := self.seen_by(path, process)) and seen.misses):
-            return None
-        seen.misses -= 1
-        return seen if seen.misses else self._records[path].pop(seen.holder)
 
     def _add(self, path: str, seen: Seen) -> None:
         if seen.holder.is_bystander:

@@ -74,8 +74,6 @@ class Opener:
         since = self._freshness_needed(file, mode, caller, began_at)
         if mode.overwrites:
             await self._guard.wait_for_pipeline(file.path, process)
-            if file.state is FileState.REGULAR:
-                self._guard.note_replacing(file.path, process)
         newest = None
         if file.state is not FileState.UNLINKED:
             if mode.overwrites:
@@ -98,12 +96,10 @@ class Opener:
 
     async def create(self, path: str, mode: Mode, caller: int) -> tuple[Handle, bool]:
         """The handle, and whether the file is new."""
-        process, since = self._guard.process_of(caller), self._memory.clock.now()
-        self._guard.note_creating(path, process)
         if not names.is_temporary(path, exclusive=mode.exclusive):
             self._memory.check_writing_works(creating=path not in self._tree.held_renames)
-            if mode.overwrites:
-                self._guard.note_replacing(path, process)
+        process, since = self._guard.process_of(caller), self._memory.clock.now()
+        self._guard.note_creating(path, process)
         while True:
             async with self._memory.locks.paths(path):
                 if self._memory.remote.failing and not self._tree.is_ours_alone(path):

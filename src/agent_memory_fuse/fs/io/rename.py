@@ -34,8 +34,6 @@ class Renamer:
         if not self._existing(source).is_local:  # now, since its text is copied before it goes
             self._memory.rules.check_may_go(source)
         await self._guard.wait_for_pipeline(target, process)
-        if not names.is_temporary(target):
-            self._guard.note_replacing(target, process)
         held = self._tree.held_rename_of(self._existing(source))
         if held is not None and held.path != target:
             await self._temporaries.carry_out(held)

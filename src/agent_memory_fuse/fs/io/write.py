@@ -118,7 +118,7 @@ class Writer:
         if (draft := handle.draft) and handle.dirty is Dirty.WROTE:
             handle.closing_until = math.inf
             # A refusal that nobody hears would lose the edit. One that was heard may be redone.
-            is_new_edit = draft.reader is not None and draft.state is not DraftState.FAILED
+            is_new_edit = draft.reader is not None and not draft.has_failed
             draft.save.is_unheard = is_new_edit and not handle.process.hears_close()
             try:
                 await self._committer.commit_in_turn(

@@ -55,6 +55,7 @@ class Draft:
     tail: bytes = b""  # appends that were stored since it began, and so belong after it
     keeps_tail: bool = False  # it is someone else's, which no later write may cover or cut
     is_bare: bool = True  # nothing was written into it
+    has_failed: bool = False  # at some try, of which its writer may have heard
     state: DraftState = DraftState.UNCHANGED
     save: Write = field(
         default_factory=lambda: Write("", b"", name=NewName.LISTED, is_only_copy=True)
@@ -119,7 +120,7 @@ class Draft:
         try:
             yield
         except StoreError:
-            self.state = DraftState.FAILED
+            self.state, self.has_failed = DraftState.FAILED, True
             raise
         finally:
             if self.state is DraftState.SAVING:

@@ -64,10 +64,8 @@ class Resolver:
                 if (is_retried or self.is_retried(path)) and not tree.is_folder(path):
                     await memory.fresh.content(path, NEVER)  # a second try can't be refused
         node = tree.node_at(path)
-        # Told that a name of its own is gone, the kernel looks for it again in the same call.
-        is_repeated = tree.vanished.pop(path, False)
         if node is None:
-            if not (is_repeated or tree.is_ours_alone(path) or names.is_temporary(path)):
+            if not (tree.is_ours_alone(path) or names.is_temporary(path)):
                 self._guard.note_missing(path, self._guard.process_of(caller))
             raise PosixError(errno.ENOENT)
         if not isinstance(node, File):

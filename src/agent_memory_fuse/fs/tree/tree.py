@@ -21,7 +21,6 @@ from agent_memory_fuse.fs.tree.folder_nodes import FolderNode, FolderNodes
 from agent_memory_fuse.fs.tree.handles import Mode
 from agent_memory_fuse.fs.tree.local_names import LocalNames
 from agent_memory_fuse.fs.tree.states import FileState, HandleId, Inode
-from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.read.index import Index
 from agent_memory_fuse.model import paths
 from agent_memory_fuse.model.errors import PosixError
@@ -64,8 +63,6 @@ class Tree:
         self.held_renames: dict[str, HeldRename] = {}
         # By path: the version that showed there, until another writer replaced or removed it.
         self.outdated = LRUCache[str, File](_RECENTLY_GONE)
-        # Names that another writer has removed, and that the kernel has yet to ask about again.
-        self.vanished = LRUCache[str, bool](_RECENTLY_GONE)
         # Tells the kernel that an inode's attributes changed without its doing.
         self.on_stale_attributes: Callable[[Inode], None] = lambda inode: None
 
@@ -312,7 +309,6 @@ class Tree:
         if record and (record.item.sha256 == file.base_sha256 or file.becomes(record.item.sha256)):
             return file
         self.detach(file)
-        self.vanished[path] = record is None and file.kernel.name_until > NEVER
         earlier = self.outdated.get(path)
         if not (earlier and earlier.kernel.stat_until > file.kernel.stat_until):
             self.outdated[path] = file

@@ -47,10 +47,11 @@ class Rebaser:
         base = write.base
         if base is None or base.sha256 == (newest.sha256 if newest else None):
             return Attempt(newest, write.content, write.content)
-        may_merge = (self.settings.merge or write.is_unheard) and three_way.can_merge(write.path)
+        is_addition = write.is_unheard and three_way.only_adds(base.content, write.content)
+        may_merge = (self.settings.merge or is_addition) and three_way.can_merge(write.path)
         if may_merge and (theirs := await self.fresh.content(write.path, NEVER)):
             merged = await self.merge(write, base, theirs)
-            # Two who both count from 5 to 6 have not made one edit, unless --merge says so.
+            # Two who add the same line have not made one edit, unless --merge says so.
             if self.settings.merge or merged.content != theirs.content:
                 return merged
         raise ChangedMeanwhile
