@@ -124,6 +124,11 @@ def test_removing_a_missing_file_is_no_read(here, tmp_path):
     assert (result.stderr, here.stored()["b.md"]) == ("", b"x\n")
 
 
+def test_nor_is_rsyncs_opening_of_its_target(here, tmp_path):
+    result = after_a_stale_read(here, tmp_path, "rsync $T/new a.md", "rsync -I $T/new")
+    assert (result.stderr, here.stored()["a.md"]) == ("", b"tea\nchess\n")
+
+
 def after_a_stale_read(here, tmp_path, script, reader="cat", read="a.md", changed="a.md"):
     """The script has read `tea`. Its sibling, which began before, has since added `jazz`."""
     for name in ("read", "changed"):

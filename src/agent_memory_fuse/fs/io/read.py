@@ -24,6 +24,7 @@ _READ_ENDS_WITHIN = 0.25
 _SAVE_ENDS_WITHIN = 10.0
 _CONTENDED_FOR = 10.0
 _POLL = 0.002
+_OPENS_ITS_TARGET = b"rsync"  # also when it has no use for the old text
 
 
 class Reader:
@@ -55,7 +56,7 @@ class Reader:
             handle.snapshot = Snapshot()
             handle.snapshot.note_stat(file.size, bytes(self._whole_text(handle)))
             self._tree.on_stale_attributes(file.inode)
-        elif is_behind or is_shared or handle.mode.writes:
+        elif is_behind or is_shared or handle.mode.writes or process.name == _OPENS_ITS_TARGET:
             file.pages_stale = True  # so that a read reaches us
         else:
             handle.paged_in = file.base
