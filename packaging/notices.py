@@ -77,13 +77,16 @@ def system_package(file: Path) -> Package | None:
 
 
 def owners(files: Iterable[Path]) -> set[Package]:
+    real = {file: file.resolve() for file in files}
+    names = {file.name for file in [*real, *real.values()]}  # resolving all others takes seconds
     known = {
         file.resolve(): package
         for package, its_files in [*python_packages(), *conda_packages()]
         for file in its_files
+        if file.name in names
     }
     found = set()
-    for file in {file.resolve() for file in files}:
+    for file in set(real.values()):
         if not (package := known.get(file) or system_package(file)):
             sys.exit(f"no Python, conda or Debian package has {file}, so its licence is unknown")
         found.add(package)

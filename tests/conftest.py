@@ -1,5 +1,6 @@
 """Fixtures for tests on real mounts. tests/support/mounts.py has the helpers."""
 
+import gc
 import os
 
 import pytest
@@ -10,6 +11,10 @@ from agent_memory_fuse.model.items import Dialect  # noqa: E402
 from tests.support.machine import private_machine  # noqa: E402
 from tests.support.mounts import Mounts  # noqa: E402
 from tests.support.service import ACCESS_KEY, loopback_service  # noqa: E402
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk thousands of tests
 
 
 @pytest.fixture
