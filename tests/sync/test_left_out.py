@@ -3,6 +3,7 @@
 import pytest
 
 from agent_memory_fuse.model.items import Dialect
+from agent_memory_fuse.sync.scan.keys import keys_in
 from tests.sync.places import changes, problems
 
 PRIVATE = [".env", ".ssh/id_rsa", "server.PEM", ".aws/credentials", "a.md~", "a.md.bak", "#a.md#"]
@@ -81,6 +82,52 @@ TALK_OF_KEYS = [
     "aws_secret_access_key = " + "abc1" * 8 + "EXAMPLE",
     "Pass apikey:YOUR_OWN_API_KEY_GOES_HERE, and never log the AccessKeySecret.",
 ]
+
+BEGIN, END, KEY_ID = "-----BEGIN PRIVATE KEY-----", "-----END PRIVATE KEY-----", "AKIA" + "Q7" * 8
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BEGIN + "\nComment: exported for Ann Example <ann@example.org>" * 6 + f"\n\n{BODY}",
+        f"{BEGIN}\\n" + BODY.replace("/", "\\/"),
+        f"Private-Lines: 1\r\n{SECRET}\r\n",
+        "AGE-SECRET-KEY-1" + "Q7" * 29,
+        f"client-key-data: {BODY}",
+        f"| AccessKey Secret            | {SECRET} |",
+        f"AccessKey Secret\uff1a{SECRET}",
+        f"AWS Secret Access Key [None]: {SECRET}",
+        f"export AGENT_MEMORY_CREDENTIAL={SECRET}",
+        f"secret: {SECRET}\nid: {KEY_ID}",
+        f"{KEY_ID} is for src/main/java/com/acme/S3Uploader, with {SECRET}",
+    ],
+)
+def test_a_key_is_known_however_it_was_saved(text):
+    assert len(keys_in(text.encode())) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{BEGIN}\n...\n{END}\n-----BEGIN CERTIFICATE-----\n{BODY}",
+        f"{BEGIN}\n{BODY}\n...\n{END}",
+        f"{BEGIN}\nMIIEvQIBADANBgkqhkiG9w0B{'x' * 40}\n{END}",
+        f"Never share what starts with {BEGIN}. Mine is ssh-ed25519 AAAA{BODY}",
+        f"The image refuses {BEGIN} since sha256:{'a1' * 32}",
+        f"For {BEGIN} see https://example.com/acme/infrastructure/blob/{'a1' * 20}/keys.md",
+        f"{KEY_ID} is used by src/main/java/com/acme/S3Uploader.java",
+        f"{KEY_ID} has role/ProductionDeploymentRole2024",
+        "secret access key: vault/production/aws/deploy/s3/uploader",
+        "accessKeySecret = getAccessKeySecretFromEnvironment()",
+        "aksk:yourAccessKeyId:yourAccessKeySecretHere",
+        "apikey:YOUR_API_KEY_GOES_HERE_123",
+        "AIzaSy" + "X" * 33,
+        "npm run tests:e2e:checkout-flow-chrome-v2",
+        f"the cache has posts:1234:{'a1' * 16}",
+    ],
+)
+def test_placeholders_names_and_public_keys_are_no_keys(text):
+    assert keys_in(text.encode()) == set()
 
 
 @pytest.mark.parametrize("key", KEYS)
