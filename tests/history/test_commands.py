@@ -155,6 +155,22 @@ def test_with_no_path_and_no_flag_the_mount_of_the_working_folder_serves(mount, 
     assert "give --mountpoint" in mount.sh(f"cd /; {PROGRAM} search rooibos", code=4).stderr
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "{} undo --session s --scope 'a#b#c#d'",
+        "{} scope delete 'a#b#*#*' --store other",
+        "echo secret | {} redact --containing-file - --database other.db",
+        "{} undo --session s --endpoint ''",
+        "{} undo --session s --config /dev/null",
+        "AGENT_MEMORY_SCOPE='a#b#c#d' {} undo --session s",
+    ],
+)
+def test_the_working_folder_never_stands_in_for_half_a_connection(mount, words):
+    result = mount.sh(words.format(PROGRAM) + " --dry-run", code=4)
+    assert "give --mountpoint, --endpoint or --local" in result.stderr
+
+
 def test_undo_reverts_what_tools_did_in_another_mount(service, mount, mounts, here):
     mount.sh(f"cd {here.name}; for n in a b c d e; do echo $n > $n.md; done")
     before = tree(here)

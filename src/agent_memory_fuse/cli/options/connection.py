@@ -106,6 +106,7 @@ class _ConnectionFlags:
 
 
 _CONNECTION_FLAGS = (*_ConnectionFlags.__slots__, *CREDENTIAL_SOURCES[1:])
+_CHOOSING_A_CONNECTION = (*_CONNECTION_FLAGS, "profile", "config")
 
 
 def _connection_flags(*, selects_author: bool = False) -> Decorator:
@@ -165,8 +166,10 @@ def _target(
 ) -> MountEntry | ConnectionOptions:
     if mountpoint is None:
         if not (flags.local or flags.endpoint or profiles.profile_mountpoint()):
-            with suppress(ConfigError, OSError):
-                return locate(".")[0]
+            # A lone --scope, say, may mean another memory than the working folder's.
+            if max(map(source_of, _CHOOSING_A_CONNECTION)) is Source.DEFAULT:
+                with suppress(ConfigError, OSError):
+                    return locate(".")[0]
             raise ConfigError("give --mountpoint, --endpoint or --local")
         return _as_configured(flags, needs_store=needs_store)
     if clashing := typed(*_CONNECTION_FLAGS):
@@ -207,7 +210,7 @@ class Place(NamedTuple):
 def _place(path: str, flags: _ConnectionFlags) -> Place:
     """A typed flag outranks a mount that holds the path, which outranks the environment."""
     home = profiles.profile_mountpoint()
-    if not typed(*_CONNECTION_FLAGS, "profile", "config"):
+    if not typed(*_CHOOSING_A_CONNECTION):
         try:
             return Place(*locate(path))
         except (ConfigError, OSError) as error:
