@@ -54,7 +54,8 @@ def _option(name: str, help: str, **attributes: Any) -> Decorator:
 def serve(credential: CredentialFlags, protocol: str, log: logs.LogOptions, **flags: Any) -> None:
     """Offer a local store to other programs, as the instance `local`.
 
-    Clients must present the credential that is given here. An API key needs HTTPS.
+    Clients must present the credential that is given here, which is read only once, even from a
+    file or a command. An API key needs HTTPS.
     """
     import trio
 
