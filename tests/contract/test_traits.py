@@ -1,4 +1,8 @@
-"""Finds out how a service behaves where the protocol leaves it free, and prints that."""
+"""Finds out how a service behaves where the protocol leaves it free, and prints that.
+
+A "no" for `slow`, `refusals`, `late_history` or `odd_pages` says only that it didn't happen in that
+run. `late_tasks` isn't tried.
+"""
 
 import time
 

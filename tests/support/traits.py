@@ -16,7 +16,9 @@ How the client copes:
 - LATE_HISTORY: commands wait up to 8 s for a version. LATE_TASKS: `remember --wait` keeps polling.
 - ODD_PAGES: it follows every token to the end.
 
-A listing doesn't prove the `legacy` dialect, so the client asks for one file to tell.
+A listing doesn't prove the `legacy` dialect, so the client asks for one file to tell. It is unknown
+whether `legacy` refuses a field that it doesn't know, so the client never sends one. Nor is it
+known what reading a path that doesn't end in `.md` gives: both 404 and a refusal count as missing.
 
 NARROW_CREDENTIAL has tests of its own, and `python -m tests.storm --services current+narrow`. To
 run the tests of lost replies and of history under every other single trait, which takes minutes:
