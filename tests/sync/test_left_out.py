@@ -144,6 +144,14 @@ async def test_no_file_takes_a_key_to_the_scope(here, scope, key):
     assert changes(await here.sync(code=1)) == ["push /.amfignore", "push /new.md"]
 
 
+async def test_a_list_of_what_to_keep_lets_no_key_out(here, scope):
+    here.write(dict.fromkeys(["a.md", "a.txt", "x/meant [1].md"], KEYS[0]))
+    here.write({"b.md": "- tea", ".amfignore": "*\n!*/\n!meant \\[1].md\n!*.md\n!*.txt\n"})
+    report = await here.sync(code=1)
+    assert (problems(report), list(report.left_out)) == ({"/a.md": "unstorable"}, ["/a.txt"])
+    assert stored(scope) == {"b.md", "x/meant [1].md"}
+
+
 async def test_talk_of_keys_goes_up_as_does_a_note_whose_key_the_scope_has(here, scope):
     scope.put("/a.md", text := "\n".join(KEYS))
     await here.sync()

@@ -38,6 +38,7 @@ class Pattern:
     globs: Sequence[re.Pattern[str] | None]  # one for each name, from the root down
     only_folders: bool
     ignores: bool  # or else it keeps
+    spells_name: bool  # its last part has no wildcard
 
     @classmethod
     def parse(cls, line: str) -> Self | None:
@@ -60,7 +61,12 @@ class Pattern:
             globs.append(_compile(["*"]))  # what is in a folder, without the folder
         if "/" not in body:
             globs.insert(0, _ANY_DEPTH)
-        return cls(globs, only_folders=line.endswith("/"), ignores=not line.startswith("!"))
+        return cls(
+            globs,
+            only_folders=line.endswith("/"),
+            ignores=not line.startswith("!"),
+            spells_name=not any(token[0] in "*?[" for token in parts[-1]),
+        )
 
     def matches(self, names: Sequence[str], *, is_folder: bool) -> bool:
         last = self.globs[-1]

@@ -53,7 +53,7 @@ async def base_of(
 
 def secrets_in(work: Work, path: str, content: bytes) -> set[str]:
     """Its keys, and a name for each text in it that `redact` has erased on this machine."""
-    keys = set() if work.ignored.is_brought_in(path) else keys_in(content)
+    keys = set() if work.ignored.may_hold_keys(path) else keys_in(content)
     return keys | redacted_in(path.encode() + b"\0" + content, work.state.meta)
 
 

@@ -63,9 +63,9 @@ class Ignored:
             return self._folders[path if is_folder else paths.parent(path)]
         return is_lock_or_swap(path) or self._is_named(path, False)
 
-    def is_brought_in(self, path: str, *, is_folder: bool = False) -> bool:
-        """By a line with `!`, which overrules the defaults."""
-        return self._verdicts(path, is_folder) == {False}
+    def may_hold_keys(self, path: str) -> bool:
+        """Only by a line with its very name: `!*.md` is how one says that only notes sync."""
+        return self._verdicts(path, False, by_name=True) == {False}
 
     def why_withheld(self, path: str, *, is_folder: bool, is_new: bool) -> str | None:
         """For what no list names now. It is reported."""
@@ -74,7 +74,7 @@ class Ignored:
         places = above if is_list else [(path, is_folder), *above]
         if any(True in self._verdicts(*place) for place in places):
             return _BY_KEPT_LIST
-        if not is_new or (not is_list and self.is_brought_in(path, is_folder=is_folder)):
+        if not is_new or (not is_list and self._verdicts(path, is_folder) == {False}):
             return None
         for place in places:
             verdicts = self._verdicts(*place)
@@ -84,7 +84,7 @@ class Ignored:
 
     def why_a_key(self, path: str) -> str | None:
         """For a new text file, whatever its name."""
-        if not paths.is_markdown(path.casefold()) and not self.is_brought_in(path):
+        if not paths.is_markdown(path.casefold()) and not self.may_hold_keys(path):
             with suppress(OSError):  # which sending it meets again, and reports
                 if is_key_file(self._folder.read(path).content):
                     return _BY_DEFAULT
@@ -108,19 +108,23 @@ class Ignored:
         levels = self._levels(path, is_folder)
         return next((own for own, *_ in levels if own is not None), False)
 
-    def _judge(self, path: str, is_folder: bool) -> set[bool | None]:
+    def _judge(self, path: str, is_folder: bool, *, by_name: bool = False) -> set[bool | None]:
         """What the lists say under each choice of kept ones: to ignore it, keep it, or nothing."""
         verdicts: set[bool | None] = {None}
-        for level in self._levels(path, is_folder):
+        for level in self._levels(path, is_folder, by_name=by_name):
             if None in verdicts:
                 verdicts = verdicts - {None} | set(level)
         return verdicts
 
-    def _levels(self, path: str, is_folder: bool) -> Iterator[list[bool | None]]:
+    def _levels(
+        self, path: str, is_folder: bool, *, by_name: bool = False
+    ) -> Iterator[list[bool | None]]:
         """What the lists of each folder above it say, from the nearest upwards."""
         for folder in (*paths.folders_above(path), paths.ROOT):
             if lists := self._lists.get(folder):
                 names = path.removeprefix(paths.prefix(folder)).split("/")
+                if by_name:
+                    lists = [[p for p in patterns if p.spells_name] for patterns in lists]
                 yield [_last_word(patterns, names, is_folder) for patterns in lists]
 
 
