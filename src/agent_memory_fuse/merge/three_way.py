@@ -24,10 +24,15 @@ def can_merge(path: str) -> bool:
     return path.lower().endswith((".md", ".txt"))
 
 
-def only_adds(base: bytes | None, ours: bytes) -> bool:
-    """Whether `ours` has every line of `base`, in order. A first text is a value, no addition."""
-    lines, old = iter(ours.splitlines()), (base or b"").splitlines()
-    return any(old) and all(line in lines for line in old)
+def add_around(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """`theirs`, with the lines that `ours` has before and after `base`. None if it changes more.
+
+    It drops no line, whatever the two have in common. A first text is a value, and no addition.
+    """
+    before, found, after = (b"\n" + ours).partition(b"\n" + base)
+    if not (found and base.strip() and base.endswith(b"\n") and theirs.endswith(b"\n")):
+        return None
+    return (before + b"\n" + theirs + after)[1:]
 
 
 def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:

@@ -137,16 +137,16 @@ async def lose_the_race(world, name, base, mine, theirs, *, reads=True):
 
 @pytest.mark.parametrize("is_crowded", [False, True])
 @pytest.mark.parametrize("name", ["bash", "exiting"])
-async def test_added_lines_merge_if_their_refusal_would_go_unheard(
+async def test_added_lines_are_kept_if_their_refusal_would_go_unheard(
     world, tmp_path, monkeypatch, name, is_crowded
 ):
     if is_crowded:
         monkeypatch.setattr(processes, "_MOST_DESCRIPTORS", 0)
-    writer, handle = await lose_the_race(world, name, b"- a\n", b"- m\n- a\n", b"- a\n- t\n")
+    writer, handle = await lose_the_race(world, name, b"a\n", b"m\na\ntick\n", b"a\ntick\n")
     if name == "exiting":
         (tmp_path / "proc/10/exe").unlink()
     await writer.close(handle)
-    assert (world.files.get(M), world.recovered()) == (b"- m\n- a\n- t\n", [])
+    assert (world.files.get(M), world.recovered()) == (b"m\na\ntick\ntick\n", [])
 
 
 @pytest.mark.parametrize(
@@ -154,11 +154,11 @@ async def test_added_lines_merge_if_their_refusal_would_go_unheard(
     [
         ("agent", b"- a\n", b"- a\n- m\n", b"- a\n- t\n", True),
         ("bash", b"- a\n", b"- a\n- m\n", b"- a\n- t\n", False),
-        ("bash", b"- a\n", b"- a\n- m\n", b"- a\n- m\n", True),
+        ("bash", b"5\n", b"15\n", b"6\n", True),
         ("bash", b"", b"1\n", b"2\n", True),
         ("bash", b"n: 5\n\n- a\n", b"n: 6\n\n- a\n- m\n", b"n: 6\n\n- a\n- t\n", True),
     ],
-    ids=["one who hears", "no read", "the same line", "a first text", "a changed line"],
+    ids=["one who hears", "no read", "a longer line", "a first text", "a changed line"],
 )
 async def test_nothing_else_merges_unasked(world, name, base, mine, theirs, reads):
     writer, handle = await lose_the_race(world, name, base, mine, theirs, reads=reads)

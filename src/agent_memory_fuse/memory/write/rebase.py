@@ -47,13 +47,12 @@ class Rebaser:
         base = write.base
         if base is None or base.sha256 == (newest.sha256 if newest else None):
             return Attempt(newest, write.content, write.content)
-        is_addition = write.is_unheard and three_way.only_adds(base.content, write.content)
-        may_merge = (self.settings.merge or is_addition) and three_way.can_merge(write.path)
-        if may_merge and (theirs := await self.fresh.content(write.path, NEVER)):
-            merged = await self.merge(write, base, theirs)
-            # Two who add the same line have not made one edit, unless --merge says so.
-            if self.settings.merge or merged.content != theirs.content:
-                return merged
+        merges = self.merges(write.path)
+        if (merges or write.is_unheard) and (theirs := await self.fresh.content(write.path, NEVER)):
+            if merges:
+                return await self.merge(write, base, theirs)
+            if both := three_way.add_around(base.content or b"", write.content, theirs.content):
+                return Attempt(theirs.item, both, write.content, merged_from=base)
         raise ChangedMeanwhile
 
     async def _append(self, newest: Item | None, write: Write) -> Attempt:
