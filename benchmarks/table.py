@@ -27,7 +27,8 @@ def line(row, columns):
         if (figure := row.figures.get(column)) is None:
             return ""
         ratio = f" ({figure / ours:.1f}x)" if ours and column != OURS else ""
-        return f"{number(figure)} {row.unit}{ratio}"
+        unit = "request" if (figure, row.unit) == (1, "requests") else row.unit
+        return f"{number(figure)} {unit}{ratio}"
 
     return f"| {' | '.join([row.work, cell(OURS), row.remark, *map(cell, columns[1:])])} |"
 
