@@ -40,11 +40,12 @@ class Process:
         self.name = b""  # as it was then. For a script, that is the script's name
 
     def is_shell(self) -> bool:
-        return bool(_SHELL.fullmatch(self._program() or os.fsdecode(self.name)))
+        return self._runs_a_shell(self._program())
 
     def hears_close(self) -> bool:
         """A shell ignores its result, and a process that closes its files by exiting gets none."""
-        return not (self.is_shell() or self._program() is None)
+        program = self._program()
+        return program is not None and not self._runs_a_shell(program)
 
     def is_running(self) -> bool:
         if self._folder is not None and not self.has_ended:
@@ -63,6 +64,9 @@ class Process:
     def is_kin(self, other: "Process | None") -> bool:
         """Whether one is the other, or descends from it."""
         return other is not None and (other in self.lineage or self in other.lineage)
+
+    def _runs_a_shell(self, program: str | None) -> bool:
+        return bool(_SHELL.fullmatch(program or os.fsdecode(self.name)))
 
     def _program(self) -> str | None:
         """None once it is exiting, and empty if it is hidden, as another user's is."""

@@ -88,7 +88,7 @@ class Resolver:
         kernel.was_outdated = not self._tree.is_named(file)
         known = None if kernel.was_outdated else self._memory.index.find(file.path)
         entry = self._attributes.file(file, known, now)
-        if self._retried and self.is_retried(file.path):
+        if self.is_retried(file.path):
             entry.name_ttl = 0
         kernel.name_until, kernel.name_is_cached = now + entry.name_ttl, entry.name_ttl > 0
         if kernel.was_outdated or not shows_stat:
@@ -101,8 +101,7 @@ class Resolver:
 
     def listed(self, file: File, now: float) -> Attributes:
         """For a listing, which sets the kernel's names too."""
-        is_replaced = file.path in self._tree.outdated
-        return self.entry((is_replaced and self._kept_for_stat(file.path, now)) or file, now)
+        return self.entry(self._kept_for_stat(file.path, now) or file, now)
 
     async def check_stat(self, file: File, caller: int) -> None:
         """Raises ESTALE if the stat must be repeated, to see a newer version."""

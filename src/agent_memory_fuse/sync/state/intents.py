@@ -15,8 +15,7 @@ class _Intent(msgspec.Struct, frozen=True, tag=str.lower):
     @property
     def paths(self) -> tuple[str, ...]:
         """All that it touches. The last is where it leads."""
-        other = self.to if isinstance(self, Rename) else isinstance(self, Save) and self.copy
-        return (self.path, other) if other else (self.path,)
+        return (self.path,)
 
 
 class Save(_Intent, frozen=True):
@@ -29,10 +28,18 @@ class Save(_Intent, frozen=True):
     session: str
     sent_at: float  # in seconds since the epoch
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path, self.copy) if self.copy else (self.path,)
+
 
 class Rename(_Intent, frozen=True):
     to: str
     item_id: str | None  # None for a rename in the folder
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return self.path, self.to
 
 
 class Delete(_Intent, frozen=True):
