@@ -30,7 +30,8 @@ def add_around(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     It drops no line, whatever the two have in common. A first text is a value, and no addition.
     """
     before, found, after = (b"\n" + ours).partition(b"\n" + base)
-    if not (found and base.strip() and base.endswith(b"\n") and theirs.endswith(b"\n")):
+    ends_alike = base.rpartition(b"\n")[2] == theirs.rpartition(b"\n")[2]  # in any half line
+    if not (found and base.strip() and ends_alike):
         return None
     return (before + b"\n" + theirs + after)[1:]
 

@@ -167,6 +167,14 @@ async def test_nothing_else_merges_unasked(world, name, base, mine, theirs, read
     assert (world.files.get(M), world.recovered()) == (theirs, [(M, mine)])
 
 
+async def test_a_line_that_was_flushed_half_is_finished(world):
+    shell, handle = await lose_the_race(world, "bash", b"- a\n", b"- a\n- on ", b"- a\n- t\n")
+    await shell.flush(handle)
+    await shell.write(handle, b"Monday\n", 9)
+    await shell.close(handle)
+    assert (world.files.get(M), world.recovered()) == (b"- a\n- t\n- on Monday\n", [])
+
+
 async def test_a_refusal_that_was_heard_stays_one(world, tmp_path):
     """As with `cat > f 2>&1`, which then writes its complaint there, and exits."""
     writer, handle = await lose_the_race(world, "cat", b"- a\n", b"- a\n- m\n", b"- t\n- a\n")
