@@ -51,7 +51,7 @@ class Memory:
         self.index = self.remote.index
         self.fresh = Freshness(self.remote, settings, self.tasks)
         self.rules = Rules(settings, self.remote, self.fresh)
-        self.rebaser = Rebaser(settings, self.remote, self.fresh)
+        self.rebaser = Rebaser(settings, self.remote, self.fresh, self.rules)
         self._sender = WriteSender(store, self.remote)
         parts = (self.remote, self.fresh, self.rebaser, self.rules, self.locks)
         gate = Gate(self._sender, *parts, self.failures)

@@ -24,18 +24,6 @@ def can_merge(path: str) -> bool:
     return path.lower().endswith((".md", ".txt"))
 
 
-def add_around(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    """`theirs`, with the lines that `ours` has before and after `base`. None if it changes more.
-
-    It drops no line, whatever the two have in common. A first text is a value, and no addition.
-    """
-    before, found, after = (b"\n" + ours).partition(b"\n" + base)
-    ends_alike = base.rpartition(b"\n")[2] == theirs.rpartition(b"\n")[2]  # in any half line
-    if not (found and base.strip() and ends_alike):
-        return None
-    return (before + b"\n" + theirs + after)[1:]
-
-
 def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     """The text with both sides' changes to `base`, or None for a conflict.
 

@@ -79,7 +79,8 @@ class Write(msgspec.Struct):
     name: NewName = NewName.UNKNOWN
     edit: Callable[[bytes], bytes] | None = None  # makes the content from the newest text
     is_only_copy: bool = False  # so a failure puts the bytes in recovery
-    is_unheard: bool = False  # its writer wouldn't learn of a refusal, so its additions are kept
+    is_unheard: bool = False  # its writer wouldn't learn of a refusal, so its edit is spliced in
+    is_sequel: bool = False  # `base` may be only the start of its text, flushed in mid-stream
     expected: Base | None = None  # with no base: what it was to replace, for its recovery copy
     incomplete: bool = False  # the writer was cut off, so this may be only the start of its text
     unsettled: Attempt | None = None

@@ -7,7 +7,6 @@ import os
 import pytest
 import trio
 
-from agent_memory_fuse.fs.guard import processes
 from tests.fs.guard.test_merging import M, agents, both_ways, by_rename
 from tests.fs.kernel import APPEND, OVERWRITE, READ, UPDATE
 from tests.fs.world import fails_with
@@ -122,69 +121,6 @@ async def test_nor_does_a_look_for_it_or_its_folder(world, look):
     world.files.put(look, "theirs\n")
     await writer.save(look, b"second\n")
     assert world.files.get(look) == b"second\n"
-
-
-async def lose_the_race(world, name, base, mine, theirs, *, reads=True):
-    world.files.put(M, base)
-    writer = (await world.mount()).called_by(world.process(10, name=name))
-    if reads:
-        await writer.cat(M)
-    handle = await writer.open(M, OVERWRITE)
-    await writer.write(handle, mine)
-    world.files.put(M, theirs)
-    return writer, handle
-
-
-@pytest.mark.parametrize("is_crowded", [False, True])
-@pytest.mark.parametrize("name", ["bash", "exiting"])
-async def test_added_lines_are_kept_if_their_refusal_would_go_unheard(
-    world, tmp_path, monkeypatch, name, is_crowded
-):
-    if is_crowded:
-        monkeypatch.setattr(processes, "_MOST_DESCRIPTORS", 0)
-    writer, handle = await lose_the_race(world, name, b"a\n", b"m\na\ntick\n", b"a\ntick\n")
-    if name == "exiting":
-        (tmp_path / "proc/10/exe").unlink()
-    await writer.close(handle)
-    assert (world.files.get(M), world.recovered()) == (b"m\na\ntick\ntick\n", [])
-
-
-@pytest.mark.parametrize(
-    ("name", "base", "mine", "theirs", "reads"),
-    [
-        ("agent", b"- a\n", b"- a\n- m\n", b"- a\n- t\n", True),
-        ("bash", b"- a\n", b"- a\n- m\n", b"- a\n- t\n", False),
-        ("bash", b"5\n", b"15\n", b"6\n", True),
-        ("bash", b"", b"1\n", b"2\n", True),
-        ("bash", b"n: 5\n\n- a\n", b"n: 6\n\n- a\n- m\n", b"n: 6\n\n- a\n- t\n", True),
-    ],
-    ids=["one who hears", "no read", "a longer line", "a first text", "a changed line"],
-)
-async def test_nothing_else_merges_unasked(world, name, base, mine, theirs, reads):
-    writer, handle = await lose_the_race(world, name, base, mine, theirs, reads=reads)
-    with fails_with(errno.ESTALE):
-        await writer.close(handle)
-    assert (world.files.get(M), world.recovered()) == (theirs, [(M, mine)])
-
-
-async def test_a_line_that_was_flushed_half_is_finished(world):
-    shell, handle = await lose_the_race(world, "bash", b"- a\n", b"- a\n- on ", b"- a\n- t\n")
-    await shell.flush(handle)
-    await shell.write(handle, b"Monday\n", 9)
-    await shell.close(handle)
-    assert (world.files.get(M), world.recovered()) == (b"- a\n- t\n- on Monday\n", [])
-
-
-async def test_a_refusal_that_was_heard_stays_one(world, tmp_path):
-    """As with `cat > f 2>&1`, which then writes its complaint there, and exits."""
-    writer, handle = await lose_the_race(world, "cat", b"- a\n", b"- a\n- m\n", b"- t\n- a\n")
-    with fails_with(errno.ESTALE):
-        await writer.flush(handle)
-    await writer.write(handle, b"cat: write error\n", 8)
-    (tmp_path / "proc/10/exe").unlink()
-    with fails_with(errno.ESTALE):
-        await writer.close(handle)
-    assert world.files.get(M) == b"- t\n- a\n"
 
 
 async def rewrite_in_place(k, flags, text):

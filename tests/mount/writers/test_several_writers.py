@@ -43,18 +43,37 @@ def test_three_mounts_append_each_line_once_and_overwrite_in_turn(service, mount
     assert [mount.events() for mount in three] == [[], [], []]
 
 
-def test_shells_on_two_mounts_keep_every_line(service, mounts):
-    service.files.put("/a.md", "- first\n")
+def on_two_mounts(service, mounts, save):
+    """Four shells each make 8 saves of `$text`, and retry those that fail."""
     two = [mounts.launch(service) for _ in range(2)]
 
     def edit(number):
-        save = f'until text=$(cat a.md) && printf "%s\\n" "$text" "- {number}.$i" > a.md'
-        two[number % 2].wait_until_mounted().sh(f"for i in $(seq 8); do {save}; do :; done; done")
+        retried = f"until new={number}.$i text=$(cat a.md) && {save} > a.md; do :; done"
+        two[number % 2].wait_until_mounted().sh(f"for i in $(seq 8); do {retried}; done")
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(edit, range(4)))
-    wanted = ["- first", *(f"- {number}.{i}" for number in range(4) for i in range(1, 9))]
-    assert sorted(service.files.get("/a.md").decode().splitlines()) == sorted(wanted)
+    return service.files.get("/a.md").decode().split()
+
+
+@pytest.mark.parametrize(
+    ("first", "save"),
+    [
+        ("", 'printf "%s\\n" "$text" $new'),
+        ("top\nend\n", "echo \"${text/top/top$'\\n'$new}\""),
+        ("end\n", '{ /bin/echo $new && echo "$text"; }'),
+    ],
+    ids=["at the end", "in the middle", "with a flush between"],
+)
+def test_shells_on_two_mounts_keep_every_line(service, mounts, first, save):
+    service.files.put("/a.md", first)
+    wanted = [*first.split(), *(f"{number}.{i}" for number in range(4) for i in range(1, 9))]
+    assert sorted(on_two_mounts(service, mounts, save)) == sorted(wanted)
+
+
+def test_shells_on_two_mounts_count_right(service, mounts):
+    service.files.put("/a.md", "")
+    assert on_two_mounts(service, mounts, "echo $((text + 1))") == ["32"]
 
 
 def test_a_writer_that_makes_a_removed_file_anew_is_no_reader(here):

@@ -12,6 +12,7 @@ from agent_memory_fuse.fs.io import limits
 from agent_memory_fuse.fs.io.commit import Committer
 from agent_memory_fuse.fs.io.delays import Delay
 from agent_memory_fuse.fs.io.read import Reader
+from agent_memory_fuse.fs.io.shells import ShellEdits
 from agent_memory_fuse.fs.io.temporary import Temporaries
 from agent_memory_fuse.fs.tree.drafts import Dirty, Draft, DraftState
 from agent_memory_fuse.fs.tree.files import File, Handle
@@ -34,6 +35,7 @@ class Writer:
         self._reader = reader
         self._committer = committer
         self._temporaries = temporaries
+        self._shells = ShellEdits(self._memory, committer, overwrites.guard)
         self._lines = Delay(self._memory, LINES_WAIT, LINES_WAIT)
 
     async def write(self, handle: Handle, offset: int, chunk: bytes) -> None:
@@ -50,8 +52,9 @@ class Writer:
             limits.check_text(file, draft, offset, chunk)
             if file.state is FileState.REGULAR and not draft.appends:
                 self._memory.rules.check_part(file.path, draft.base.content or b"", offset, chunk)
-        with self.overwrites.changing(file, handle.process):
-            file.write(handle, draft, offset, chunk)
+            with self.overwrites.changing(file, handle.process):
+                file.write(handle, draft, offset, chunk)
+            await self._shells.check_write(handle, draft)
         if not handle.mode.reads:
             handle.active_at = self._memory.clock.now()
         if appending and b"\n" in chunk:

@@ -128,4 +128,4 @@ class Draft:
 
     def time_out(self) -> None:
         if self.state is DraftState.PENDING:
-            self.state = DraftState.FAILED
+            self.state, self.has_failed = DraftState.FAILED, True

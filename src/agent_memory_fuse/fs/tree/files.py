@@ -101,7 +101,7 @@ class File:
     @property
     def rewrites(self) -> list[Draft]:
         """Whole texts under way. In `{ a; b; } > f` one is stored as `a` ends, and then goes on."""
-        owned = (h.draft for h in self.handles if h.mode.truncates and not h.mode.reads)
+        owned = (h.draft for h in self.handles if h.mode.streams)
         return [draft for draft in {*self.drafts, *owned} if draft and not draft.appends]
 
     @property
@@ -229,6 +229,8 @@ class File:
                     handle.draft, handle.dirty = None, Dirty.NONE
         else:
             draft.kind, draft.base = WriteKind.REPLACE, Base.of(own_text)
+            is_stream = any(h is draft.owner and h.mode.streams for h in self.handles)
+            draft.save.is_sequel = is_stream and draft.reader is not None
             # A truncation with nothing written took effect before this text did.
             for earlier in self.drafts[: self.drafts.index(draft)]:
                 if earlier.is_bare:

@@ -33,6 +33,11 @@ class Mode:
         return self.truncates or (self.writes and not self.appends)
 
     @property
+    def streams(self) -> bool:
+        """As `>` does: it writes one text from start to end, and a flush may come anywhere."""
+        return self.truncates and not self.reads
+
+    @property
     def writes_past_pages(self) -> bool:
         """Appends ignore their offset, so a shared mapping's pages would land at the end. And a
         write that waits in a page gets NULs if another writer's shorter text cuts that page.

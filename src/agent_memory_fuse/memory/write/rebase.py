@@ -1,7 +1,9 @@
 """What a write means, given the newest version of its file: which bytes to send, if any may be."""
 
 import errno
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import trio
 
@@ -10,7 +12,9 @@ from agent_memory_fuse.memory.read.freshness import Fetched, Freshness
 from agent_memory_fuse.memory.read.remote import Remote
 from agent_memory_fuse.memory.read.versions import past_content
 from agent_memory_fuse.memory.settings import Settings
+from agent_memory_fuse.memory.write.rules import Rules
 from agent_memory_fuse.merge import three_way
+from agent_memory_fuse.merge.splice import splice
 from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Attempt, Base, Merge, Write, WriteKind
 from agent_memory_fuse.model.errors import (
     ChangedMeanwhile,
@@ -21,12 +25,15 @@ from agent_memory_fuse.model.errors import (
 )
 from agent_memory_fuse.model.items import Item
 
+_Join = Callable[[bytes, bytes, bytes], bytes | None]  # of the base, ours and theirs
+
 
 @dataclass(frozen=True, slots=True)
 class Rebaser:
     settings: Settings
     remote: Remote
     fresh: Freshness
+    rules: Rules
 
     def merges(self, path: str) -> bool:
         return self.settings.merge and three_way.can_merge(path)
@@ -47,12 +54,22 @@ class Rebaser:
         base = write.base
         if base is None or base.sha256 == (newest.sha256 if newest else None):
             return Attempt(newest, write.content, write.content)
-        merges = self.merges(write.path)
-        if (merges or write.is_unheard) and (theirs := await self.fresh.content(write.path, NEVER)):
+        merges, rest = self.merges(write.path), _rest_of_stream(write, base)
+        may_join = merges or write.is_unheard or rest is not None
+        if not (may_join and (theirs := await self.fresh.content(write.path, NEVER))):
+            raise ChangedMeanwhile
+        try:
             if merges:
                 return await self.merge(write, base, theirs)
-            if both := three_way.add_around(base.content or b"", write.content, theirs.content):
-                return Attempt(theirs.item, both, write.content, merged_from=base)
+            # The rest of a text belongs right behind its start.
+            is_first = rest is not None and not self.rules.append_only.naming(write.path)
+            join = partial(splice, anywhere=three_way.can_merge(write.path), ours_first=is_first)
+            return await self._join(write, base, theirs, join)
+        except MergeConflict:
+            if rest is not None:  # a refusal would leave the file cut short
+                return Attempt(theirs.item, theirs.content + rest, write.content, merged_from=base)
+            if merges:
+                raise
         raise ChangedMeanwhile
 
     async def _append(self, newest: Item | None, write: Write) -> Attempt:
@@ -67,6 +84,12 @@ class Rebaser:
         """`write` as an edit of `base`, on top of `theirs`. Nothing is sent."""
         if not three_way.can_merge(write.path):
             raise MergeConflict("only .md and .txt files merge")
+        return await self._join(write, base, theirs, three_way.merge)
+
+    async def _join(self, write: Write, base: Base, theirs: Fetched, join: _Join) -> Attempt:
+        async def joined(*texts: bytes) -> bytes | None:
+            return await trio.to_thread.run_sync(partial(join, *texts), abandon_on_cancel=True)
+
         original = base.content if base.sha256 else b""
         if base.sha256 and original is None and base.sha256 != UNKNOWN_TEXT.sha256:
             original = await past_content(self.remote, base.item_id or theirs.item.id, base.sha256)
@@ -76,16 +99,16 @@ class Rebaser:
         if (earlier := write.landed_merge) and earlier.merge and earlier.own_text == original:
             # That save may have been only the start of this text, flushed when a child exited.
             # So take it out of theirs, and merge the whole text as if it had never been made.
-            without = await _merged(earlier.content, earlier.merge.theirs, theirs.content)
+            without = await joined(earlier.content, earlier.merge.theirs, theirs.content)
             if without is not None:
                 merge_of = Merge(earlier.merge.original, without)
-        merged = await _merged(merge_of.original, write.content, merge_of.theirs)
+        merged = await joined(merge_of.original, write.content, merge_of.theirs)
         if merged is None:
             raise MergeConflict("the two edits conflict")
         return Attempt(theirs.item, merged, write.content, merged_from=base, merge=merge_of)
 
 
-async def _merged(original: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    return await trio.to_thread.run_sync(
-        three_way.merge, original, ours, theirs, abandon_on_cancel=True
-    )
+def _rest_of_stream(write: Write, base: Base) -> bytes | None:
+    start = base.content or b""
+    goes_on = write.is_sequel and start and write.content.startswith(start)
+    return write.content[len(start) :] if goes_on else None

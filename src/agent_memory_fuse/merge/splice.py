@@ -1,0 +1,54 @@
+"""Joining two edits line by line, for a save that can no longer be refused.
+
+Nobody has asked for a merge, so it guesses nothing. Every line that either side adds is kept,
+however alike they are, and no line may have been changed by both.
+"""
+
+import io
+from typing import NamedTuple
+
+from agent_memory_fuse.merge.line_diff import common_lines, common_start, stretches_between
+
+
+class _Hunk(NamedTuple):
+    start: int
+    stop: int
+    lines: list[bytes]  # that take the place of those
+
+
+def splice(
+    base: bytes, ours: bytes, theirs: bytes, *, anywhere: bool, ours_first: bool = False
+) -> bytes | None:
+    """`theirs` with our edit of `base`, or None for a conflict.
+
+    Unless it may be `anywhere`, our edit must only add lines at the ends of some text.
+    """
+    old, our_lines, their_lines = _lines(base), _lines(ours), _lines(theirs)
+    if not base.strip():  # both have begun the file, perhaps with one heading
+        old = our_lines[: common_start(our_lines, their_lines)]
+    our_hunks, ends = _hunks(old, our_lines), {(0, 0), (len(old), len(old))}
+    if not (anywhere or (base.strip() and all(hunk[:2] in ends for hunk in our_hunks))):
+        return None
+    their_hunks = _hunks(old, their_lines)
+    hunks = our_hunks + their_hunks if ours_first else their_hunks + our_hunks
+    joined, done = [], 0
+    for hunk in sorted(hunks, key=lambda hunk: hunk[:2]):
+        if hunk.start < done:
+            return None
+        joined += old[done : hunk.start] + hunk.lines
+        done = hunk.stop
+    text = b"".join(joined + old[done:])
+    return text if (ours or theirs).endswith(b"\n") else text.removesuffix(b"\n")
+
+
+def _lines(text: bytes) -> list[bytes]:
+    return [line.removesuffix(b"\n") + b"\n" for line in io.BytesIO(text)]
+
+
+def _hunks(old: list[bytes], new: list[bytes]) -> list[_Hunk]:
+    # The ends first, or a new entry's separator could be matched with an old one, and split it.
+    start = common_start(old, new)
+    end = common_start(old[start:][::-1], new[start:][::-1])
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    changed = stretches_between(common_lines(old, new, approximate=True), len(old), len(new))
+    return [_Hunk(start + was.start, start + was.stop, new[now]) for was, now in changed]

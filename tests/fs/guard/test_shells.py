@@ -1,0 +1,192 @@
+"""Another mount's save comes between the open and the close of a shell's `>`."""
+
+import errno
+
+import pytest
+import trio
+
+from agent_memory_fuse.fs.guard import processes
+from tests.fs.guard.test_merging import M
+from tests.fs.kernel import OVERWRITE
+from tests.fs.world import fails_with
+
+
+async def begin(world, base, name="bash", *, reads=True, path=M, **settings):
+    world.files.put(path, base)
+    writer = (await world.mount(**settings)).called_by(world.process(10, name=name))
+    if reads:
+        await writer.cat(path)
+    return writer, await writer.open(path, OVERWRITE)
+
+
+async def lose_the_race(world, name, base, mine, theirs, *, path=M, **how):
+    writer, handle = await begin(world, base, name, path=path, **how)
+    await writer.write(handle, mine)
+    world.files.put(path, theirs)
+    return writer, handle
+
+
+@pytest.mark.parametrize("is_crowded", [False, True])
+@pytest.mark.parametrize("name", ["bash", "exiting"])
+async def test_added_lines_are_kept_if_their_refusal_would_go_unheard(
+    world, tmp_path, monkeypatch, name, is_crowded
+):
+    if is_crowded:
+        monkeypatch.setattr(processes, "_MOST_DESCRIPTORS", 0)
+    writer, handle = await lose_the_race(world, name, b"a\n", b"m\na\ntick\n", b"a\ntick\n")
+    if name == "exiting":
+        (tmp_path / "proc/10/exe").unlink()
+    await writer.close(handle)
+    assert (world.files.get(M), world.recovered()) == (b"m\na\ntick\ntick\n", [])
+
+
+@pytest.mark.parametrize(
+    ("path", "base", "mine", "theirs", "both"),
+    [
+        (M, b"a\nb\nc\n", b"a\nB\nc\n", b"a\nb\nc\nt\n", b"a\nB\nc\nt\n"),
+        (M, b"", b"# N\n- m\n", b"# N\n- t\n", b"# N\n- t\n- m\n"),
+        (M, b"a", b"a\nm", b"a\nt", b"a\nt\nm"),
+        (M, b"a\n", b"a\nm\n", b"", b"m\n"),
+        ("/a.log", b"a\n", b"a\nm\n", b"a\nt\n", b"a\nt\nm\n"),
+    ],
+    ids=["in the middle", "a first text", "no last newline", "emptied", "a log"],
+)
+async def test_an_edit_goes_into_the_newest_text(world, path, base, mine, theirs, both):
+    shell, handle = await lose_the_race(world, "bash", base, mine, theirs, path=path)
+    await shell.close(handle)
+    assert (world.files.get(path), world.recovered()) == (both, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "base", "mine", "theirs", "reads"),
+    [
+        ("agent", M, b"- a\n", b"- a\n- m\n", b"- a\n- t\n", True),
+        ("agent", M, b"5\n", b"6\n", b"7\n", True),
+        ("bash", M, b"- a\n", b"- a\n- m\n", b"- a\n- t\n", False),
+        ("bash", M, b"n: 5\n\n- a\n", b"n: 6\n\n- a\n- m\n", b"n: 6\n\n- a\n- t\n", True),
+        ("bash", "/a.json", b"[\n]\n", b"[\n1\n]\n", b"[\n2\n]\n", True),
+        ("bash", "/a.json", b"", b"[1]\n", b"[2]\n", True),
+    ],
+    ids=["one who hears", "its count", "no read", "one line by both", "data", "first data"],
+)
+async def test_nothing_else_merges_unasked(world, name, path, base, mine, theirs, reads):
+    writer, handle = await lose_the_race(world, name, base, mine, theirs, path=path, reads=reads)
+    with fails_with(errno.ESTALE):
+        await writer.close(handle)
+    assert (world.files.get(path), world.recovered()) == (theirs, [(path, mine)])
+
+
+@pytest.mark.parametrize(("base", "mine"), [(b"5\n", b"6\n"), (b"", b"1\n"), (b"-1", b"0")])
+async def test_a_count_is_refused_at_its_write(world, base, mine):
+    shell, handle = await begin(world, base)
+    world.files.put(M, mine)
+    with fails_with(errno.ESTALE):
+        await shell.write(handle, mine)
+    world.files.put(M, base)
+    with fails_with(errno.ESTALE):  # since the shell will count again
+        await shell.close(handle)
+    assert (world.files.get(M), world.recovered()) == (base, [(M, mine)])
+
+
+async def test_a_count_is_stored_by_its_write(world):
+    shell, handle = await begin(world, b"5\n")
+    await shell.write(handle, b"6\n")
+    assert world.files.get(M) == b"6\n"
+    world.files.put(M, b"7\n")
+    await shell.close(handle)
+    assert (world.files.get(M), world.recovered()) == (b"7\n", [])
+
+
+@pytest.mark.parametrize(("mine", "is_kept"), [(b"- m\n", True), (b"- a\n", False)])
+async def test_a_write_after_a_pause_hears_of_the_change(world, mine, is_kept):
+    shell, handle = await begin(world, b"- a\n- b\n")
+    world.files.put(M, "- t\n")
+    await trio.sleep(0.2)
+    with fails_with(errno.ESTALE):
+        await shell.write(handle, mine)
+    with fails_with(errno.ESTALE):
+        await shell.close(handle)
+    assert (world.files.get(M), world.recovered()) == (b"- t\n", [(M, mine)] * is_kept)
+    await shell.cat(M)
+    await shell.save(M, b"- t\n- m\n")
+    assert world.files.get(M) == b"- t\n- m\n"
+
+
+async def test_so_does_a_write_after_a_refused_flush(world):
+    shell, handle = await lose_the_race(world, "bash", b"a\nb\n", b"m\n", b"a\nB\n")
+    with fails_with(errno.ESTALE):
+        await shell.flush(handle)
+    with fails_with(errno.ESTALE):
+        await shell.write(handle, b"a\nb\n", 2)
+    assert world.files.get(M) == b"a\nB\n"
+
+
+async def test_a_pause_alone_refuses_nothing(world):
+    shell, handle = await begin(world, b"- a\n")
+    for offset, line in (0, b"- m\n"), (4, b"- a\n"):
+        await trio.sleep(0.2)
+        await shell.write(handle, line, offset)
+        assert world.files.get(M) == b"- a\n"
+    await shell.close(handle)
+    assert world.files.get(M) == b"- m\n- a\n"
+
+
+@pytest.mark.parametrize("name", ["bash", "agent"])
+@pytest.mark.parametrize(
+    ("start", "theirs", "both"),
+    [
+        (b"top\n", b"top\nt\n", b"top\nold\nt\n"),
+        (b"top\n", b"t\ntop\n", b"t\ntop\nold\n"),
+        (b"top\n", b"TOP\n", b"TOP\nold\n"),
+        (b"to", b"tot\n", b"tot\nold\n"),
+    ],
+    ids=["appended", "prepended", "edited", "in mid-line"],
+)
+async def test_a_text_that_is_stored_in_part_is_always_finished(world, name, start, theirs, both):
+    writer, handle = await begin(world, b"old\n", name)
+    await writer.write(handle, start)
+    await writer.flush(handle)
+    world.files.put(M, theirs)
+    await trio.sleep(0.2)
+    await writer.write(handle, b"old\n", len(start))
+    await writer.close(handle)
+    assert (world.files.get(M), world.recovered()) == (both, [])
+
+
+async def test_in_an_append_only_file_its_rest_goes_last(world):
+    shell, handle = await begin(world, b"a\n", append_only=(M,))
+    await shell.write(handle, b"a\nm\n")
+    await shell.flush(handle)
+    world.files.put(M, "a\nm\nt\n")
+    await shell.write(handle, b"n\n", 4)
+    await shell.close(handle)
+    assert world.files.get(M) == b"a\nm\nt\nn\n"
+
+
+@pytest.mark.parametrize("theirs", [b"t\nold\n", b"old\nt\n"])
+async def test_a_start_that_lost_the_race_is_finished_too(world, theirs):
+    shell, handle = await lose_the_race(world, "bash", b"old\n", b"m\n", theirs)
+    await shell.flush(handle)
+    await shell.write(handle, b"old\n", 2)
+    await shell.close(handle)
+    assert (world.files.get(M), world.recovered()) == (b"m\n" + theirs, [])
+
+
+async def test_a_line_that_was_flushed_half_is_finished(world):
+    shell, handle = await lose_the_race(world, "bash", b"- a\n", b"- a\n- on ", b"- a\n- t\n")
+    await shell.flush(handle)
+    await shell.write(handle, b"Monday\n", 9)
+    await shell.close(handle)
+    assert (world.files.get(M), world.recovered()) == (b"- a\n- on Monday\n- t\n", [])
+
+
+async def test_a_refusal_that_was_heard_stays_one(world, tmp_path):
+    """As with `cat > f 2>&1`, which then writes its complaint there, and exits."""
+    writer, handle = await lose_the_race(world, "cat", b"- a\n", b"- a\n- m\n", b"- t\n- a\n")
+    with fails_with(errno.ESTALE):
+        await writer.flush(handle)
+    await writer.write(handle, b"cat: write error\n", 8)
+    (tmp_path / "proc/10/exe").unlink()
+    with fails_with(errno.ESTALE):
+        await writer.close(handle)
+    assert world.files.get(M) == b"- t\n- a\n"
