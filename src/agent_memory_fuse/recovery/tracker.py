@@ -158,8 +158,7 @@ class CopyTracker:
 
     def _enter(self, write: Write, cause: str) -> Copy | None:
         """Count the failure. Returns the record to store, unless there is nothing new to keep."""
-        is_old_start = write.incomplete and (_base_text(write) or b"").startswith(write.content)
-        if write.base and (not write.content or (is_old_start and write.kind is WriteKind.REPLACE)):
+        if write.base and not write.content:
             return None
         # Copies apply in the order of their times, whatever the clock does.
         self._last_time = max(datetime.now(UTC), self._last_time + timedelta(microseconds=1))

@@ -43,13 +43,13 @@ async def test_added_lines_are_kept_if_their_refusal_would_go_unheard(
 @pytest.mark.parametrize(
     ("path", "base", "mine", "theirs", "both"),
     [
-        (M, b"a\nb\nc\n", b"a\nB\nc\n", b"a\nb\nc\nt\n", b"a\nB\nc\nt\n"),
+        (M, b"a\nb\n", b"a\nB\n", b"a\nb\nt\n", b"a\nB\nt\n"),
         (M, b"", b"# N\n- m\n", b"# N\n- t\n", b"# N\n- t\n- m\n"),
         (M, b"a", b"a\nm", b"a\nt", b"a\nt\nm"),
         (M, b"a\n", b"a\nm\n", b"", b"m\n"),
         ("/a.log", b"a\n", b"a\nm\n", b"a\nt\n", b"a\nt\nm\n"),
     ],
-    ids=["in the middle", "a first text", "no last newline", "emptied", "a log"],
+    ids=["the last line", "a first text", "no last newline", "emptied", "a log"],
 )
 async def test_an_edit_goes_into_the_newest_text(world, path, base, mine, theirs, both):
     shell, handle = await lose_the_race(world, "bash", base, mine, theirs, path=path)
@@ -63,8 +63,8 @@ async def test_an_edit_goes_into_the_newest_text(world, path, base, mine, theirs
         ("agent", M, b"- a\n", b"- a\n- m\n", b"- a\n- t\n", True),
         ("agent", M, b"5\n", b"6\n", b"7\n", True),
         ("bash", M, b"- a\n", b"- a\n- m\n", b"- a\n- t\n", False),
-        ("bash", M, b"n: 5\n\n- a\n", b"n: 6\n\n- a\n- m\n", b"n: 6\n\n- a\n- t\n", True),
-        ("bash", "/a.json", b"[\n]\n", b"[\n1\n]\n", b"[\n2\n]\n", True),
+        ("bash", M, b"n: 5\n", b"n: 6\n- m\n", b"n: 6\n- t\n", True),
+        ("bash", "/a.json", b"[\n0]\n", b"[\n1]\n", b"[2,\n0]\n", True),
         ("bash", "/a.json", b"", b"[1]\n", b"[2]\n", True),
     ],
     ids=["one who hears", "its count", "no read", "one line by both", "data", "first data"],
@@ -76,14 +76,24 @@ async def test_nothing_else_merges_unasked(world, name, path, base, mine, theirs
     assert (world.files.get(path), world.recovered()) == (theirs, [(path, mine)])
 
 
-@pytest.mark.parametrize(("base", "mine"), [(b"5\n", b"6\n"), (b"", b"1\n"), (b"-1", b"0")])
-async def test_a_count_is_refused_at_its_write(world, base, mine):
+@pytest.mark.parametrize(
+    ("base", "mine"),
+    [
+        (b"5\n", b"6\n"),
+        (b"", b"1\n"),
+        (b"-1", b"0"),
+        (b"n: 5\n- a\n", b"n: 6\n- a\n- m\n"),
+        (b"a\nb\nc\n\n", b"b\nc"),
+        (b"a\r\nb\r\n", b"A\r\nb\r\n"),
+    ],
+)
+async def test_a_text_that_looks_whole_is_refused_at_its_write(world, base, mine):
     shell, handle = await begin(world, base)
     world.files.put(M, mine)
     with fails_with(errno.ESTALE):
         await shell.write(handle, mine)
     world.files.put(M, base)
-    with fails_with(errno.ESTALE):  # since the shell will count again
+    with fails_with(errno.ESTALE):  # since the shell will do it again
         await shell.close(handle)
     assert (world.files.get(M), world.recovered()) == (base, [(M, mine)])
 
@@ -97,16 +107,54 @@ async def test_a_count_is_stored_by_its_write(world):
     assert (world.files.get(M), world.recovered()) == (b"7\n", [])
 
 
-@pytest.mark.parametrize(("mine", "is_kept"), [(b"- m\n", True), (b"- a\n", False)])
-async def test_a_write_after_a_pause_hears_of_the_change(world, mine, is_kept):
+@pytest.mark.parametrize(
+    ("base", "mine"),
+    [
+        (b"a\n--\nb\n--\n", b"m\n--\na\n--\nb\n--\n"),
+        (b"a\n--\nb\n--\n", b"A\n--\nb\n--\n"),
+        (b"x\nx\nx\n", b"m\nx\nx\nx\nx\n"),
+        (b"a\nb\n", b"ab\nbb\nc\n"),
+        (b"a\nb\n", b"a\nb\nm\nb\nn\n"),
+        (b"", b"\n\na\n"),
+        (b"entry 1\n", b"entry 2\nentry 1\n"),
+    ],
+)
+async def test_a_text_that_comes_line_by_line_is_one_version(world, base, mine):
+    shell, handle = await begin(world, base)
+    offset = 0
+    for line in mine.splitlines(True):
+        await shell.write(handle, line, offset)
+        offset += len(line)
+    await shell.close(handle)
+    assert world.files.contents(M) == [base, mine]
+
+
+async def test_a_write_that_fails_for_another_cause_lets_the_text_go_on(world):
+    shell, handle = await begin(world, b"a\nb\n", max_file_size=200_000)
+    start = b"A" * 150_000 + b"\nb\n"
+    await shell.write(handle, start)
+    await shell.write(handle, b"m\n", len(start))
+    with fails_with(errno.EFBIG):
+        await shell.close(handle)
+    assert (M, start + b"m\n") in world.recovered()
+
+
+@pytest.mark.parametrize("old", [b"", b"- a\n", b"- a\n- b\n"])
+@pytest.mark.parametrize("writer", ["bash", "awk"])
+async def test_a_write_after_a_pause_hears_of_the_change(world, tmp_path, old, writer):
     shell, handle = await begin(world, b"- a\n- b\n")
+    (tmp_path / "proc/10/exe").unlink()
+    (tmp_path / "proc/10/exe").symlink_to(writer)
     world.files.put(M, "- t\n")
     await trio.sleep(0.2)
+    if old:
+        await shell.write(handle, old)
     with fails_with(errno.ESTALE):
-        await shell.write(handle, mine)
+        await shell.write(handle, b"- m\n", len(old))
     with fails_with(errno.ESTALE):
         await shell.close(handle)
-    assert (world.files.get(M), world.recovered()) == (b"- t\n", [(M, mine)] * is_kept)
+    assert (world.files.get(M), world.recovered()) == (b"- t\n", [(M, old + b"- m\n")])
+    assert [copy.incomplete for copy in world.recovery.copies()] == [old != b"- a\n- b\n"]
     await shell.cat(M)
     await shell.save(M, b"- t\n- m\n")
     assert world.files.get(M) == b"- t\n- m\n"

@@ -71,9 +71,17 @@ def test_shells_on_two_mounts_keep_every_line(service, mounts, first, save):
     assert sorted(on_two_mounts(service, mounts, save)) == sorted(wanted)
 
 
-def test_shells_on_two_mounts_count_right(service, mounts):
-    service.files.put("/a.md", "")
-    assert on_two_mounts(service, mounts, "echo $((text + 1))") == ["32"]
+@pytest.mark.parametrize(
+    ("first", "save", "last"),
+    [
+        ("", "echo $((text + 1))", "32"),
+        ("0 runs\nend\n", 'echo "$((${text% *} + 1)) ${text#* }"', "32 runs end"),
+    ],
+    ids=["alone", "in a text"],
+)
+def test_shells_on_two_mounts_count_right(service, mounts, first, save, last):
+    service.files.put("/a.md", first)
+    assert on_two_mounts(service, mounts, save) == last.split()
 
 
 def test_a_writer_that_makes_a_removed_file_anew_is_no_reader(here):

@@ -27,6 +27,7 @@ CLOSE_COMES_WITHIN = 1.0  # of the start of a save. After that, others see its u
 class Handle(Author):
     file: "File"
     mode: Mode
+    is_redirect: bool = False  # a shell opened it for `>`, whichever program then writes
     snapshot: Snapshot | None = None  # None if it reads through the kernel's pages
     paged_in: bytes | None = None  # the text that it is, or may be, reading from those
     half_character: bytes = b""  # appended, and held back until the rest comes

@@ -170,6 +170,7 @@ class Tree:
         handle = Handle(
             file, mode, id=HandleId(next(self._handle_ids)), process=process, active_at=self._now()
         )
+        handle.is_redirect = mode.streams and process.is_shell()
         self.handles[handle.id] = handle
         file.handles.append(handle)
         self.active.add(file)
