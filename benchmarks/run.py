@@ -103,7 +103,7 @@ class Run:
         kernel = re.match(r"\d+\.\d+", platform.release())[0]
         minutes = (time.monotonic() - self._started_at) / 60
         text = (
-            f"`python -m benchmarks {' '.join(sys.argv[1:])}` took {minutes:.0f} minutes on "
+            f"`python -m benchmarks {' '.join(sys.argv[1:])}` took {minutes:.1f} minutes on "
             f"{os.cpu_count()} cores ({processor[1] if processor else platform.machine()}), with a "
             f"load of {self._load:.1f} at its start.\nLinux {kernel}, {', '.join(programs)}."
         )
