@@ -12,7 +12,7 @@ Test = Callable[[str], bool]
 
 GENERATED = ("/.amf", "/.amf/errors.md", "/.amf/changes.md", "/.amf/history")
 
-_TEMPORARY = re.compile(r"^\.|\.md\.|\.tmp\.|(~|\.tmp|\.lock)\Z")
+_SIDE_FILE = re.compile(r"\.md\.|\.tmp\.|(~|\.tmp|\.lock)\Z")
 _LOCK_OR_SWAP = re.compile(r".*\.md\.lock|\..*\.sw.", re.DOTALL)
 
 
@@ -28,7 +28,12 @@ def is_temporary(path: str, *, exclusive: bool = False) -> bool:
     name = paths.split(path)[1]
     if paths.is_markdown(name):
         return False
-    return bool(_TEMPORARY.search(name)) or (exclusive and "." not in name)
+    return name.startswith(".") or is_side_file(path) or (exclusive and "." not in name)
+
+
+def is_side_file(path: str) -> bool:
+    """Whether its name says that it serves another file. A hidden one may stand for itself."""
+    return not paths.is_markdown(path) and bool(_SIDE_FILE.search(paths.split(path)[1]))
 
 
 def is_lock_or_swap(path: str) -> bool:

@@ -119,6 +119,12 @@ def test_a_copier_does_not_replace_a_file_that_its_script_found_missing(here, tm
     assert here.stored()["b.md"] == b"jazz\n"
 
 
+@pytest.mark.parametrize(("name", "kept"), [(".notes", "jazz\n"), ("job.lock", "x\n")])
+def test_a_look_guards_a_hidden_file_but_no_lock_file(here, tmp_path, name, kept):
+    after_a_stale_read(here, tmp_path, f"echo x > {name}", read=name, changed=name)
+    assert (here / name).read_text() == kept
+
+
 def test_removing_a_missing_file_is_no_read(here, tmp_path):
     result = after_a_stale_read(here, tmp_path, "echo x > b.md", "rm -f", "b.md", "b.md")
     assert (result.stderr, here.stored()["b.md"]) == ("", b"x\n")

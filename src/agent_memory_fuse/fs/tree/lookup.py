@@ -65,7 +65,7 @@ class Resolver:
                     await memory.fresh.content(path, NEVER)  # a second try can't be refused
         node = tree.node_at(path)
         if node is None:
-            if not (tree.is_ours_alone(path) or names.is_temporary(path)):
+            if not (tree.is_ours_alone(path) or names.is_side_file(path)):
                 self._guard.note_missing(path, self._guard.process_of(caller))
             raise PosixError(errno.ENOENT)
         if not isinstance(node, File):
