@@ -7,8 +7,9 @@ import trio
 
 from agent_memory_fuse.fs.guard import processes
 from tests.fs.guard.test_merging import M
-from tests.fs.kernel import OVERWRITE
+from tests.fs.kernel import OVERWRITE, UPDATE
 from tests.fs.world import fails_with
+from tests.support import faults
 
 
 async def begin(world, base, name="bash", *, reads=True, path=M, **settings):
@@ -196,7 +197,8 @@ async def test_a_text_that_is_stored_in_part_is_always_finished(world, name, sta
     await writer.flush(handle)
     world.files.put(M, theirs)
     await trio.sleep(0.2)
-    await writer.write(handle, b"old\n", len(start))
+    await writer.write(handle, b"ol", len(start))
+    await writer.write(handle, b"d\n", len(start) + 2)
     await writer.close(handle)
     assert (world.files.get(M), world.recovered()) == (both, [])
 
@@ -238,3 +240,47 @@ async def test_a_refusal_that_was_heard_stays_one(world, tmp_path):
     with fails_with(errno.ESTALE):
         await writer.close(handle)
     assert world.files.get(M) == b"- t\n- a\n"
+
+
+@pytest.mark.parametrize(("flags", "reads"), [(OVERWRITE, False), (UPDATE, True)])
+async def test_only_a_streamed_edit_is_finished_on_anothers_text(world, flags, reads):
+    world.files.put(M, "a\n")
+    writer = (await world.mount()).called_by(world.process(10))
+    if reads:
+        await writer.cat(M)
+    handle = await writer.open(M, flags)
+    await writer.write(handle, b"m\n")
+    await writer.flush(handle)
+    world.files.put(M, "t\n")
+    await writer.write(handle, b"n\n", 2)
+    with fails_with(errno.ESTALE):
+        await writer.close(handle)
+    assert world.files.get(M) == b"t\n"
+
+
+@pytest.mark.parametrize(
+    ("mine", "how"),
+    [(b"A\nb\n", {"reads": False}), (b"A\nb\n", {"merge": True}), (b"A\nb\nhalf", {})],
+    ids=["no read", "merging", "in mid-line"],
+)
+async def test_other_writes_store_nothing(world, mine, how):
+    shell, handle = await begin(world, b"a\nb\n", **how)
+    await shell.write(handle, mine)
+    assert world.files.get(M) == b"a\nb\n"
+
+
+async def test_its_own_write_in_doubt_refuses_no_shell(world):
+    shell, handle = await begin(world, b"a\nb\n")
+    world.service.inject(faults.drop(applied=True), "UpdateItem")
+    world.service.inject(faults.server_error(applied=False), times=None)
+    await shell.write(handle, b"A\nb\n")
+    assert world.files.get(M) == b"A\nb\n"
+    await trio.sleep(0.2)
+    began = trio.current_time()
+    await shell.write(handle, b"m\n", 4)
+    assert trio.current_time() == began  # in a known outage
+    world.service.heal()
+    await trio.sleep(30)
+    await shell.write(handle, b"n\n", 6)
+    await shell.close(handle)
+    assert (world.files.get(M), world.recovered()) == (b"A\nb\nm\nn\n", [])
