@@ -1,6 +1,7 @@
 """Another mount's save comes between the open and the close of a shell's `>`."""
 
 import errno
+import os
 
 import pytest
 import trio
@@ -199,6 +200,7 @@ async def test_a_text_that_is_stored_in_part_is_always_finished(world, name, sta
     await trio.sleep(0.2)
     await writer.write(handle, b"ol", len(start))
     await writer.write(handle, b"d\n", len(start) + 2)
+    assert world.files.get(M) == theirs
     await writer.close(handle)
     assert (world.files.get(M), world.recovered()) == (both, [])
 
@@ -242,7 +244,7 @@ async def test_a_refusal_that_was_heard_stays_one(world, tmp_path):
     assert world.files.get(M) == b"- t\n- a\n"
 
 
-@pytest.mark.parametrize(("flags", "reads"), [(OVERWRITE, False), (UPDATE, True)])
+@pytest.mark.parametrize(("flags", "reads"), [(OVERWRITE, False), (UPDATE | os.O_TRUNC, True)])
 async def test_only_a_streamed_edit_is_finished_on_anothers_text(world, flags, reads):
     world.files.put(M, "a\n")
     writer = (await world.mount()).called_by(world.process(10))
@@ -281,6 +283,7 @@ async def test_its_own_write_in_doubt_refuses_no_shell(world):
     assert trio.current_time() == began  # in a known outage
     world.service.heal()
     await trio.sleep(30)
+    await shell.fs.refresh()
     await shell.write(handle, b"n\n", 6)
     await shell.close(handle)
     assert (world.files.get(M), world.recovered()) == (b"A\nb\nm\nn\n", [])
