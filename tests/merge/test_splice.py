@@ -24,7 +24,24 @@ from agent_memory_fuse.merge.splice import splice
 )
 def test_splicing(base, ours, theirs, both):
     texts = [text.replace("|", "\n").encode() for text in (base, ours, theirs)]
-    assert splice(*texts, anywhere=True) == (both and both.replace("|", "\n").encode())
+    assert splice("/a.md", *texts) == (both and both.replace("|", "\n").encode())
+
+
+@pytest.mark.parametrize(
+    ("path", "base", "ours", "theirs", "both"),
+    [
+        ("/a.yaml", "a|b|c|", "#a|b|c|", "a|b|C|t|", "#a|b|C|t|"),
+        ("/a.yaml", "a||", "a|m|", "a|t|", "a|t|m|"),
+        ("/.notes", "a|", "m|a|", "t|a|", "t|m|a|"),
+        ("/A.JSONL", "", "[1]|", "[2]|", "[2]|[1]|"),
+        ("/a.json", "", "[1]|", "[2]|", None),
+        ("/a.json", "[|]|", "[|1|]|", "[|2|]|", None),
+        ("/a.json", "[|1|]|", "[|]|", "[|2,|1|]|", None),
+    ],
+)
+def test_inside_data_the_edits_must_not_meet(path, base, ours, theirs, both):
+    texts = [text.replace("|", "\n").encode() for text in (base, ours, theirs)]
+    assert splice(path, *texts) == (both and both.replace("|", "\n").encode())
 
 
 def test_each_line_comes_and_goes_as_often_as_the_two_edits_say():
@@ -41,9 +58,10 @@ def test_each_line_comes_and_goes_as_often_as_the_two_edits_say():
     for _ in range(2000):
         base, only_adds = [b"a\n", *chance.choices(lines, k=6)], chance.random() < 0.5
         ours, theirs = edit(base, only_adds=only_adds), edit(base, only_adds=only_adds)
-        both = splice(*map(b"".join, (base, ours, theirs)), anywhere=True)
+        both = splice("/a.md", *map(b"".join, (base, ours, theirs)))
         assert both is not None or not only_adds
         if both is not None:
             spliced += 1
-            assert Counter(both.splitlines(True) + base) == Counter(ours + theirs)
+            left, right = Counter(both.splitlines(True) + base), Counter(ours + theirs)
+            assert set((left - right) + (right - left)) <= (set() if only_adds else {b"\n"})
     assert spliced > 1500

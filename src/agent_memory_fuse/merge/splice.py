@@ -1,13 +1,15 @@
 """Joining two edits line by line, for a save that can no longer be refused.
 
 Nobody has asked for a merge, so it guesses nothing. Every line that either side adds is kept,
-however alike they are, and no line may have been changed by both.
+however alike they are, and no line with text may have been changed by both.
 """
 
 import io
 from typing import NamedTuple
 
 from agent_memory_fuse.merge.line_diff import common_lines, common_start, stretches_between
+
+_LINES_STAND_ALONE = (".md", ".txt", ".log", ".jsonl", ".csv")
 
 
 class _Hunk(NamedTuple):
@@ -17,26 +19,26 @@ class _Hunk(NamedTuple):
 
 
 def splice(
-    base: bytes, ours: bytes, theirs: bytes, *, anywhere: bool, ours_first: bool = False
+    path: str, base: bytes, ours: bytes, theirs: bytes, *, ours_first: bool = False
 ) -> bytes | None:
-    """`theirs` with our edit of `base`, or None for a conflict.
-
-    Unless it may be `anywhere`, our edit must only add lines at the ends of some text.
-    """
+    """`theirs` with our edit of `base`, or None for a conflict."""
     old, our_lines, their_lines = _lines(base), _lines(ours), _lines(theirs)
+    has_syntax = not path.lower().endswith(_LINES_STAND_ALONE)
     if not base.strip():  # both have begun the file, perhaps with one heading
+        if has_syntax:
+            return None
         old = our_lines[: common_start(our_lines, their_lines)]
-    our_hunks, ends = _hunks(old, our_lines), {(0, 0), (len(old), len(old))}
-    if not (anywhere or (base.strip() and all(hunk[:2] in ends for hunk in our_hunks))):
-        return None
-    their_hunks = _hunks(old, their_lines)
-    hunks = our_hunks + their_hunks if ours_first else their_hunks + our_hunks
+    sides = (our_lines, their_lines) if ours_first else (their_lines, our_lines)
+    hunks = sorted((hunk for side in sides for hunk in _hunks(old, side)), key=lambda h: h[:2])
+    text_end = max((at + 1 for at, line in enumerate(old) if line.strip()), default=0)
     joined, done = [], 0
-    for hunk in sorted(hunks, key=lambda hunk: hunk[:2]):
-        if hunk.start < done:
+    for hunk in hunks:
+        # Edits that only meet inside data or code can break it, as by a missing comma.
+        meets = has_syntax and 0 < hunk.start <= done and hunk.start < text_end
+        if meets or any(map(bytes.strip, old[hunk.start : done])):
             return None
         joined += old[done : hunk.start] + hunk.lines
-        done = hunk.stop
+        done = max(done, hunk.stop)
     text = b"".join(joined + old[done:])
     return text if (ours or theirs).endswith(b"\n") else text.removesuffix(b"\n")
 

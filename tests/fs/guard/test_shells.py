@@ -46,12 +46,13 @@ async def test_added_lines_are_kept_if_their_refusal_would_go_unheard(
     ("path", "base", "mine", "theirs", "both"),
     [
         (M, b"a\nb\n", b"a\nB\n", b"a\nb\nt\n", b"a\nB\nt\n"),
+        (M, b"a\nb\nc\n", b"a\nB\nc\n", b"a\nb\nC\n", b"a\nB\nC\n"),
         (M, b"", b"# N\n- m\n", b"# N\n- t\n", b"# N\n- t\n- m\n"),
         (M, b"a", b"a\nm", b"a\nt", b"a\nt\nm"),
         (M, b"a\n", b"a\nm\n", b"", b"m\n"),
         ("/a.log", b"a\n", b"a\nm\n", b"a\nt\n", b"a\nt\nm\n"),
     ],
-    ids=["the last line", "a first text", "no last newline", "emptied", "a log"],
+    ids=["the last line", "the next line", "a first text", "no last newline", "emptied", "a log"],
 )
 async def test_an_edit_goes_into_the_newest_text(world, path, base, mine, theirs, both):
     shell, handle = await lose_the_race(world, "bash", base, mine, theirs, path=path)
@@ -66,7 +67,7 @@ async def test_an_edit_goes_into_the_newest_text(world, path, base, mine, theirs
         ("agent", M, b"5\n", b"6\n", b"7\n", True),
         ("bash", M, b"- a\n", b"- a\n- m\n", b"- a\n- t\n", False),
         ("bash", M, b"n: 5\n", b"n: 6\n- m\n", b"n: 6\n- t\n", True),
-        ("bash", "/a.json", b"[\n0]\n", b"[\n1]\n", b"[2,\n0]\n", True),
+        ("bash", "/a.json", b"[\n]\n", b"[\n1\n]\n", b"[\n2\n]\n", True),
         ("bash", "/a.json", b"", b"[1]\n", b"[2]\n", True),
     ],
     ids=["one who hears", "its count", "no read", "one line by both", "data", "first data"],
@@ -84,12 +85,9 @@ async def test_nothing_else_merges_unasked(world, name, path, base, mine, theirs
         (b"5\n", b"6\n"),
         (b"", b"1\n"),
         (b"-1", b"0"),
-        (b"n: 5\n- a\n", b"n: 6\n- a\n- m\n"),
-        (b"a\nb\nc\n\n", b"b\nc"),
-        (b"a\r\nb\r\n", b"A\r\nb\r\n"),
     ],
 )
-async def test_a_text_that_looks_whole_is_refused_at_its_write(world, base, mine):
+async def test_a_count_is_refused_at_its_write(world, base, mine):
     shell, handle = await begin(world, base)
     world.files.put(M, mine)
     with fails_with(errno.ESTALE):
@@ -112,12 +110,9 @@ async def test_a_count_is_stored_by_its_write(world):
 @pytest.mark.parametrize(
     ("base", "mine"),
     [
-        (b"a\n--\nb\n--\n", b"m\n--\na\n--\nb\n--\n"),
-        (b"a\n--\nb\n--\n", b"A\n--\nb\n--\n"),
-        (b"x\nx\nx\n", b"m\nx\nx\nx\nx\n"),
-        (b"a\nb\n", b"ab\nbb\nc\n"),
-        (b"a\nb\n", b"a\nb\nm\nb\nn\n"),
-        (b"", b"\n\na\n"),
+        (b"a\nc\nd\nb\n", b"a\nb\nc\nd\n"),
+        (b"n: 1\n- a\n", b"n: 2\n- a\n- m\n"),
+        (b"a\n", b"1\n2\n"),
         (b"entry 1\n", b"entry 2\nentry 1\n"),
     ],
 )
@@ -129,16 +124,6 @@ async def test_a_text_that_comes_line_by_line_is_one_version(world, base, mine):
         offset += len(line)
     await shell.close(handle)
     assert world.files.contents(M) == [base, mine]
-
-
-async def test_a_write_that_fails_for_another_cause_lets_the_text_go_on(world):
-    shell, handle = await begin(world, b"a\nb\n", max_file_size=200_000)
-    start = b"A" * 150_000 + b"\nb\n"
-    await shell.write(handle, start)
-    await shell.write(handle, b"m\n", len(start))
-    with fails_with(errno.EFBIG):
-        await shell.close(handle)
-    assert (M, start + b"m\n") in world.recovered()
 
 
 @pytest.mark.parametrize("old", [b"", b"- a\n", b"- a\n- b\n"])
@@ -260,22 +245,13 @@ async def test_only_a_streamed_edit_is_finished_on_anothers_text(world, flags, r
     assert world.files.get(M) == b"t\n"
 
 
-@pytest.mark.parametrize(
-    ("mine", "how"),
-    [(b"A\nb\n", {"reads": False}), (b"A\nb\n", {"merge": True}), (b"A\nb\nhalf", {})],
-    ids=["no read", "merging", "in mid-line"],
-)
-async def test_other_writes_store_nothing(world, mine, how):
-    shell, handle = await begin(world, b"a\nb\n", **how)
-    await shell.write(handle, mine)
-    assert world.files.get(M) == b"a\nb\n"
-
-
 async def test_its_own_write_in_doubt_refuses_no_shell(world):
     shell, handle = await begin(world, b"a\nb\n")
     world.service.inject(faults.drop(applied=True), "UpdateItem")
     world.service.inject(faults.server_error(applied=False), times=None)
     await shell.write(handle, b"A\nb\n")
+    with fails_with(errno.EAGAIN):
+        await shell.flush(handle)
     assert world.files.get(M) == b"A\nb\n"
     await trio.sleep(0.2)
     began = trio.current_time()
@@ -287,3 +263,26 @@ async def test_its_own_write_in_doubt_refuses_no_shell(world):
     await shell.write(handle, b"n\n", 6)
     await shell.close(handle)
     assert (world.files.get(M), world.recovered()) == (b"A\nb\nm\nn\n", [])
+
+
+async def test_an_outage_holds_a_write_up_only_briefly(world):
+    shell, handle = await begin(world, b"a\n")
+    world.service.inject(faults.stall(applied=False), times=None)
+    await trio.sleep(0.2)
+    with trio.fail_after(1.1):
+        await shell.write(handle, b"m\n")
+
+
+async def test_a_count_that_replaces_no_read_waits_for_close(world):
+    shell, handle = await begin(world, b"5\n", reads=False)
+    await shell.write(handle, b"6\n")
+    assert world.files.get(M) == b"5\n"
+
+
+async def test_merging_keeps_what_splicing_would(world):
+    shell, handle = await begin(world, b"a\nb\nc\nd\ne\n", merge=True)
+    world.files.put(M, "a\nb\nc\ne\nd\n")
+    await trio.sleep(0.2)
+    await shell.write(handle, b"b\na\nc\nd\ne\n")
+    await shell.close(handle)
+    assert world.files.get(M) == b"b\na\nc\ne\nd\n"

@@ -71,17 +71,21 @@ def test_shells_on_two_mounts_keep_every_line(service, mounts, first, save):
     assert sorted(on_two_mounts(service, mounts, save)) == sorted(wanted)
 
 
-@pytest.mark.parametrize(
-    ("first", "save", "last"),
-    [
-        ("", "echo $((text + 1))", "32"),
-        ("0 runs\nend\n", 'echo "$((${text% *} + 1)) ${text#* }"', "32 runs end"),
-    ],
-    ids=["alone", "in a text"],
-)
-def test_shells_on_two_mounts_count_right(service, mounts, first, save, last):
-    service.files.put("/a.md", first)
-    assert on_two_mounts(service, mounts, save) == last.split()
+def test_shells_on_two_mounts_count_right(service, mounts):
+    service.files.put("/a.md", "")
+    assert on_two_mounts(service, mounts, "echo $((text + 1))") == ["32"]
+
+
+@pytest.mark.parametrize("before", ["", "echo old > a.md;"])
+@pytest.mark.parametrize("save", ["echo new > a.md", "echo new > a.tmp; mv a.tmp a.md"])
+def test_a_read_while_an_emptied_file_is_being_stored_is_of_that_file(
+    service, mounts, before, save
+):
+    service.delay = 0.05
+    mounts.launch(service).wait_until_mounted().sh(
+        f"{before} : > a.md; bash -ec 'cat a.md; {save}; :'"
+    )
+    assert service.files.get("/a.md") == b"new\n"
 
 
 def test_a_writer_that_makes_a_removed_file_anew_is_no_reader(here):

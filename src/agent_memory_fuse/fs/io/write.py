@@ -54,7 +54,7 @@ class Writer:
                 self._memory.rules.check_part(file.path, draft.base.content or b"", offset, chunk)
             with self.overwrites.changing(file, handle.process):
                 file.write(handle, draft, offset, chunk)
-            await self._shells.check_write(handle, draft, len(chunk))
+            await self._shells.check_write(handle, draft)
         if not handle.mode.reads:
             handle.active_at = self._memory.clock.now()
         if appending and b"\n" in chunk:

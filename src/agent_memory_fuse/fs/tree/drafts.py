@@ -56,7 +56,6 @@ class Draft:
     keeps_tail: bool = False  # it is someone else's, which no later write may cover or cut
     is_bare: bool = True  # nothing was written into it
     has_failed: bool = False  # at some try, of which its writer may have heard
-    old_ending: bytes = b""  # what only the end of its base has, once that is needed
     state: DraftState = DraftState.UNCHANGED
     save: Write = field(
         default_factory=lambda: Write("", b"", name=NewName.LISTED, is_only_copy=True)

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -55,22 +56,25 @@ class Rebaser:
         if base is None or base.sha256 == (newest.sha256 if newest else None):
             return Attempt(newest, write.content, write.content)
         merges, rest = self.merges(write.path), _rest_of_stream(write, base)
-        may_join = merges or write.is_unheard or rest is not None
-        if not (may_join and (theirs := await self.fresh.content(write.path, NEVER))):
+        splices = write.is_unheard or rest is not None
+        if not ((merges or splices) and (theirs := await self.fresh.content(write.path, NEVER))):
             raise ChangedMeanwhile
-        try:
-            if merges:
+        refusal: FinalConflict = ChangedMeanwhile()
+        if merges:
+            try:
                 return await self.merge(write, base, theirs)
+            except MergeConflict as conflict:
+                refusal = conflict
+        if splices:
             # The rest of a text belongs right behind its start.
             is_first = rest is not None and not self.rules.append_only.naming(write.path)
-            join = partial(splice, anywhere=three_way.can_merge(write.path), ours_first=is_first)
-            return await self._join(write, base, theirs, join)
-        except MergeConflict:
-            if rest is not None:  # a refusal would leave the file cut short
-                return Attempt(theirs.item, theirs.content + rest, write.content, merged_from=base)
-            if merges:
-                raise
-        raise ChangedMeanwhile
+            with suppress(MergeConflict):
+                join = partial(splice, write.path, ours_first=is_first)
+                return await self._join(write, base, theirs, join)
+        if rest is None:
+            raise refusal
+        # A refusal would leave the file cut short.
+        return Attempt(theirs.item, theirs.content + rest, write.content, merged_from=base)
 
     async def _append(self, newest: Item | None, write: Write) -> Attempt:
         base = write.base
