@@ -32,6 +32,8 @@ def test_splicing(base, ours, theirs, both):
     [
         ("/a.yaml", "a|b|c|", "#a|b|c|", "a|b|C|t|", "#a|b|C|t|"),
         ("/a.yaml", "a||", "a|m|", "a|t|", "a|t|m|"),
+        ("/a.yaml", "a|z|", "a|m|z|", "a|t|z|", "a|t|m|z|"),
+        ("/a.json", "[|1,|2|]|", "[|3,|2|]|", "[|1,|4|]|", "[|3,|4|]|"),
         ("/.notes", "a|", "m|a|", "t|a|", "t|m|a|"),
         ("/A.JSONL", "", "[1]|", "[2]|", "[2]|[1]|"),
         ("/a.json", "", "[1]|", "[2]|", None),
@@ -39,7 +41,7 @@ def test_splicing(base, ours, theirs, both):
         ("/a.json", "[|1|]|", "[|]|", "[|2,|1|]|", None),
     ],
 )
-def test_inside_data_the_edits_must_not_meet(path, base, ours, theirs, both):
+def test_data_splices_too_but_json_must_parse(path, base, ours, theirs, both):
     texts = [text.replace("|", "\n").encode() for text in (base, ours, theirs)]
     assert splice(path, *texts) == (both and both.replace("|", "\n").encode())
 

@@ -5,11 +5,10 @@ however alike they are, and no line with text may have been changed by both.
 """
 
 import io
+import json
 from typing import NamedTuple
 
 from agent_memory_fuse.merge.line_diff import common_lines, common_start, stretches_between
-
-_LINES_STAND_ALONE = (".md", ".txt", ".log", ".jsonl", ".csv")
 
 
 class _Hunk(NamedTuple):
@@ -23,24 +22,28 @@ def splice(
 ) -> bytes | None:
     """`theirs` with our edit of `base`, or None for a conflict."""
     old, our_lines, their_lines = _lines(base), _lines(ours), _lines(theirs)
-    has_syntax = not path.lower().endswith(_LINES_STAND_ALONE)
     if not base.strip():  # both have begun the file, perhaps with one heading
-        if has_syntax:
-            return None
         old = our_lines[: common_start(our_lines, their_lines)]
     sides = (our_lines, their_lines) if ours_first else (their_lines, our_lines)
-    hunks = sorted((hunk for side in sides for hunk in _hunks(old, side)), key=lambda h: h[:2])
-    text_end = max((at + 1 for at, line in enumerate(old) if line.strip()), default=0)
+    hunks = (hunk for side in sides for hunk in _hunks(old, side))
     joined, done = [], 0
-    for hunk in hunks:
-        # Edits that only meet inside data or code can break it, as by a missing comma.
-        meets = has_syntax and 0 < hunk.start <= done and hunk.start < text_end
-        if meets or any(map(bytes.strip, old[hunk.start : done])):
+    for hunk in sorted(hunks, key=lambda hunk: hunk[:2]):
+        if any(map(bytes.strip, old[hunk.start : done])):
             return None
         joined += old[done : hunk.start] + hunk.lines
         done = max(done, hunk.stop)
     text = b"".join(joined + old[done:])
+    if path.lower().endswith(".json") and not _is_json(text):  # as for want of a comma
+        return None
     return text if (ours or theirs).endswith(b"\n") else text.removesuffix(b"\n")
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _lines(text: bytes) -> list[bytes]:
