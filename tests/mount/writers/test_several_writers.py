@@ -82,9 +82,7 @@ def test_a_read_while_an_emptied_file_is_being_stored_is_of_that_file(
     service, mounts, before, save
 ):
     service.delay = 0.05
-    mounts.launch(service).wait_until_mounted().sh(
-        f"{before} : > a.md; bash -ec 'cat a.md; {save}; :'"
-    )
+    mounts.launch(service).wait_until_mounted().sh(f"{before} : > a.md; (cat a.md; {save})")
     assert service.files.get("/a.md") == b"new\n"
 
 
