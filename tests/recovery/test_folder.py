@@ -178,6 +178,12 @@ def test_a_save_supersedes_only_the_copies_whose_lines_it_holds():
     assert superseded_by(b"common\nline 7\n", edits) == ["7"]
 
 
+def test_a_refused_count_is_superseded_by_the_next_count_alone():
+    edits = {"count": Edit.between(b"5\n", b"6\n"), "list": Edit.between(b"5\n", b"5\n6\n")}
+    assert superseded_by(b"8\n", edits) == ["count"]
+    assert superseded_by(b"8\n9\n", edits) == []
+
+
 def test_an_id_is_never_taken_as_a_path(tmp_path):
     (tmp_path / "recovery").mkdir()
     (tmp_path / "outside.json").write_text(FORMAT_1)

@@ -1,8 +1,8 @@
 """Which recovery copies a later save has made needless. No I/O.
 
 A copy is superseded by a save to its path that holds every line that the copy had added. One that
-added none is superseded by a save that lacks every line that it had removed. The writes of
-`restore`, `undo` and `recover apply` supersede nothing.
+added none is superseded by a save that lacks every line that it had removed. A lone number is
+superseded by any other. The writes of `restore`, `undo` and `recover apply` supersede nothing.
 """
 
 from array import array
@@ -11,9 +11,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+_ANY_NUMBER = 0  # in place of a hash
+
 
 def _lines(text: bytes) -> set[int]:
     """A hash for each line with text, and another for each of its repeats."""
+    if text.strip().isdigit():  # a counter that is tried again goes on from a higher value
+        return {_ANY_NUMBER}
     counts = Counter(filter(bytes.strip, text.splitlines()))
     return {hash((line, n)) for line, count in counts.items() for n in range(count)}
 
@@ -28,7 +32,7 @@ class Edit:
     @classmethod
     def between(cls, base: bytes | None, text: bytes) -> Self:
         """Where the base isn't known, every line counts as added."""
-        before, after = _lines(base or b""), _lines(text)
+        before, after = _lines(base or b"") - {_ANY_NUMBER}, _lines(text)
         if after < before:
             return cls(array("q", before - after), adds=False)
         # If it only moved lines or changed the blank ones, nothing but the same text will do.
