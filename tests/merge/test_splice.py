@@ -14,6 +14,8 @@ from agent_memory_fuse.merge.splice import splice
         ("a|b|c|", "a|c|", "a|b|C|", "a|C|"),
         ("a\r|", "a\r|m\r|", "t\r|a\r|", "t\r|a\r|m\r|"),
         ("a", "a|m|", "a|t", "a|t|m|"),
+        ("a|", "m|a", "a|t|", "m|a|t|"),
+        ("a|", "m|a|", "a|t", "m|a|t"),
         ("|", "m|", "t|", "t|m|"),
         ("", "# N|", "# N|t|", "# N|t|"),
         ("a|", "", "a|t|", "t|"),

@@ -33,14 +33,18 @@ def splice(
         joined += old[done : hunk.start] + hunk.lines
         done = max(done, hunk.stop)
     text = b"".join(joined + old[done:])
-    if path.lower().endswith(".json") and not _is_json(text):  # as for want of a comma
-        return None
-    return text if (ours or theirs).endswith(b"\n") else text.removesuffix(b"\n")
+    # A last line with no newline stays so, unless it is the last no longer.
+    half_lines = [side.rpartition(b"\n")[2] for side in (ours, theirs)]
+    if any(half and text.endswith(half + b"\n") for half in half_lines):
+        text = text[:-1]
+    return text if is_sound(path, text) else None
 
 
-def _is_json(text: bytes) -> bool:
+def is_sound(path: str, text: bytes) -> bool:
+    """Two good edits can break JSON, as for want of a comma."""
     try:
-        json.loads(text)
+        if path.lower().endswith(".json"):
+            json.loads(text)
     except (ValueError, RecursionError):
         return False
     return True

@@ -113,6 +113,7 @@ async def test_a_count_is_stored_by_its_write(world):
         (b"a\nc\nd\nb\n", b"a\nb\nc\nd\n"),
         (b"n: 1\n- a\n", b"n: 2\n- a\n- m\n"),
         (b"a\n", b"1\n2\n"),
+        (b"", b"2026\nnotes\n"),
         (b"entry 1\n", b"entry 2\nentry 1\n"),
     ],
 )
@@ -286,3 +287,20 @@ async def test_merging_keeps_what_splicing_would(world):
     await shell.write(handle, b"b\na\nc\nd\ne\n")
     await shell.close(handle)
     assert world.files.get(M) == b"b\na\nc\ne\nd\n"
+
+
+@pytest.mark.parametrize(("path", "is_here"), [("/a.json", False), (M, True)])
+async def test_a_rest_is_not_added_to_a_text_known_to_be_anothers(world, path, is_here):
+    shell, handle = await begin(world, b"[1]\n", path=path)
+    await shell.write(handle, b"[\n")
+    await shell.flush(handle)
+    if is_here:
+        await shell.called_by(world.process(11)).save(path, b"[3]\n")
+    else:
+        world.files.put(path, "[3]\n")
+    with fails_with(errno.ESTALE):
+        try:
+            await shell.write(handle, b"2]\n", 2)
+        finally:
+            await shell.close(handle)
+    assert (world.files.get(path), world.recovered()) == (b"[3]\n", [(path, b"[\n2]\n")])

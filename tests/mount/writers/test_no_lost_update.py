@@ -125,6 +125,23 @@ def test_a_look_guards_a_hidden_file_but_no_lock_file(here, tmp_path, name, kept
     assert (here / name).read_text() == kept
 
 
+@pytest.mark.parametrize("script", ["mv .notes .notes~ && echo x > .notes", "echo x 1<> .notes"])
+def test_a_hidden_file_is_guarded_before_it_is_stored(here, tmp_path, script):
+    reader = "echo tea > .notes; cat"
+    assert STALE in after_a_stale_read(here, tmp_path, script, reader, ".notes", ".notes").stderr
+    assert (here / ".notes").read_text() == "tea\njazz\n"
+
+
+def test_a_hidden_file_that_was_looked_for_is_stored_at_close(here):
+    here.sh("[ -e .notes ] || echo tea > .notes")
+    assert list(here.stored().values()) == [b"tea\n"]
+
+
+def test_a_script_follows_its_own_changes_of_a_lock_file(here):
+    here.sh("f=a.md.lock; echo a > $f; cat $f; : > $f; echo b > b.tmp; mv b.tmp $f; echo x > $f")
+    assert (here / "a.md.lock").read_text() == "x\n"
+
+
 def test_removing_a_missing_file_is_no_read(here, tmp_path):
     result = after_a_stale_read(here, tmp_path, "echo x > b.md", "rm -f", "b.md", "b.md")
     assert (result.stderr, here.stored()["b.md"]) == ("", b"x\n")

@@ -76,13 +76,11 @@ def test_shells_on_two_mounts_count_right(service, mounts):
     assert on_two_mounts(service, mounts, "echo $((text + 1))") == ["32"]
 
 
-@pytest.mark.parametrize("before", ["", "echo old > a.md;"])
+@pytest.mark.parametrize("empty", [": > a.md", "echo old > a.md; : > a.md", "cat a.md; touch a.md"])
 @pytest.mark.parametrize("save", ["echo new > a.md", "echo new > a.tmp; mv a.tmp a.md"])
-def test_a_read_while_an_emptied_file_is_being_stored_is_of_that_file(
-    service, mounts, before, save
-):
+def test_a_read_while_an_emptied_file_is_being_stored_is_of_that_file(service, mounts, empty, save):
     service.delay = 0.05
-    mounts.launch(service).wait_until_mounted().sh(f"{before} : > a.md; (cat a.md; {save})")
+    mounts.launch(service).wait_until_mounted().sh(f"{empty}; (cat a.md; {save})")
     assert service.files.get("/a.md") == b"new\n"
 
 

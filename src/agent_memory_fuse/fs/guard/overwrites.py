@@ -51,7 +51,8 @@ class Overwrites:
 
     def check_side_file(self, file: File, process: Process) -> None:
         """A name such as `.notes` only looks temporary. Its one draft stands for a version."""
-        if not (self._may_stay(file) and (seen := self.guard.seen_by(file.path, process))):
+        is_guarded = file.state is FileState.TEMPORARY and self._is_storable(file)
+        if not (is_guarded and (seen := self.guard.seen_by(file.path, process))):
             return
         writers = (
             handle.process
@@ -65,14 +66,14 @@ class Overwrites:
     @contextmanager
     def changing(self, file: File, process: Process) -> Iterator[None]:
         """A change of a side file takes effect at once, and no save will tell the guard of it."""
-        seen = file.state is FileState.TEMPORARY and self.guard.seen_by(file.path, process)
-        old = sha256(file.content) if seen and self._may_stay(file) else None
+        seen = file.state.is_side_file and self.guard.seen_by(file.path, process)
+        old = sha256(file.content) if seen and self._is_storable(file) else None
         yield
-        if seen and (old or self._may_stay(file)):
+        if seen and (old or self._is_storable(file)):
             self.guard.note_changed(file.path, process, old, sha256(file.content))
 
-    def _may_stay(self, file: File) -> bool:
-        return file.state is FileState.TEMPORARY and file.size <= self.memory.settings.max_file_size
+    def _is_storable(self, file: File) -> bool:
+        return file.size <= self.memory.settings.max_file_size
 
     def _is_being_rewritten(self, path: str, process: Process, seen: Seen) -> bool:
         """By someone else, whose save would lose or be lost."""

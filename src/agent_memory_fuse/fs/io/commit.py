@@ -78,8 +78,11 @@ class Committer:
         """Tell the guard, and the texts that others are writing there."""
         replaced = landed.base.sha256 if landed.base else None
         appended = landed.own_text if draft and draft.appends else b""
+        is_blind = bool(process and not appended and not self._guard.seen_by(path, process))
         for version in self._tree.all_at(path):
             version.follow(replaced, landed.content, appended, process, draft)
+            for other in version.rewrites if is_blind else ():
+                other.save.is_sequel = False  # its start is gone, and nothing was built on it
         if landed.merged_from:  # the writer knows only its own text
             self._guard.note_changed(
                 path, process, landed.merged_from.sha256, sha256(landed.own_text)

@@ -131,7 +131,10 @@ class Opener:
             return handle
         state = FileState.REGULAR
         is_kept_log = mode.appends and self._memory.rules.append_only.naming(path)
-        if names.is_temporary(path, exclusive=mode.exclusive) and not is_kept_log:
+        # A hidden file that was looked for is one that others may look for, in any mount.
+        seen = self._guard.seen_by(path, process)
+        is_shared = seen and seen.misses and not (mode.exclusive or names.is_lock_or_swap(path))
+        if names.is_temporary(path, exclusive=mode.exclusive) and not (is_kept_log or is_shared):
             state = FileState.of_side_file(path)
             self._guard.note_changed(path, process, None, sha256(b""))
         else:

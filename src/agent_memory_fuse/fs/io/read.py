@@ -181,7 +181,8 @@ class Reader:
         file = handle.file
         if handle.draft not in file.drafts:  # what it has written since its last save is no news
             handle.draft = None
-        digest = file.base_sha256 if text == file.base else self._digest(handle, text)
+        is_stored = text == file.base and not file.is_local
+        digest = file.base_sha256 if is_stored else self._digest(handle, text)
         if digest and digest != UNKNOWN_TEXT.sha256 and digest == sha256(text):
             self._memory.remote.cache.offer(digest, text)  # for a merge
         self._guard.note_read(file.path, digest, file.item_id, handle.process)

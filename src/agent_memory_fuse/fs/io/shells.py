@@ -19,7 +19,7 @@ from agent_memory_fuse.model.errors import ChangedMeanwhile, StoreError
 
 _PAUSE = 0.1  # between two calls of one save, after which its base is asked about again
 _ANSWER_COMES_WITHIN = 1.0
-_COUNT = re.compile(rb"(-?\d{1,20}\r?\n?)?")
+_NUMBER = re.compile(rb"-?\d{1,20}\r?\n?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class ShellEdits:
         file, old = handle.file, draft.base.content or b""
         if not (handle.is_redirect and draft.reader and file.is_unsaved) or draft.save.is_sequel:
             return
-        if _COUNT.fullmatch(draft.data) and _COUNT.fullmatch(old):
+        if _is_count(old, draft.data):
             # Two counts can't be spliced, and one needs no close to show that it is whole.
             await self.committer.commit_in_turn(file, draft)
         elif await self._is_outdated(handle, draft) and not old.startswith(draft.data):
@@ -52,3 +52,7 @@ class ShellEdits:
         await memory.locks.wait_for(file)
         known = memory.index.find(file.path)
         return draft.base.sha256 != (known.item.sha256 if known else None)
+
+
+def _is_count(old: bytes, new: bytearray) -> bool:
+    return bool(_NUMBER.fullmatch(old) and _NUMBER.fullmatch(new)) if old else new == b"1\n"

@@ -222,6 +222,8 @@ class Writer:
     def _edit_of_last_read(self, handle: Handle, draft: Draft, offset: int) -> Draft:
         """A first change in place is guarded as a truncation is, unless it only adds to the end."""
         file, guard = handle.file, self.overwrites.guard
+        if handle.dirty is Dirty.NONE and offset < len(draft.data):
+            self.overwrites.check_side_file(file, handle.process)
         if draft.appends or file.state is not FileState.REGULAR:
             return draft
         if draft.changes_nothing and draft.reader and not self._memory.rebaser.merges(file.path):

@@ -15,7 +15,7 @@ from agent_memory_fuse.memory.read.versions import past_content
 from agent_memory_fuse.memory.settings import Settings
 from agent_memory_fuse.memory.write.rules import Rules
 from agent_memory_fuse.merge import three_way
-from agent_memory_fuse.merge.splice import splice
+from agent_memory_fuse.merge.splice import is_sound, splice
 from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Attempt, Base, Merge, Write, WriteKind
 from agent_memory_fuse.model.errors import (
     ChangedMeanwhile,
@@ -71,7 +71,7 @@ class Rebaser:
             with suppress(MergeConflict):
                 join = partial(splice, write.path, ours_first=is_first)
                 return await self._join(write, base, theirs, join)
-        if rest is None:
+        if rest is None or not is_sound(write.path, theirs.content + rest):
             raise refusal
         # A refusal would leave the file cut short.
         return Attempt(theirs.item, theirs.content + rest, write.content, merged_from=base)
