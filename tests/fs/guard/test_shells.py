@@ -304,3 +304,14 @@ async def test_a_rest_is_not_added_to_a_text_known_to_be_anothers(world, path, i
         finally:
             await shell.close(handle)
     assert (world.files.get(path), world.recovered()) == (b"[3]\n", [(path, b"[\n2]\n")])
+
+
+async def test_the_first_write_to_a_new_file_hears_that_the_name_was_taken(world):
+    shell = (await world.mount()).called_by(world.process(10, name="bash"))
+    with fails_with(errno.ENOENT):
+        await shell.cat(M)
+    world.files.put(M, "theirs\n")
+    handle = await shell.open(M, OVERWRITE)
+    with fails_with(errno.ESTALE):
+        await shell.write(handle, b"mine\n")
+    assert (world.files.get(M), world.recovered()) == (b"theirs\n", [(M, b"mine\n")])

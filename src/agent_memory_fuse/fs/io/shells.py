@@ -45,7 +45,10 @@ class ShellEdits:
         file, memory = handle.file, self.memory
         if draft.save.unsettled or memory.rebaser.merges(file.path):
             return False
-        if memory.clock.now() > handle.active_at + _PAUSE and not memory.remote.failing:
+        # A new file's name may have been free only as of --negative-ttl.
+        is_first_write = file.is_local and handle.active_at <= file.changing_since
+        has_paused = memory.clock.now() > handle.active_at + _PAUSE
+        if (is_first_write or has_paused) and not memory.remote.failing:
             # An outage is left to close, by when all of the text is there to be kept.
             with trio.move_on_after(_ANSWER_COMES_WITHIN), suppress(StoreError):
                 await memory.fresh.current(file.path)
