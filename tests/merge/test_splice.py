@@ -19,6 +19,7 @@ from agent_memory_fuse.merge.splice import splice
         ("|", "m|", "t|", "t|m|"),
         ("", "# N|", "# N|t|", "# N|t|"),
         ("a|", "", "a|t|", "t|"),
+        ("", "2|", "1|", None),
         ("5|", "6|", "6|", None),
         ("a|b|", "", "a|t|b|", None),
         ("a|b|", "b|", "A|b|", None),

@@ -23,6 +23,8 @@ def splice(
     """`theirs` with our edit of `base`, or None for a conflict."""
     old, our_lines, their_lines = _lines(base), _lines(ours), _lines(theirs)
     if not base.strip():  # both have begun the file, perhaps with one heading
+        if ours.strip().isdigit():  # a count, which is no list
+            return None
         old = our_lines[: common_start(our_lines, their_lines)]
     sides = (our_lines, their_lines) if ours_first else (their_lines, our_lines)
     hunks = (hunk for side in sides for hunk in _hunks(old, side))

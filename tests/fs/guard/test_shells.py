@@ -315,3 +315,15 @@ async def test_the_first_write_to_a_new_file_hears_that_the_name_was_taken(world
     with fails_with(errno.ESTALE):
         await shell.write(handle, b"mine\n")
     assert (world.files.get(M), world.recovered()) == (b"theirs\n", [(M, b"mine\n")])
+
+
+async def test_a_hidden_file_that_two_mounts_begin_has_the_lines_of_both(world):
+    two = [(await world.mount()).called_by(world.process(pid)) for pid in (10, 11)]
+    for agent in two:
+        with fails_with(errno.ENOENT):
+            await agent.cat("/.notes")
+        await agent.save("/.notes", b"- %d\n" % agent.pid)
+        await trio.sleep(0.5)
+    await trio.sleep(5)
+    assert [await agent.cat("/.notes") for agent in two] == [b"- 10\n- 11\n"] * 2
+    assert world.recovered() == []

@@ -132,9 +132,17 @@ def test_a_hidden_file_is_guarded_before_it_is_stored(here, tmp_path, script):
     assert (here / ".notes").read_text() == "tea\njazz\n"
 
 
-def test_a_hidden_file_that_was_looked_for_is_stored_at_close(here):
-    here.sh("[ -e .notes ] || echo tea > .notes")
-    assert list(here.stored().values()) == [b"tea\n"]
+def test_a_hidden_file_that_was_looked_for_is_still_temporary(service, here):
+    here.sh("[ -e .packed ] || echo tea | gzip > .packed; gunzip < .packed > a.md; rm .packed")
+    assert not [version for version in service.files.history() if ".packed" in version.path]
+    assert here.stored() == {"a.md": b"tea\n"}
+
+
+def test_a_hidden_log_can_be_rotated_while_it_is_open(here, tmp_path):
+    writer = "exec > .log; echo a; echo > $T/open; read < $T/moved; echo b"
+    script = f"({writer}) & read < $T/open; (cat .log; mv .log .log.1) || :; echo > $T/moved; wait"
+    here.sh(f"T={tmp_path}; mkfifo $T/open $T/moved; {script}")
+    assert (here / ".log.1").read_text() == "a\nb\n"
 
 
 def test_a_script_follows_its_own_changes_of_a_lock_file(here):

@@ -49,7 +49,7 @@ class Overwrites:
             raise self.guard.refuse(path, process)
         return self.guard.base_of(seen) if self.memory.index.find(path) else Base(None)
 
-    def check_side_file(self, file: File, process: Process) -> None:
+    def check_side_file(self, file: File, process: Process, *, moves: bool = False) -> None:
         """A name such as `.notes` only looks temporary. Its one draft stands for a version."""
         is_guarded = file.state is FileState.TEMPORARY and self._is_storable(file)
         if not (is_guarded and (seen := self.guard.seen_by(file.path, process))):
@@ -60,7 +60,7 @@ class Overwrites:
             if handle.mode.overwrites
             and (handle.dirty is Dirty.WROTE or handle.active_at <= file.changing_since)
         )
-        if seen.sha256 != sha256(file.content) or not all(map(process.is_kin, writers)):
+        if seen.sha256 != sha256(file.content) or not (moves or all(map(process.is_kin, writers))):
             raise self.guard.refuse(file.path, process)
 
     @contextmanager

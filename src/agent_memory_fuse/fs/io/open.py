@@ -129,12 +129,9 @@ class Opener:
             handle = self._tree.add_handle(file, mode, process)
             self._writer.empty(handle, base, dirty)
             return handle
-        state = FileState.REGULAR
+        state, seen = FileState.REGULAR, self._guard.seen_by(path, process)
         is_kept_log = mode.appends and self._memory.rules.append_only.naming(path)
-        # A hidden file that was looked for is one that others may look for, in any mount.
-        seen = self._guard.seen_by(path, process)
-        is_shared = seen and seen.misses and not (mode.exclusive or names.is_lock_or_swap(path))
-        if names.is_temporary(path, exclusive=mode.exclusive) and not (is_kept_log or is_shared):
+        if names.is_temporary(path, exclusive=mode.exclusive) and not is_kept_log:
             state = FileState.of_side_file(path)
             self._guard.note_changed(path, process, None, sha256(b""))
         else:
@@ -147,8 +144,7 @@ class Opener:
         kind = WriteKind.CREATE if mode.exclusive else kind
         owner = handle if state is FileState.REGULAR and kind is not WriteKind.APPEND else None
         draft = Draft(kind, file.stored, owner=owner, process=process)
-        if seen := self._guard.seen_by(path, process):
-            draft.reader = seen.holder
+        draft.reader = seen.holder if seen else None
         file.changing_since = handle.active_at
         file.claim(handle, draft, dirty)
         return handle

@@ -95,7 +95,7 @@ class Renamer:
         held = self._tree.held_rename_of(file)
         if file.state.is_side_file and self._stays_local(target):
             if not names.is_side_file(file.path):  # a hidden file, which is being moved aside
-                self._overwrites.check_side_file(file, process)
+                self._overwrites.check_side_file(file, process, moves=True)
             replaced = sha256(old.content) if (old := self._tree.file_at(target)) else None
             self._guard.note_changed(target, process, replaced, sha256(content))
             file.take_side_name(target)

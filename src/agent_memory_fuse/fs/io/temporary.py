@@ -68,6 +68,7 @@ class Temporaries:
                 log.info("%r stays in this mount alone: %s", file.path, error.message)
                 return
             await self._memory.rules.check_quota(self._tree.count_unstored)
+            draft.save.is_unheard = draft.reader is not None  # another mount may have begun it too
             try:
                 await self._committer.commit(file, draft)
             except StoreError as error:
