@@ -327,3 +327,17 @@ async def test_a_hidden_file_that_two_mounts_begin_has_the_lines_of_both(world):
     await trio.sleep(5)
     assert [await agent.cat("/.notes") for agent in two] == [b"- 10\n- 11\n"] * 2
     assert world.recovered() == []
+
+
+async def test_two_mounts_cannot_both_begin_a_hidden_counter(world):
+    one, other = [(await world.mount()).called_by(world.process(n, name="sh")) for n in (10, 11)]
+    for shell in one, other:
+        with fails_with(errno.ENOENT):
+            await shell.cat("/.count")
+    await one.save("/.count", b"1\n")
+    with fails_with(errno.ESTALE):
+        await other.save("/.count", b"1\n")
+    assert await other.cat("/.count") == b"1\n"
+    await other.save("/.count", b"2\n")
+    await trio.sleep(5)
+    assert await one.cat("/.count") == b"2\n"

@@ -12,9 +12,11 @@ import trio
 
 from agent_memory_fuse.fs.guard.reads import ReadGuard
 from agent_memory_fuse.fs.io.commit import Committer
+from agent_memory_fuse.fs.io.temporary import Temporaries
 from agent_memory_fuse.fs.tree.drafts import Draft
 from agent_memory_fuse.fs.tree.files import Handle
 from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.model import names
 from agent_memory_fuse.model.errors import ChangedMeanwhile, StoreError
 
 _PAUSE = 0.1  # between two calls of one save, after which its base is asked about again
@@ -26,14 +28,18 @@ _NUMBER = re.compile(rb"-?\d{1,20}\r?\n?")
 class ShellEdits:
     memory: Memory
     committer: Committer
+    temporaries: Temporaries
     guard: ReadGuard
 
     async def check_write(self, handle: Handle, draft: Draft) -> None:
         """After a write. It matters only for `>` to a file that has been read."""
         file, old = handle.file, draft.base.content or b""
-        if not (handle.is_redirect and draft.reader and file.is_unsaved) or draft.save.is_sequel:
+        if not (handle.is_redirect and draft.reader) or draft.save.is_sequel:
             return
-        if _is_count(old, draft.data):
+        if not file.is_unsaved:
+            if _is_count(old, draft.data) and not names.is_side_file(file.path):
+                await self.temporaries.store(file)  # a hidden counter, which others may begin too
+        elif _is_count(old, draft.data):
             # Two counts can't be spliced, and one needs no close to show that it is whole.
             await self.committer.commit_in_turn(file, draft)
         elif await self._is_outdated(handle, draft) and not old.startswith(draft.data):

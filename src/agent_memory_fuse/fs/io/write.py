@@ -35,7 +35,7 @@ class Writer:
         self._reader = reader
         self._committer = committer
         self._temporaries = temporaries
-        self._shells = ShellEdits(self._memory, committer, overwrites.guard)
+        self._shells = ShellEdits(self._memory, committer, temporaries, overwrites.guard)
         self._lines = Delay(self._memory, LINES_WAIT, LINES_WAIT)
 
     async def write(self, handle: Handle, offset: int, chunk: bytes) -> None:
