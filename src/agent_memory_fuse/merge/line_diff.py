@@ -52,9 +52,14 @@ def common_start(a: Sequence[Hashable], b: Sequence[Hashable]) -> int:
     return next(differences, min(len(a), len(b)))
 
 
-def _match(a: list[int], b: list[int], approximate: bool) -> Iterator[Pair]:
+def common_ends(a: Sequence[Hashable], b: Sequence[Hashable]) -> tuple[int, int]:
+    """How many lines they share at the start, and of the rest at the end."""
     start = common_start(a, b)
-    end = common_start(a[start:][::-1], b[start:][::-1])
+    return start, common_start(a[start:][::-1], b[start:][::-1])
+
+
+def _match(a: list[int], b: list[int], approximate: bool) -> Iterator[Pair]:
+    start, end = common_ends(a, b)
     yield from ((i, i) for i in range(start))
     rows, columns = len(a) - start - end, len(b) - start - end
     if rows and columns:

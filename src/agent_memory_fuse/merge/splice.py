@@ -8,7 +8,12 @@ import io
 import json
 from typing import NamedTuple
 
-from agent_memory_fuse.merge.line_diff import common_lines, common_start, stretches_between
+from agent_memory_fuse.merge.line_diff import (
+    common_ends,
+    common_lines,
+    common_start,
+    stretches_between,
+)
 
 
 class _Hunk(NamedTuple):
@@ -58,8 +63,7 @@ def _lines(text: bytes) -> list[bytes]:
 
 def _hunks(old: list[bytes], new: list[bytes]) -> list[_Hunk]:
     # The ends first, or a new entry's separator could be matched with an old one, and split it.
-    start = common_start(old, new)
-    end = common_start(old[start:][::-1], new[start:][::-1])
+    start, end = common_ends(old, new)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
     changed = stretches_between(common_lines(old, new, approximate=True), len(old), len(new))
     return [_Hunk(start + was.start, start + was.stop, new[now]) for was, now in changed]

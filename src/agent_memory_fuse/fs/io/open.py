@@ -210,7 +210,7 @@ class Opener:
         if not mode.truncates:
             if mode.reads:
                 self._reader.note_open(handle)
-            if handle.snapshot and any(d.owner not in (None, *file.handles) for d in file.drafts):
+            if handle.snapshot and any(map(file.is_left_by_owner, file.drafts)):
                 await self._memory.locks.wait_for(file)  # its close has returned, so it must show
             return handle
         try:

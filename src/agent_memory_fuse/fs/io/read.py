@@ -192,7 +192,7 @@ class Reader:
         file, shown = handle.file, handle.file.shown_draft
         if shown is None or file.state is not FileState.REGULAR or text != file.content:
             return sha256(text)
-        if shown.owner not in (None, *file.handles):  # it is closed, and on its way to the service
+        if file.is_left_by_owner(shown):  # so it is on its way to the service
             return sha256(text)
         is_unstored = _is_anothers_text(shown, handle) and text != file.base
         return UNKNOWN_TEXT.sha256 if is_unstored else file.base_sha256

@@ -149,6 +149,9 @@ class File:
         reading, present = handle.snapshot and handle.snapshot.text, self.saved_and_appended
         return reading if reading and not present.startswith(reading) else present
 
+    def is_left_by_owner(self, draft: Draft) -> bool:
+        return draft.owner not in (None, *self.handles)
+
     def writers_of(self, draft: Draft) -> list[Handle]:
         return [h for h in self.handles if h.draft is draft and h.dirty is not Dirty.NONE]
 

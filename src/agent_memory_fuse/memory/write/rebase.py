@@ -55,6 +55,10 @@ class Rebaser:
         base = write.base
         if base is None or base.sha256 == (newest.sha256 if newest else None):
             return Attempt(newest, write.content, write.content)
+        return await self._onto_changed(write, base)
+
+    async def _onto_changed(self, write: Write, base: Base) -> Attempt:
+        """The file is no longer at `base`. Merge, else splice, else add the rest, where allowed."""
         merges, rest = self.merges(write.path), _rest_of_stream(write, base)
         splices = write.is_unheard or rest is not None
         if not ((merges or splices) and (theirs := await self.fresh.content(write.path, NEVER))):
