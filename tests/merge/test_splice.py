@@ -15,6 +15,7 @@ from agent_memory_fuse.merge.splice import splice
         ("a\r|", "a\r|m\r|", "t\r|a\r|", "t\r|a\r|m\r|"),
         ("a", "a|m|", "a|t", "a|t|m|"),
         ("a|", "m|a", "a|t|", "m|a|t|"),
+        ("a|", "m|a", "a|tea|", "m|a|tea|"),
         ("a|", "m|a|", "a|t", "m|a|t"),
         ("|", "m|", "t|", "t|m|"),
         ("", "# N|", "# N|t|", "# N|t|"),

@@ -39,10 +39,11 @@ def splice(
             return None
         joined += old[done : hunk.start] + hunk.lines
         done = max(done, hunk.stop)
-    text = b"".join(joined + old[done:])
+    joined += old[done:]
+    text = b"".join(joined)
     # A last line with no newline stays so, unless it is the last no longer.
     half_lines = [side.rpartition(b"\n")[2] for side in (ours, theirs)]
-    if any(half and text.endswith(half + b"\n") for half in half_lines):
+    if any(half and joined[-1:] == [half + b"\n"] for half in half_lines):
         text = text[:-1]
     return text if is_sound(path, text) else None
 
