@@ -198,7 +198,7 @@ class Kernel:
     async def mkdir(self, path):
         if await self._find(path):
             raise PosixError(errno.EEXIST)
-        self._remember(path, await self.fs.mkdir(*await self._where(path)))
+        self._remember(path, await self.fs.mkdir(*await self._where(path), Creator(self._caller())))
 
     @path_call
     async def rmdir(self, path):

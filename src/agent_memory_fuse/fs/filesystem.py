@@ -186,9 +186,9 @@ class Filesystem:
             node.mtime_ns = mtime_ns
 
     async def mkdir(self, parent: Inode, name: bytes, creator: Creator = _ANYONE) -> Attributes:
-        path = await self._path(parent, name)
+        path, process = await self._path(parent, name), self._guard.process_of(creator.caller)
         with self._changing("mkdir", path):
-            return self._entry(self._folders.make(path), creator)
+            return self._entry(self._folders.make(path, process), creator)
 
     async def rmdir(self, parent: Inode, name: bytes) -> None:
         path = await self._path(parent, name)

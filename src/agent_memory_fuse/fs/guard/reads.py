@@ -18,6 +18,7 @@ import trio
 from agent_memory_fuse.fs.guard.processes import Process, Processes
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.memory.memory import Memory
+from agent_memory_fuse.model import names, paths
 from agent_memory_fuse.model.changes import UNKNOWN_TEXT, Base
 from agent_memory_fuse.model.errors import ChangedMeanwhile, FinalConflict
 
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _SWEEP_SLACK = 50_000  # paths
 _READER_ENDS_WITHIN = 0.25
+_FOLDER_MADE_WITHIN = 1.0  # of the look that a program takes first
 # A lookup doesn't say what it is for. These look for a name only to write to it or to remove it.
 COPIERS = frozenset({b"cp", b"mv", b"install", b"ln", b"rsync"})
 _NON_READERS = COPIERS | {b"rm", b"touch"}
@@ -41,6 +43,7 @@ class Seen(msgspec.Struct, gc=False):
     was_refused: bool = False
     yields_since: float = math.inf  # a child that began later is taken to read on its behalf
     misses: int = 0  # how often it has looked in vain, if that is all that it has done
+    counted_for: set[str] | None = None  # the files inside, should the missing name be a folder's
     next: "Seen | None" = None  # what a child has made of the text, which counts once that ends
 
     @property
@@ -93,10 +96,11 @@ class ReadGuard:
 
     def note_missing(self, path: str, process: Process) -> None:
         """An agent that finds no file begins one, and must not replace what came meanwhile."""
-        if seen := self.seen_by(path, process):
+        if (seen := self.seen_by(path, process)) and seen.holder is process:
             seen.misses += bool(seen.misses)
         elif process is not self._unknown and process.name not in _NON_READERS:
-            self._add(path, Seen(process, None, None, now := self._now(), now, True, misses=1))
+            now = self._now()
+            self._add(path, Seen(process, None, None, now, now, True, misses=1, counted_for=set()))
 
     def note_creating(self, path: str, process: Process) -> None:
         """The kernel looks for a file before it creates one, which the program doesn't hear of."""
@@ -104,8 +108,31 @@ class ReadGuard:
         if (seen := records.get(process)) and seen.misses == 1:
             del records[process]
 
+    def note_folder_made(self, path: str, process: Process) -> None:
+        """Who looks for a folder only to make it, as `makedirs` does, has looked for no file."""
+        records, since = self._records.get(path, {}), self._now() - _FOLDER_MADE_WITHIN
+        for holder, seen in list(records.items()):
+            is_maker = holder in process.lineage or seen.read_at > since
+            if seen.misses and seen.is_own and is_maker and holder.is_running():
+                del records[holder]
+
     def seen_by(self, path: str, process: Process) -> Seen | None:
         """None if the file is not guarded."""
+        return self._recorded(path, process) or self._missed_with_folder(path, process)
+
+    def _missed_with_folder(self, path: str, process: Process) -> Seen | None:
+        """A look ends at the first missing folder, so it counts for each file in there, once."""
+        for folder in reversed([f for f in paths.folders_above(path) if f in self._records]):
+            look = self._recorded(folder, process)
+            if look and look.misses and look.counted_for is not None:
+                if path in look.counted_for or names.is_side_file(path):
+                    return None
+                look.counted_for.add(path)
+                self._add(path, seen := msgspec.structs.replace(look, misses=2))
+                return seen
+        return None
+
+    def _recorded(self, path: str, process: Process) -> Seen | None:
         records, now = self._records.get(path, {}), self._now()
         for seen in list(records.values()):
             if seen.next and not seen.next.holder.is_running():

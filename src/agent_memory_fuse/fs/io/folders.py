@@ -41,12 +41,13 @@ class Folders:
         self._moving: dict[tuple[str, str], trio.Event] = {}
         self._unfinished: dict[str, tuple[str, int]] = {}  # by source: the target, and the errno
 
-    def make(self, path: str) -> FolderNode:
+    def make(self, path: str, process: Process) -> FolderNode:
         names.check_new_folder(path)
         self._memory.rules.check_unprotected(path, is_folder=True)
         if self._tree.node_at(path):
             raise PosixError(errno.EEXIST)
         self._forget_unfinished(path)
+        self._guard.note_folder_made(path, process)
         return self._tree.add_folder(path)
 
     async def remove(self, path: str) -> None:
@@ -96,6 +97,7 @@ class Folders:
                 raise PosixError(errno.ENOTDIR)
             if target != half_made:
                 await self._check_empty(target)
+        self._guard.note_folder_made(target, process)
         moved: list[str] = []
         with self._holding_calls(source, target):
             try:
