@@ -5,7 +5,6 @@ however alike they are, and no line with text may have been changed by both.
 """
 
 import io
-import json
 from typing import NamedTuple
 
 from agent_memory_fuse.merge.line_diff import (
@@ -14,6 +13,7 @@ from agent_memory_fuse.merge.line_diff import (
     common_start,
     stretches_between,
 )
+from agent_memory_fuse.model.data_texts import is_json, is_named_json, is_number
 
 
 class _Hunk(NamedTuple):
@@ -28,7 +28,7 @@ def splice(
     """`theirs` with our edit of `base`, or None for a conflict."""
     old, our_lines, their_lines = _lines(base), _lines(ours), _lines(theirs)
     if not base.strip():  # both have begun the file, perhaps with one heading
-        if ours.strip().isdigit():  # a count, which is no list
+        if is_number(ours):  # a count, which is no list
             return None
         old = our_lines[: common_start(our_lines, their_lines)]
     sides = (our_lines, their_lines) if ours_first else (their_lines, our_lines)
@@ -50,12 +50,7 @@ def splice(
 
 def is_sound(path: str, text: bytes) -> bool:
     """Two good edits can break JSON, as for want of a comma."""
-    try:
-        if path.lower().endswith(".json"):
-            json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
+    return is_json(text) or not is_named_json(path)
 
 
 def _lines(text: bytes) -> list[bytes]:

@@ -11,12 +11,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from agent_memory_fuse.model.data_texts import is_number
+
 _ANY_NUMBER = 0  # in place of a hash
 
 
 def _lines(text: bytes) -> set[int]:
     """A hash for each line with text, and another for each of its repeats."""
-    if text.strip().isdigit():  # a counter that is tried again goes on from a higher value
+    if is_number(text):  # a counter that is tried again goes on from a higher value
         return {_ANY_NUMBER}
     counts = Counter(filter(bytes.strip, text.splitlines()))
     return {hash((line, n)) for line, count in counts.items() for n in range(count)}

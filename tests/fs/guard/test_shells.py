@@ -67,8 +67,8 @@ async def test_an_edit_goes_into_the_newest_text(world, path, base, mine, theirs
         ("agent", M, b"5\n", b"6\n", b"7\n", True),
         ("bash", M, b"- a\n", b"- a\n- m\n", b"- a\n- t\n", False),
         ("bash", M, b"n: 5\n", b"n: 6\n- m\n", b"n: 6\n- t\n", True),
-        ("bash", "/a.json", b"[\n]\n", b"[\n1\n]\n", b"[\n2\n]\n", True),
-        ("bash", "/a.json", b"", b"[1]\n", b"[2]\n", True),
+        ("bash", "/a.json", b"[\n ]\n", b"[\n1\n ]\n", b"[\n2\n ]\n", True),
+        ("bash", "/a.json", b"", b"true\n", b"false\n", True),
     ],
     ids=["one who hears", "its count", "no read", "one line by both", "data", "first data"],
 )
@@ -79,32 +79,47 @@ async def test_nothing_else_merges_unasked(world, name, path, base, mine, theirs
     assert (world.files.get(path), world.recovered()) == (theirs, [(path, mine)])
 
 
-@pytest.mark.parametrize(
-    ("base", "mine"),
+whole_values = pytest.mark.parametrize(
+    ("path", "base", "mine"),
     [
-        (b"5\n", b"6\n"),
-        (b"", b"1\n"),
-        (b"-1", b"0"),
+        (M, b"5\n", b"6\n"),
+        (M, b"", b"1\n"),
+        (M, b"-1", b"0"),
+        (M, b"  9\r\n", b" 10\r\n"),
+        (M, b'{"a":1}', b'{"a":2}'),
+        (M, b"[]\n", b"[\n  {\n  },\n  [1]\n]\n"),
+        ("/a.JSON", b"", b'\xef\xbb\xbf{\r\n"a": []\r\n}\r\n'),
     ],
 )
-async def test_a_count_is_refused_at_its_write(world, base, mine):
-    shell, handle = await begin(world, base)
-    world.files.put(M, mine)
+
+
+async def write_by_line(shell, handle, text):
+    offset = 0
+    for line in text.splitlines(True):
+        await shell.write(handle, line, offset)
+        offset += len(line)
+
+
+@whole_values
+async def test_a_whole_value_is_refused_at_its_write(world, path, base, mine):
+    shell, handle = await begin(world, base, path=path)
+    world.files.put(path, mine)
     with fails_with(errno.ESTALE):
-        await shell.write(handle, mine)
-    world.files.put(M, base)
+        await write_by_line(shell, handle, mine)
+    world.files.put(path, base)
     with fails_with(errno.ESTALE):  # since the shell will do it again
         await shell.close(handle)
-    assert (world.files.get(M), world.recovered()) == (base, [(M, mine)])
+    assert (world.files.get(path), world.recovered()) == (base, [(path, mine)])
+    assert not any(copy.incomplete for copy in world.recovery.copies())
 
 
-async def test_a_count_is_stored_by_its_write(world):
-    shell, handle = await begin(world, b"5\n")
-    await shell.write(handle, b"6\n")
-    assert world.files.get(M) == b"6\n"
-    world.files.put(M, b"7\n")
+@whole_values
+async def test_a_whole_value_is_stored_by_its_write(world, path, base, mine):
+    shell, handle = await begin(world, base, path=path)
+    await write_by_line(shell, handle, mine)
+    world.files.put(path, b"7\n")
     await shell.close(handle)
-    assert (world.files.get(M), world.recovered()) == (b"7\n", [])
+    assert (world.files.contents(path), world.recovered()) == ([base, mine, b"7\n"], [])
 
 
 @pytest.mark.parametrize(
@@ -115,14 +130,13 @@ async def test_a_count_is_stored_by_its_write(world):
         (b"a\n", b"1\n2\n"),
         (b"", b"2026\nnotes\n"),
         (b"entry 1\n", b"entry 2\nentry 1\n"),
+        (b"{}\n[]\n", b"[1]\n{}\n[]\n"),
+        (b"", b"[1]\n[2]\n"),
     ],
 )
 async def test_a_text_that_comes_line_by_line_is_one_version(world, base, mine):
     shell, handle = await begin(world, base)
-    offset = 0
-    for line in mine.splitlines(True):
-        await shell.write(handle, line, offset)
-        offset += len(line)
+    await write_by_line(shell, handle, mine)
     await shell.close(handle)
     assert world.files.contents(M) == [base, mine]
 
@@ -329,15 +343,16 @@ async def test_a_hidden_file_that_two_mounts_begin_has_the_lines_of_both(world):
     assert world.recovered() == []
 
 
-async def test_two_mounts_cannot_both_begin_a_hidden_counter(world):
+@pytest.mark.parametrize(("path", "first"), [("/.count", b"1\n"), ("/.state.json", b"[1]\n")])
+async def test_two_mounts_cannot_both_begin_a_hidden_value(world, path, first):
     one, other = [(await world.mount()).called_by(world.process(n, name="sh")) for n in (10, 11)]
     for shell in one, other:
         with fails_with(errno.ENOENT):
-            await shell.cat("/.count")
-    await one.save("/.count", b"1\n")
+            await shell.cat(path)
+    await one.save(path, first)
     with fails_with(errno.ESTALE):
-        await other.save("/.count", b"1\n")
-    assert await other.cat("/.count") == b"1\n"
-    await other.save("/.count", b"2\n")
+        await other.save(path, first)
+    assert await other.cat(path) == first
+    await other.save(path, b"2\n")
     await trio.sleep(5)
-    assert await one.cat("/.count") == b"2\n"
+    assert await one.cat(path) == b"2\n"

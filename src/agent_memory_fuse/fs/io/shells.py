@@ -1,7 +1,8 @@
 """What saves by `>` mostly hears the result of a write, but not of close. So a write refuses it.
 
 Only the store itself can win a race with another mount, and no write says that it is the last. So
-the store waits for close, or a text that fails later would leave the file cut short.
+the store waits for close, or a text that fails later would leave the file cut short. Only a number
+or a JSON document shows by itself that it is whole.
 """
 
 import re
@@ -17,11 +18,13 @@ from agent_memory_fuse.fs.tree.drafts import Draft
 from agent_memory_fuse.fs.tree.files import Handle
 from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model import names
+from agent_memory_fuse.model.data_texts import is_json, is_named_json, is_number
 from agent_memory_fuse.model.errors import ChangedMeanwhile, StoreError
 
 _PAUSE = 0.1  # between two calls of one save, after which its base is asked about again
 _ANSWER_COMES_WITHIN = 1.0
-_NUMBER = re.compile(rb"-?\d{1,20}\r?\n?")
+# Inner brackets are indented. Trying to parse at each of them would take quadratic time.
+_ENDS_DOCUMENT = re.compile(rb"(?:\S[^\n]*)?[]}]\s*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +39,11 @@ class ShellEdits:
         file, old = handle.file, draft.base.content or b""
         if not (handle.is_redirect and draft.reader) or draft.save.is_sequel:
             return
+        is_whole = _is_whole(file.path, old, draft.data)
         if not file.is_unsaved:
-            if _is_count(old, draft.data) and not names.is_side_file(file.path):
-                await self.temporaries.store(file)  # a hidden counter, which others may begin too
-        elif _is_count(old, draft.data):
-            # Two counts can't be spliced, and one needs no close to show that it is whole.
+            if is_whole and not names.is_side_file(file.path):  # hidden: others may begin it too
+                await self.temporaries.store(file, is_heard=True)
+        elif is_whole:
             await self.committer.commit_in_turn(file, draft)
         elif await self._is_outdated(handle, draft) and not old.startswith(draft.data):
             if old.rstrip(b"\n") in draft.data:  # it isn't cut off, which recovery should know
@@ -63,5 +66,10 @@ class ShellEdits:
         return draft.base.sha256 != (known.item.sha256 if known else None)
 
 
-def _is_count(old: bytes, new: bytearray) -> bool:
-    return bool(_NUMBER.fullmatch(old) and _NUMBER.fullmatch(new)) if old else new == b"1\n"
+def _is_whole(path: str, old: bytes, new: bytearray) -> bool:
+    """Whether it is one value in a file that holds one, and not the first line of several."""
+    if is_number(new):
+        return is_number(old) if old else new == b"1\n"
+    last_line = new.rfind(b"\n", 0, -1) + 1
+    is_document = bool(_ENDS_DOCUMENT.fullmatch(new, last_line)) and is_json(new)
+    return is_document and (is_named_json(path) or is_json(old))

@@ -54,7 +54,7 @@ class Temporaries:
         self._tree.held_renames[held.path] = held
         self._later(held, partial(self.carry_out, held))
 
-    async def store(self, file: File) -> None:
+    async def store(self, file: File, *, is_heard: bool = False) -> None:
         """Store `file` under its temporary name, if it still has one."""
         if held := self._tree.held_rename_of(file):
             await self.carry_out(held)
@@ -68,7 +68,8 @@ class Temporaries:
                 log.info("%r stays in this mount alone: %s", file.path, error.message)
                 return
             await self._memory.rules.check_quota(self._tree.count_unstored)
-            draft.save.is_unheard = draft.reader is not None  # another mount may have begun it too
+            # Another mount may have begun it too.
+            draft.save.is_unheard = draft.reader is not None and not is_heard
             try:
                 await self._committer.commit(file, draft)
             except StoreError as error:
