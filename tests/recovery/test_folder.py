@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import shutil
 import stat
@@ -173,15 +174,27 @@ async def test_keeping_a_copy_never_waits_for_the_disk_on_the_event_loop(folder,
 
 
 def test_a_save_supersedes_only_the_copies_whose_lines_it_holds():
-    edits = {str(n): Edit.between(b"", b"common\nline %d\n" % n) for n in range(100)}
-    assert superseded_by(b"common\n", edits) == []
-    assert superseded_by(b"common\nline 7\n", edits) == ["7"]
+    edits = {str(n): Edit.between("/a.md", b"", b"common\nline %d\n" % n) for n in range(100)}
+    assert superseded_by("/a.md", b"common\n", edits) == []
+    assert superseded_by("/a.md", b"common\nline 7\n", edits) == ["7"]
 
 
 def test_a_refused_count_is_superseded_by_the_next_count_alone():
-    edits = {"count": Edit.between(b"5\n", b"6\n"), "list": Edit.between(b"5\n", b"5\n6\n")}
-    assert superseded_by(b"8\n", edits) == ["count"]
-    assert superseded_by(b"8\n9\n", edits) == []
+    edits = {
+        "count": Edit.between("/a.md", b"5\n", b"6\n"),
+        "list": Edit.between("/a.md", b"5\n", b"5\n6\n"),
+    }
+    assert superseded_by("/a.md", b"8\n", edits) == ["count"]
+    assert superseded_by("/a.md", b"8\n9\n", edits) == []
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_refused_json_entry_is_superseded_by_a_save_that_holds_it(indent):
+    def text(*entries):
+        return json.dumps({"likes": entries}, indent=indent).encode()
+
+    edits = {new: Edit.between("/a.json", text("tea"), text("tea", new)) for new in ("jazz", "go")}
+    assert superseded_by("/a.json", text("tea", "jazz", "chess"), edits) == ["jazz"]
 
 
 def test_an_id_is_never_taken_as_a_path(tmp_path):

@@ -5,22 +5,26 @@ added none is superseded by a save that lacks every line that it had removed. A 
 superseded by any other. The writes of `restore`, `undo` and `recover apply` supersede nothing.
 """
 
+import re
 from array import array
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from agent_memory_fuse.model.data_texts import is_number
+from agent_memory_fuse.model.data_texts import is_named_json, is_number
 
 _ANY_NUMBER = 0  # in place of a hash
+_JSON_ENTRY = re.compile(rb"[^][{},\r\n]+")
 
 
-def _lines(text: bytes) -> set[int]:
+def _lines(path: str, text: bytes) -> set[int]:
     """A hash for each line with text, and another for each of its repeats."""
     if is_number(text):  # a counter that is tried again goes on from a higher value
         return {_ANY_NUMBER}
-    counts = Counter(filter(bytes.strip, text.splitlines()))
+    # JSON may be all one line, and an entry gets a comma when another follows it.
+    lines = _JSON_ENTRY.findall(text) if is_named_json(path) else text.splitlines()
+    counts = Counter(filter(bytes.strip, lines))
     return {hash((line, n)) for line, count in counts.items() for n in range(count)}
 
 
@@ -32,18 +36,18 @@ class Edit:
     adds: bool
 
     @classmethod
-    def between(cls, base: bytes | None, text: bytes) -> Self:
+    def between(cls, path: str, base: bytes | None, text: bytes) -> Self:
         """Where the base isn't known, every line counts as added."""
-        before, after = _lines(base or b"") - {_ANY_NUMBER}, _lines(text)
+        before, after = _lines(path, base or b"") - {_ANY_NUMBER}, _lines(path, text)
         if after < before:
             return cls(array("q", before - after), adds=False)
         # If it only moved lines or changed the blank ones, nothing but the same text will do.
         return cls(array("q", (after - before) or [hash(text)]), adds=True)
 
 
-def superseded_by(text: bytes, edits: Mapping[str, Edit]) -> list[str]:
+def superseded_by(path: str, text: bytes, edits: Mapping[str, Edit]) -> list[str]:
     """`edits` are by the id of their copy."""
-    lines = _lines(text) | {hash(text)} if edits else set()
+    lines = _lines(path, text) | {hash(text)} if edits else set()
     return [
         copy_id
         for copy_id, edit in edits.items()

@@ -94,7 +94,7 @@ class CopyTracker:
             if copy.append:
                 reservation.push(self._folder.reserve(copy.id))
             error = self._store(copy, content, base)
-            return error, None if error or copy.append else Edit.between(base, content)
+            return error, None if error or copy.append else Edit.between(copy.path, base, content)
 
         error, edit = await self._on_disk(store)
         self._conclude(copy, error)
@@ -125,7 +125,7 @@ class CopyTracker:
         path = write.path
         self._part_from_other_texts(write)
         await self.withdraw_copies(write)
-        superseded = superseded_by(content, self._edits.get(path, {}))
+        superseded = superseded_by(path, content, self._edits.get(path, {}))
         for copy_id in superseded:
             self._stop_counting(self._kept[copy_id])
             log.info("a later save of %r supersedes the recovery copy %s", path, copy_id)
