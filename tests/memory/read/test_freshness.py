@@ -158,6 +158,25 @@ async def test_reads_end_in_time_when_the_service_never_answers(world):
             await call
 
 
+async def test_an_answer_from_just_before_the_silence_hides_no_outage(world):
+    world.files.put_all({"/a.md": "text", "/b.md": "other"})
+    k = await world.mount(metadata_ttl=600)
+    await trio.sleep(LONGER_THAN_ANY_TTL)
+    world.service.inject(faults.stall(applied=False), path="/a.md", times=None)
+
+    async def read_last():
+        await trio.sleep(0.1)
+        assert await k.cat("/b.md") == b"other"
+        world.service.inject(faults.stall(applied=False), times=None)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(read_last)
+        with fails_with(errno.EAGAIN):
+            await k.cat("/a.md")
+    with fails_with(errno.EAGAIN), trio.fail_after(1):
+        await k.stat("/other.md")
+
+
 async def test_stale_if_error_serves_what_is_young_enough(world):
     world.files.put_all({"/d/a.md": "text", "/d/unread.md": "other"})
     k = await world.mount(stale_if_error=60)

@@ -14,6 +14,7 @@ from agent_memory_fuse.memory.clock import NEVER, READ_BOUND, Clock, deadline
 from agent_memory_fuse.model.errors import StoreError
 
 _FORGOTTEN_AFTER = 2.0  # seconds in which no call failed
+_SILENT_AFTER = 10.0  # seconds since an answer, which others may get as an outage begins
 _SHORT_TRY = 0.25  # Its request goes on, so a slower answer still ends the outage.
 _TRIES_AT_ONCE = 6
 _TRIES_PER_SECOND = 1
@@ -34,8 +35,9 @@ class Outage:
             short.deadline = math.inf
 
     def note_failed_read(self, error: StoreError, asked_at: float) -> None:
-        if error.retryable and self._answered_at < asked_at:
-            self._cause, self._failed_at = error, self._clock.now()
+        now = self._clock.now()
+        if error.retryable and self._answered_at < max(asked_at, now - _SILENT_AFTER):
+            self._cause, self._failed_at = error, now
 
     @contextmanager
     def bound(self) -> Iterator[None]:
