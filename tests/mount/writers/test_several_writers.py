@@ -1,6 +1,7 @@
 """Appends merge, and a rewrite never silently undoes what someone else wrote."""
 
 import errno
+import json
 import os
 import subprocess
 import sys
@@ -74,6 +75,12 @@ def test_shells_on_two_mounts_keep_every_line(service, mounts, first, save):
 def test_shells_on_two_mounts_count_right(service, mounts):
     service.files.put("/a.md", "")
     assert on_two_mounts(service, mounts, "echo $((text + 1))") == ["32"]
+
+
+def test_shells_on_two_mounts_keep_every_json_entry(service, mounts):
+    service.files.put("/a.md", "[0]\n")
+    [text] = on_two_mounts(service, mounts, 'echo "${text%]},$new]"')
+    assert len(set(json.loads(text))) == 33
 
 
 @pytest.mark.parametrize("empty", [": > a.md", "echo old > a.md; : > a.md", "cat a.md; touch a.md"])
