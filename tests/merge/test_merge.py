@@ -252,6 +252,14 @@ def test_the_first_separator_is_known_by_its_spelling(separator, mark, encode):
     assert merge(entries("a"), entries("oa"), entries("at")) == entries("oat")
 
 
+@pytest.mark.parametrize("mark", "-*+|")
+def test_a_lone_mark_is_a_separator_too(mark):
+    base, ours, theirs, both = (
+        f"\n{mark}\n".join(n).encode() + b"\n" for n in ("ab", "abo", "abt", "abto")
+    )
+    assert merge(base, ours, theirs) == both
+
+
 @pytest.mark.parametrize("inside", ["\r", "\v", "\f", "\x85", "\u2028"])
 def test_a_line_ends_only_at_a_newline(inside):
     assert merge(*(f"{a}{inside}{b}\n".encode() for a, b in ("ab", "Ab", "aB"))) is None

@@ -15,6 +15,7 @@ _UNDERLINE = re.compile(rb"={2,}|-{2,}")
 _RULE = re.compile(rb"([-*_])(?: *+\1){2,}+")
 # No word at all, a tag, or a word in a frame: "§", "<hr>", "== next ==".
 _SEPARATOR = re.compile(r"[\W_]++|<[^<>]*+>|([-=~%#])\1.*\1\1")
+_LONE_MARKS = (b"-", b"*", b"+", b"|")  # which would else begin an item or a table's row
 _ITEM = re.compile(rb"(?:[-*+]|\d{1,9}[.)])(?:\s++|$)")
 _FENCE = re.compile(rb"`{3,}+(?!.*`)|~{3,}+")
 _TABLE_RULE = re.compile(rb"(?=.*?\|)(?=.*?-)[-|:\s]++")
@@ -78,6 +79,8 @@ def parse(text: bytes) -> list[Line]:
 
 def separates(line: Line, known: Container[bytes]) -> bool:
     """Whether it divides entries: by its spelling, or as prose that repeats a `known` line."""
+    if line.kind in (LineKind.TEXT, LineKind.ITEM) and line.text.strip() in _LONE_MARKS:
+        return True
     if line.kind is LineKind.TEXT:
         return line.text in known and b"|" not in line.text
     if line.kind is LineKind.CLOSER and line.parent:
