@@ -197,6 +197,12 @@ def test_a_refused_json_entry_is_superseded_by_a_save_that_holds_it(indent):
     assert superseded_by("/a.json", text("tea", "jazz", "chess"), edits) == ["jazz"]
 
 
+def test_a_json_entry_counts_only_under_its_own_keys():
+    edits = {"x": Edit.between("/a.json", b'{"a":[],"b":[]}', b'{"a":["tea"],"b":[]}')}
+    assert superseded_by("/a.json", b'{"a":[],"b":["tea"]}', edits) == []
+    assert superseded_by("/a.json", b'{"b": ["go"], "a": ["tea"]}', edits) == ["x"]
+
+
 def test_an_id_is_never_taken_as_a_path(tmp_path):
     (tmp_path / "recovery").mkdir()
     (tmp_path / "outside.json").write_text(FORMAT_1)

@@ -5,27 +5,44 @@ added none is superseded by a save that lacks every line that it had removed. A 
 superseded by any other. The writes of `restore`, `undo` and `recover apply` supersede nothing.
 """
 
-import re
+import json
 from array import array
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 from agent_memory_fuse.model.data_texts import is_named_json, is_number
 
 _ANY_NUMBER = 0  # in place of a hash
-_JSON_ENTRY = re.compile(rb"[^][{},\r\n]+")
 
 
-def _lines(path: str, text: bytes) -> set[int]:
+def _lines(text: bytes) -> set[int]:
     """A hash for each line with text, and another for each of its repeats."""
     if is_number(text):  # a counter that is tried again goes on from a higher value
         return {_ANY_NUMBER}
-    # JSON may be all one line, and an entry gets a comma when another follows it.
-    lines = _JSON_ENTRY.findall(text) if is_named_json(path) else text.splitlines()
-    counts = Counter(filter(bytes.strip, lines))
-    return {hash((line, n)) for line, count in counts.items() for n in range(count)}
+    return _hashes(line for line in text.splitlines() if line.strip())
+
+
+def _json_entries(path: str, text: bytes) -> set[int]:
+    """As `_lines`, since JSON may be all one line. Empty for any other text."""
+
+    def entries(value: object, keys: tuple[str, ...]) -> Iterator[Hashable]:
+        if isinstance(value, dict) and value:
+            for key, inner in value.items():
+                yield from entries(inner, (*keys, key))
+        else:
+            yield from ((keys, repr(v)) for v in (value if isinstance(value, list) else [value]))
+
+    with suppress(ValueError, RecursionError):
+        if is_named_json(path) and not is_number(text):
+            return _hashes(entries(json.loads(text), ()))
+    return set()
+
+
+def _hashes(parts: Iterable[Hashable]) -> set[int]:
+    return {hash((part, n)) for part, count in Counter(parts).items() for n in range(count)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +55,10 @@ class Edit:
     @classmethod
     def between(cls, path: str, base: bytes | None, text: bytes) -> Self:
         """Where the base isn't known, every line counts as added."""
-        before, after = _lines(path, base or b"") - {_ANY_NUMBER}, _lines(path, text)
+        if after := _json_entries(path, text):
+            before = _json_entries(path, base or b"")
+        else:
+            before, after = _lines(base or b"") - {_ANY_NUMBER}, _lines(text)
         if after < before:
             return cls(array("q", before - after), adds=False)
         # If it only moved lines or changed the blank ones, nothing but the same text will do.
@@ -47,7 +67,7 @@ class Edit:
 
 def superseded_by(path: str, text: bytes, edits: Mapping[str, Edit]) -> list[str]:
     """`edits` are by the id of their copy."""
-    lines = _lines(path, text) | {hash(text)} if edits else set()
+    lines = _lines(text) | _json_entries(path, text) | {hash(text)} if edits else set()
     return [
         copy_id
         for copy_id, edit in edits.items()
