@@ -34,6 +34,7 @@ class World:
         (self._proc / str(pid)).mkdir()
         status = f"Name:\t{name}\nTgid:\t{thread_of or pid}\nPPid:\t{parent}\n"
         (self._proc / f"{pid}/status").write_text(status)
+        (self._proc / f"{pid}/cmdline").write_text(f"{name}\0")
         (self._proc / f"{pid}/exe").symlink_to(f"/bin/{name}")
         return pid
 

@@ -1,7 +1,7 @@
 """Which process a call comes from. The kernel names only a thread, and only in our PID namespace.
 
-Of /proc, only `status` is read: `stat` waits for a lock that a process holds while its exec waits
-for us to answer a flush.
+Of /proc, `stat` is never read: it waits for a lock that a process holds while its exec waits for us
+to answer a flush. `cmdline` would wait for an munmap of our files, so only a newcomer's is read.
 """
 
 import os
@@ -38,6 +38,7 @@ class Process:
         self.is_bystander = False
         self.began_at = NEVER  # to use the mount
         self.name = b""  # as it was then. For a script, that is the script's name
+        self.command = b""  # its first argument then. For a script, that is the interpreter
 
     def is_shell(self) -> bool:
         return self._runs_a_shell(self._program())
@@ -66,7 +67,7 @@ class Process:
         return other is not None and (other in self.lineage or self in other.lineage)
 
     def _runs_a_shell(self, program: str | None) -> bool:
-        return bool(_SHELL.fullmatch(program or os.fsdecode(self.name)))
+        return bool(_SHELL.fullmatch(program or os.fsdecode(self.command or self.name)))
 
     def _program(self) -> str | None:
         """None once it is exiting, and empty if it is hidden, as another user's is."""
@@ -122,6 +123,7 @@ class Processes:
                 bystander.is_bystander = True
                 return bystander
             self._sweep_if_due()
+            command = (self._proc / f"{pid}/cmdline").read_bytes().partition(b"\0")[0]
             folder: Path | int = self._proc / str(pid)
             if len(self._by_pid) < _MOST_DESCRIPTORS:
                 folder = os.open(self._proc / str(pid), os.O_PATH | os.O_DIRECTORY)
@@ -129,6 +131,7 @@ class Processes:
             return None
         process = self._by_pid[pid] = Process(parent, folder)
         process.began_at, process.name = self._clock.now(), name
+        process.command = os.path.basename(command).lstrip(b"-")
         return process
 
     def _sweep_if_due(self) -> None:
