@@ -72,6 +72,14 @@ def test_an_agent_that_shares_the_pid_namespace_is_guarded_and_cannot_reach_the_
     assert service.files.all() == {"/a.md": b"jazz\n"}
 
 
+def test_another_user_can_preserve_permissions(machine, mounts, service):
+    machine.sh("echo user_allow_other > fuse.conf; mkdir d; echo tea > d/a.md; chmod -R a+rX d")
+    machine.launch(mounts, service, OWNER, "--allow-other").wait_until_mounted()
+    script = "cp -a d home/memory; sed -i s/tea/jazz/ home/memory/d/a.md"
+    assert machine.sh(script, STRANGER).stderr == ""
+    assert service.files.all() == {"/d/a.md": b"jazz\n"}
+
+
 def test_the_socket_itself_refuses_another_user(machine, mounts, service):
     machine.launch(mounts, service, OWNER).wait_until_mounted()
     without_the_clients_own_check = (

@@ -96,7 +96,7 @@ class Kernel:
         except PosixError as refusal:
             if refusal.errno != errno.ENOENT:
                 raise
-            return None
+            return await self._find(path) if attributes else None  # that only checked the old name
 
     async def _get(self, path):
         if found := await self._find(path):

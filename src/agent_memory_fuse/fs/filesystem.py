@@ -54,6 +54,7 @@ class Creator(NamedTuple):
     caller: int = 0
     mode: int | None = None  # as asked for, less `umask`
     umask: int = 0
+    user: int | None = None  # the kernel refuses an ACL to all but the owner, which fails `cp -p`
 
 
 _ANYONE = Creator()
@@ -353,6 +354,7 @@ class Filesystem:
         if creator.mode is not None:
             asked = creator.mode & _MODE_BITS
             node.mode = self._attributes.mode_at_creation(node, asked, creator.umask)
+            node.owner = creator.user or None  # root needs no such help
         if not isinstance(node, FolderNode):
             return self._resolver.entry(node, self._memory.clock.now())
         node.lookups += 1

@@ -253,7 +253,6 @@ class Operations(pyfuse3.Operations):
 
     def _blank_entry(self) -> EntryAttributes:
         entry = EntryAttributes()
-        entry.st_uid = self._uid
         entry.st_gid = self._gid
         entry.st_blksize = _BLOCK_SIZE
         return entry
@@ -261,6 +260,7 @@ class Operations(pyfuse3.Operations):
     def _fill(self, entry: EntryAttributes, attributes: Attributes, name: bytes) -> None:
         mode = attributes.mode | (stat.S_IFDIR if attributes.is_folder else stat.S_IFREG)
         entry.st_mode = mode & ~0o222 if self._fs.read_only else mode
+        entry.st_uid = attributes.owner or self._uid
         entry.st_ino = attributes.inode
         entry.st_nlink = attributes.has_name  # 1 for folders too: "count the subfolders yourself"
         entry.st_size = attributes.size
@@ -277,7 +277,7 @@ def _has_one_spelling(name: bytes) -> bool:
 
 
 def _creator(mode: int, ctx: RequestContext) -> Creator:
-    return Creator(ctx.pid, mode, ctx.umask)
+    return Creator(ctx.pid, mode, ctx.umask, ctx.uid)
 
 
 def _file_info(opened: Opened) -> FileInfo:

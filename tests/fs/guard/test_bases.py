@@ -110,19 +110,6 @@ async def test_creating_a_file_starts_no_base(world, save, was_there):
     assert world.files.get(M) == b"second\n"
 
 
-@pytest.mark.parametrize("look", [M, "/notes/a.md"])
-async def test_nor_does_a_look_for_it_or_its_folder(world, look):
-    """Programs that never read look too: realpath, makedirs, shutil.copy."""
-    writer = (await world.mount()).called_by(world.process(10))
-    with fails_with(errno.ENOENT):
-        await writer.stat(look)
-    await writer.mkdir("/notes")
-    await writer.save(look, b"first\n")
-    world.files.put(look, "theirs\n")
-    await writer.save(look, b"second\n")
-    assert world.files.get(look) == b"second\n"
-
-
 async def rewrite_in_place(k, flags, text):
     handle = await k.open(M, flags)
     try:

@@ -51,7 +51,7 @@ async def test_with_merging_both_texts_stay(world):
 
 
 @both_ways
-async def test_the_look_binds_each_file_until_the_process_creates_it(world, save):
+async def test_the_look_binds_each_file_by_itself(world, save):
     agent, other = await two_agents(world)
     await child_of(world, agent, look)
     await other.mkdir("/notes")
@@ -90,3 +90,99 @@ async def test_a_look_counts_although_the_parent_has_looked_too(world, path):
     await first.save(path, b"first\n")
     with fails_with(errno.ESTALE):
         await second.save(path, b"second\n")
+
+
+@both_ways
+@pytest.mark.parametrize("path", ["/a.md", "/.notes", A])
+@pytest.mark.parametrize("is_here", [False, True])
+async def test_who_creates_a_file_after_a_look_has_its_own_text_as_base(world, save, path, is_here):
+    first, second = await two_agents(world)
+    await first.mkdir("/notes")
+    await look(first, path)
+    await save(first, b"a\n", path)
+    await save(first, b"a\nb\n", path)
+    second = second if is_here else await world.mount()
+    await save(second, await second.cat(path) + b"theirs\n", path)
+    with fails_with(errno.ESTALE):
+        await save(first, b"a\nb\nc\n", path)
+    assert await first.cat(path) == b"a\nb\ntheirs\n"
+
+
+@both_ways
+async def test_but_not_among_writers_that_never_read(world, save):
+    """They look too: realpath, shutil.copy."""
+    both = await two_agents(world)
+    await look(both[0], "/a.md")
+    for number, writer in enumerate(both * 2):
+        await save(writer, b"%d\n" % number, "/a.md")
+    assert world.files.get("/a.md") == b"3\n"
+
+
+@pytest.mark.parametrize("through_child", [False, True])
+async def test_nor_does_a_shell_that_tests_for_a_file_or_unpacks_it(world, through_child):
+    async def create(k):
+        await look(k, "/a.md")
+        await k.save("/a.md", b"first\n")
+
+    shell = (await world.mount()).called_by(world.process(10, name="sh"))
+    await (child_of(world, shell, create) if through_child else create(shell))
+    world.files.put("/a.md", "theirs\n")
+    await shell.save("/a.md", b"second\n")
+    assert world.files.get("/a.md") == b"second\n"
+
+
+async def test_a_listing_of_a_missing_folder_is_no_look_for_its_files(world):
+    shell = (await world.mount()).called_by(world.process(10, name="sh"))
+    await look(shell.called_by(world.process(11, parent=10, name="ls")), "/notes")
+    world.end_process(11)
+    world.files.put(A, "theirs\n")
+    await trio.sleep(20)
+    await shell.save(A, b"mine\n")
+    assert world.files.get(A) == b"mine\n"
+
+
+async def test_a_script_makes_its_folder_anew(world):
+    shell = (await world.mount()).called_by(world.process(10, name="sh"))
+    for _ in range(3):
+        await child_of(world, shell, look)
+        await shell.mkdir("/notes")
+        await look(shell)
+        for text in b"one\n", b"two\n":
+            await shell.save(A, text)
+        assert await shell.cat(A) == b"two\n"
+        await shell.unlink(A)
+        await shell.rmdir("/notes")
+
+
+@both_ways
+async def test_two_mounts_cannot_both_begin_a_hidden_file(world, save):
+    both = [(await world.mount()).called_by(world.process(pid)) for pid in (10, 11)]
+    for agent in both:
+        await look(agent, "/.state")
+    await save(both[0], b"{}", "/.state")
+    with fails_with(errno.ESTALE):
+        await save(both[1], b"[]", "/.state")
+    assert await both[1].cat("/.state") == b"{}"
+
+
+@both_ways
+async def test_a_hidden_file_that_is_no_text_stays_in_its_mount(world, save):
+    agent, _ = await two_agents(world)
+    await look(agent, "/.cache")
+    await save(agent, b"\xff", "/.cache")
+    assert (await agent.cat("/.cache"), world.files.all()) == (b"\xff", {})
+
+
+@pytest.mark.parametrize("lists_first", [False, True])
+async def test_nor_does_a_listing_hide_a_look(world, lists_first):
+    agent, _ = await two_agents(world)
+    for is_listing in lists_first, not lists_first:
+        if is_listing:
+            await look(agent.called_by(world.process(12, parent=10, name="ls")), "/notes")
+            world.end_process(12)
+        else:
+            await look(agent)
+    world.files.put(A, "theirs\n")
+    await trio.sleep(20)
+    with fails_with(errno.ESTALE):
+        await agent.save(A, b"mine\n")

@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from agent_memory_fuse.fs.guard import processes
+from agent_memory_fuse.fs.io import shells
 from tests.fs.guard.test_merging import M
 from tests.fs.kernel import OVERWRITE, UPDATE
 from tests.fs.world import fails_with
@@ -84,10 +85,11 @@ whole_values = pytest.mark.parametrize(
     [
         (M, b"5\n", b"6\n"),
         (M, b"", b"1\n"),
+        (M, b"", b"10"),
         (M, b"-1", b"0"),
         (M, b"  9\r\n", b" 10\r\n"),
-        (M, b'{"a":1}', b'{"a":2}'),
-        (M, b"[]\n", b"[\n  {\n  },\n  [1]\n]\n"),
+        ("/a.json", b'{"a":1}', b'{"a":2}'),
+        ("/a.json", b"[]\n", b"[\n  {\n  },\n  [1]\n]\n"),
         ("/a.JSON", b"", b'\xef\xbb\xbf{\r\n"a": []\r\n}\r\n'),
     ],
 )
@@ -128,7 +130,7 @@ async def test_a_whole_value_is_stored_by_its_write(world, path, base, mine):
         (b"a\nc\nd\nb\n", b"a\nb\nc\nd\n"),
         (b"n: 1\n- a\n", b"n: 2\n- a\n- m\n"),
         (b"a\n", b"1\n2\n"),
-        (b"", b"2026\nnotes\n"),
+        (b"{}\n", b"[1]\n[2]\n"),
         (b"entry 1\n", b"entry 2\nentry 1\n"),
         (b"{}\n[]\n", b"[1]\n{}\n[]\n"),
         (b"", b"[1]\n[2]\n"),
@@ -332,7 +334,7 @@ async def test_the_first_write_to_a_new_file_hears_that_the_name_was_taken(world
 
 
 async def test_a_hidden_file_that_two_mounts_begin_has_the_lines_of_both(world):
-    two = [(await world.mount()).called_by(world.process(pid)) for pid in (10, 11)]
+    two = [(await world.mount()).called_by(world.process(n, name="sh")) for n in (10, 11)]
     for agent in two:
         with fails_with(errno.ENOENT):
             await agent.cat("/.notes")
@@ -356,3 +358,24 @@ async def test_two_mounts_cannot_both_begin_a_hidden_value(world, path, first):
     await other.save(path, b"2\n")
     await trio.sleep(5)
     assert await one.cat(path) == b"2\n"
+
+
+async def test_a_text_is_tried_as_json_only_so_often(world, monkeypatch):
+    tries = []
+    monkeypatch.setattr(shells, "is_json", tries.append)
+    shell, handle = await begin(world, b"[]\n", path="/a.json")
+    await write_by_line(shell, handle, text := b"[[0]\n" + b",[1]\n" * 500 + b"]\n")
+    await shell.close(handle)
+    assert (len(tries), world.files.get("/a.json")) == (shells._MOST_PARSES, text)
+
+
+async def test_another_users_script_is_known_by_its_interpreter(world, tmp_path, monkeypatch):
+    monkeypatch.setattr(processes.Process, "_program", lambda self: "")  # hidden
+    world.files.put(M, "a\n")
+    script = (await world.mount()).called_by(world.process(10, name="remember.sh"))
+    (tmp_path / "proc/10/cmdline").write_text("/bin/bash\0./remember.sh\0")
+    await script.cat(M)
+    await script.write(handle := await script.open(M, OVERWRITE), b"a\nm\n")
+    world.files.put(M, "a\nt\n")
+    await script.close(handle)
+    assert world.files.get(M) == b"a\nt\nm\n"

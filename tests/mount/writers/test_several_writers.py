@@ -44,17 +44,17 @@ def test_three_mounts_append_each_line_once_and_overwrite_in_turn(service, mount
     assert [mount.events() for mount in three] == [[], [], []]
 
 
-def on_two_mounts(service, mounts, save):
+def on_two_mounts(service, mounts, save, name="a.md"):
     """Four shells each make 8 saves of `$text`, and retry those that fail."""
     two = [mounts.launch(service) for _ in range(2)]
 
     def edit(number):
-        retried = f"until new={number}.$i text=$(cat a.md) && {save} > a.md; do :; done"
+        retried = f"until new={number}.$i text=$(cat {name}) && {save} > {name}; do :; done"
         two[number % 2].wait_until_mounted().sh(f"for i in $(seq 8); do {retried}; done")
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(edit, range(4)))
-    return service.files.get("/a.md").decode().split()
+    return service.files.get(f"/{name}").decode().split()
 
 
 @pytest.mark.parametrize(
@@ -78,8 +78,8 @@ def test_shells_on_two_mounts_count_right(service, mounts):
 
 
 def test_shells_on_two_mounts_keep_every_json_entry(service, mounts):
-    service.files.put("/a.md", "[0]\n")
-    [text] = on_two_mounts(service, mounts, 'echo "${text%]},$new]"')
+    service.files.put("/a.json", "[0]\n")
+    [text] = on_two_mounts(service, mounts, 'echo "${text%]},$new]"', "a.json")
     assert len(set(json.loads(text))) == 33
 
 

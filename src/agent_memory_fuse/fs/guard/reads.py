@@ -29,7 +29,8 @@ _READER_ENDS_WITHIN = 0.25
 _FOLDER_MADE_WITHIN = 1.0  # of the look that a program takes first
 # A lookup doesn't say what it is for. These look for a name only to write to it or to remove it.
 COPIERS = frozenset({b"cp", b"mv", b"install", b"ln", b"rsync"})
-_NON_READERS = COPIERS | {b"rm", b"touch"}
+_NON_READERS = COPIERS | {b"rm", b"touch", b"mktemp", b"realpath", b"readlink"}
+_LISTERS = frozenset({b"ls", b"find", b"tree", b"stat", b"test", b"["})  # look for a folder itself
 
 
 class Seen(msgspec.Struct, gc=False):
@@ -51,9 +52,15 @@ class Seen(msgspec.Struct, gc=False):
         """Its holder does its own reading. A shell leaves that to its commands."""
         return self.is_own and not (self.misses or self.holder.is_shell())
 
+    @property
+    def is_of_own_file(self) -> bool:
+        """Its holder has read nothing, but created the file after a look."""
+        return bool(self.misses and self.sha256)
+
     def move_on(self, new: "Seen") -> None:
         self.sha256, self.item_id, self.updated_at = new.sha256, new.item_id, new.updated_at
-        self.was_refused, self.misses, self.next, self.yields_since = False, 0, None, math.inf
+        self.was_refused, self.next, self.yields_since = False, None, math.inf
+        self.counted_for = None
 
 
 _Records = dict[Process, Seen]
@@ -96,16 +103,23 @@ class ReadGuard:
 
     def note_missing(self, path: str, process: Process) -> None:
         """An agent that finds no file begins one, and must not replace what came meanwhile."""
-        if (seen := self.seen_by(path, process)) and seen.holder is process:
+        seen, only_lists = self.seen_by(path, process), process.name in _LISTERS
+        if seen and seen.holder is process:
             seen.misses += bool(seen.misses)
-        elif process is not self._unknown and process.name not in _NON_READERS:
-            now = self._now()
-            self._add(path, Seen(process, None, None, now, now, True, misses=1, counted_for=set()))
+        elif process is self._unknown or process.name in _NON_READERS:
+            return
+        else:
+            earlier = seen.counted_for if seen and only_lists else None
+            seen = Seen(process, None, None, now := self._now(), now, True, misses=1)
+            seen.counted_for = earlier
+            self._add(path, seen)
+        if seen.misses and seen.counted_for is None and not only_lists:
+            seen.counted_for = set()
 
     def note_creating(self, path: str, process: Process) -> None:
         """The kernel looks for a file before it creates one, which the program doesn't hear of."""
         records = self._records.get(path, {})
-        if (seen := records.get(process)) and seen.misses == 1:
+        if (seen := records.get(process)) and seen.misses == 1 and seen.is_own:
             del records[process]
 
     def note_folder_made(self, path: str, process: Process) -> None:
@@ -116,21 +130,22 @@ class ReadGuard:
             if seen.misses and seen.is_own and is_maker and holder.is_running():
                 del records[holder]
 
+    def note_blind_save(self, path: str) -> None:
+        """Programs that never read look for files too. Among them, the last save wins."""
+        records = self._records.get(path, {})
+        for holder in [holder for holder, seen in records.items() if seen.is_of_own_file]:
+            del records[holder]
+
     def seen_by(self, path: str, process: Process) -> Seen | None:
         """None if the file is not guarded."""
-        return self._recorded(path, process) or self._missed_with_folder(path, process)
-
-    def _missed_with_folder(self, path: str, process: Process) -> Seen | None:
-        """A look ends at the first missing folder, so it counts for each file in there, once."""
-        for folder in reversed([f for f in paths.folders_above(path) if f in self._records]):
+        # A look ends at the first missing folder, so it counts for each file in there, once.
+        for folder in filter(self._records.__contains__, paths.folders_above(path)):
             look = self._recorded(folder, process)
-            if look and look.misses and look.counted_for is not None:
-                if path in look.counted_for or names.is_side_file(path):
-                    return None
+            if look and look.counted_for is not None and path not in look.counted_for:
                 look.counted_for.add(path)
-                self._add(path, seen := msgspec.structs.replace(look, misses=2))
-                return seen
-        return None
+                if not (names.is_side_file(path) or look.holder in self._records.get(path, ())):
+                    self._add(path, msgspec.structs.replace(look, misses=2, counted_for=None))
+        return self._recorded(path, process)
 
     def _recorded(self, path: str, process: Process) -> Seen | None:
         records, now = self._records.get(path, {}), self._now()
@@ -149,6 +164,11 @@ class ReadGuard:
         for seen in [s for s in records.values() if process in s.holder.lineage[1:]]:
             _inherit(records, process, seen)
         return next((records[kin] for kin in process.lineage if kin in records), None)
+
+    def has_looked_for(self, path: str, process: Process) -> bool:
+        """Then a hidden name is likely no temporary one, and others may begin that file too."""
+        seen = self.seen_by(path, process)
+        return bool(seen and seen.misses) and not names.is_side_file(path)
 
     def goes_by_own_read(self, path: str, process: Process | None) -> bool:
         own = self._records.get(path, {}).get(process) if process else None
@@ -198,7 +218,7 @@ class ReadGuard:
             if process is None or (seen := records.get(kin)) is None:
                 continue
             made = Seen(process, new, known.item.id if known else None, seen.read_at, self._now())
-            if seen.misses and old is None:  # or whoever creates a file would count as its reader
+            if seen.misses and seen.is_own and old is None and kin.is_shell():  # `[ -e f ] || >f`
                 del records[kin]
             elif seen.is_firm and kin is not process:  # the child is a writer of its own
                 if (seen.next or seen).sha256 == old or (seen is used and old is None):
@@ -255,7 +275,9 @@ def _pass_on(records: _Records) -> None:
 
 def _inherit(records: _Records, heir: Process, seen: Seen) -> None:
     held = records.get(heir)
-    if held is None:
+    if seen.is_of_own_file and seen.is_own:  # as `tar` leaves it, which no heir has seen
+        is_news = False
+    elif held is None:
         is_news = True
     elif held.is_firm:  # its workers read for themselves
         is_news = held.yields_since < seen.reader_began_at

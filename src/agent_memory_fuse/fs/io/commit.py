@@ -79,6 +79,8 @@ class Committer:
         replaced = landed.base.sha256 if landed.base else None
         appended = landed.own_text if draft and draft.appends else b""
         is_blind = bool(process and not appended and not self._guard.seen_by(path, process))
+        if is_blind:
+            self._guard.note_blind_save(path)
         for version in self._tree.all_at(path):
             version.follow(replaced, landed.content, appended, process, draft)
             for other in version.rewrites if is_blind else ():

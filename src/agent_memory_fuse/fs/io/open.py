@@ -130,6 +130,7 @@ class Opener:
             self._writer.empty(handle, base, dirty)
             return handle
         state, seen = FileState.REGULAR, self._guard.seen_by(path, process)
+        was_looked_for = self._guard.has_looked_for(path, process)
         is_kept_log = mode.appends and self._memory.rules.append_only.naming(path)
         if names.is_temporary(path, exclusive=mode.exclusive) and not is_kept_log:
             state = FileState.of_side_file(path)
@@ -144,6 +145,7 @@ class Opener:
         kind = WriteKind.CREATE if mode.exclusive else kind
         owner = handle if state is FileState.REGULAR and kind is not WriteKind.APPEND else None
         draft = Draft(kind, file.stored, owner=owner, process=process)
+        file.is_meant_to_last = was_looked_for and kind is WriteKind.REPLACE
         draft.reader = seen.holder if seen else None
         file.changing_since = handle.active_at
         file.claim(handle, draft, dirty)

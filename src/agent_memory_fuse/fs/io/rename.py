@@ -38,7 +38,7 @@ class Renamer:
         if held is not None and held.path != target:
             await self._temporaries.carry_out(held)
         async with self._saving_as(self._existing(source), target, process) as write:
-            self._check_target(target, replace=replace)
+            self._check_target(target, process, replace=replace)
             await self._commit_first(self._existing(source))
             if old := self._tree.file_at(target):
                 self._overwrites.check_side_file(old, process)
@@ -53,7 +53,7 @@ class Renamer:
         if not file.state.is_side_file:
             raise PosixError(errno.EPERM)
         async with self._saving_as(file, target, process) as write:
-            self._check_target(target, replace=False)
+            self._check_target(target, process, replace=False)
             if not file.state.is_side_file:
                 raise PosixError(errno.EPERM)
             if self._stays_local(target):
@@ -93,7 +93,8 @@ class Renamer:
     ) -> None:
         target, content = write.path, bytes(file.content)
         held = self._tree.held_rename_of(file)
-        if file.state.is_side_file and self._stays_local(target):
+        is_meant_to_last = self._guard.has_looked_for(target, process) and self._can_store(content)
+        if file.state.is_side_file and self._stays_local(target) and not is_meant_to_last:
             if not names.is_side_file(file.path):  # a hidden file, which is being moved aside
                 self._overwrites.check_side_file(file, process, moves=True)
             replaced = sha256(old.content) if (old := self._tree.file_at(target)) else None
@@ -236,16 +237,23 @@ class Renamer:
         finally:
             self._tree.show_newest(target)
 
-    def _check_target(self, target: str, *, replace: bool) -> None:
+    def _check_target(self, target: str, process: Process, *, replace: bool) -> None:
         if self._tree.is_folder(target):
             raise PosixError(errno.EISDIR if replace else errno.EEXIST)
         if self._tree.file_at(target) is None:
+            self._guard.note_creating(target, process)
             self._memory.check(Write(target, b""))
         elif not replace:
             raise PosixError(errno.EEXIST)
 
     def _stays_local(self, target: str) -> bool:
         return names.is_temporary(target) and self._memory.index.find(target) is None
+
+    def _can_store(self, content: bytes) -> bool:
+        with suppress(StoreError):
+            self._memory.rules.check_content(content)
+            return True
+        return False
 
     async def _commit_first(self, file: File) -> None:
         """Written bytes are stored by the time a rename succeeds. A new file's go to the target."""

@@ -17,14 +17,13 @@ from agent_memory_fuse.fs.io.temporary import Temporaries
 from agent_memory_fuse.fs.tree.drafts import Draft
 from agent_memory_fuse.fs.tree.files import Handle
 from agent_memory_fuse.memory.memory import Memory
-from agent_memory_fuse.model import names
 from agent_memory_fuse.model.data_texts import is_json, is_named_json, is_number
 from agent_memory_fuse.model.errors import ChangedMeanwhile, StoreError
 
 _PAUSE = 0.1  # between two calls of one save, after which its base is asked about again
 _ANSWER_COMES_WITHIN = 1.0
-# Inner brackets are indented. Trying to parse at each of them would take quadratic time.
-_ENDS_DOCUMENT = re.compile(rb"(?:\S[^\n]*)?[]}]\s*")
+_ENDS_DOCUMENT = re.compile(rb"(?:\S[^\n]*)?[]}]\s*")  # inner brackets are mostly indented
+_MOST_PARSES = 64  # of one text, or they would take quadratic time
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +38,9 @@ class ShellEdits:
         file, old = handle.file, draft.base.content or b""
         if not (handle.is_redirect and draft.reader) or draft.save.is_sequel:
             return
-        is_whole = _is_whole(file.path, old, draft.data)
+        is_whole = _is_whole(handle, old, draft.data)
         if not file.is_unsaved:
-            if is_whole and not names.is_side_file(file.path):  # hidden: others may begin it too
+            if is_whole and file.is_meant_to_last:
                 await self.temporaries.store(file, is_heard=True)
         elif is_whole:
             await self.committer.commit_in_turn(file, draft)
@@ -66,10 +65,12 @@ class ShellEdits:
         return draft.base.sha256 != (known.item.sha256 if known else None)
 
 
-def _is_whole(path: str, old: bytes, new: bytearray) -> bool:
+def _is_whole(handle: Handle, old: bytes, new: bytearray) -> bool:
     """Whether it is one value in a file that holds one, and not the first line of several."""
     if is_number(new):
-        return is_number(old) if old else new == b"1\n"
+        return is_number(old) or not old
     last_line = new.rfind(b"\n", 0, -1) + 1
-    is_document = bool(_ENDS_DOCUMENT.fullmatch(new, last_line)) and is_json(new)
-    return is_document and (is_named_json(path) or is_json(old))
+    if not (is_named_json(handle.file.path) and _ENDS_DOCUMENT.fullmatch(new, last_line)):
+        return False
+    handle.parses += 1
+    return handle.parses <= _MOST_PARSES and is_json(new)

@@ -32,6 +32,7 @@ class Attributes(msgspec.Struct, gc=False):
     has_name: bool
     name_ttl: float  # for the link from the path to this inode
     attribute_ttl: float
+    owner: int | None = None  # None for the mount's user
 
 
 class AttributeBuilder:
@@ -81,8 +82,9 @@ class AttributeBuilder:
         if file.handles and any(handle.snapshot for handle in file.handles):
             attribute_ttl = 0  # its fstat must reach us
         has_name, time = file.state is not FileState.UNLINKED, file.mtime_ns
+        ttls = name_ttl, attribute_ttl
         return Attributes(
-            file.inode, False, mode, file.size, time, time, has_name, name_ttl, attribute_ttl
+            file.inode, False, mode, file.size, time, time, has_name, *ttls, file.owner
         )
 
     def folder(self, node: FolderNode, now: float) -> Attributes:
@@ -97,4 +99,5 @@ class AttributeBuilder:
         listed_at = self._index.listed_at(node.path)
         attribute_ttl = max(0.0, listed_at + self._settings.folder_stat_ttl - now)
         times, has_name = (node.mtime_ns, node.ctime_ns), not node.is_removed
-        return Attributes(node.inode, True, mode, 0, *times, has_name, name_ttl, attribute_ttl)
+        ttls = name_ttl, attribute_ttl
+        return Attributes(node.inode, True, mode, 0, *times, has_name, *ttls, node.owner)

@@ -28,6 +28,7 @@ class Handle(Author):
     file: "File"
     mode: Mode
     is_redirect: bool = False  # a shell opened it for `>`, whichever program then writes
+    parses: int = 0  # how often its text was tried as JSON
     snapshot: Snapshot | None = None  # None if it reads through the kernel's pages
     paged_in: bytes | None = None  # the text that it is, or may be, reading from those
     half_character: bytes = b""  # appended, and held back until the rest comes
@@ -63,6 +64,7 @@ class File:
     mtime_ns: int
     state: FileState = FileState.REGULAR
     mode: int | None = None  # None for the mount's default
+    owner: int | None = None  # the user who created it here
     base: bytes | None = None  # that version's bytes, held while the file is open or has a draft
     item_id: str | None = None  # whose history has that version
     drafts: list[Draft] = field(default_factory=list)  # unsaved; the last changed comes last
@@ -71,6 +73,7 @@ class File:
     pages_stale: bool = False  # the kernel's pages may hold something other than what shows
     changing_since: float = NEVER  # when its newest unsaved whole text began
     contended_until: float = NEVER  # until then, its readers get snapshots
+    is_meant_to_last: bool = False  # though hidden, so it is stored while its writer would hear
     is_unstorable: bool = False  # a temporary file that outstayed its wait and could not be stored
     renaming: Write | None = None  # its last try to be saved under another name
 
@@ -310,6 +313,7 @@ class File:
     def take_side_name(self, path: str) -> None:
         if self.state is FileState.SCRATCH:
             self.state = FileState.of_side_file(path)
+        self.is_meant_to_last = False
         self.make_whole()
 
     def become_regular(self) -> None:

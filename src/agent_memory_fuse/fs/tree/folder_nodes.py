@@ -17,6 +17,7 @@ class FolderNode:
     inode: Inode
     path: str
     mode: int | None = None  # None for the mount's default
+    owner: int | None = None  # the user who created it here
     mtime_ns: int = field(default_factory=time.time_ns)
     ctime_ns: int = field(default_factory=time.time_ns)
     lookups: int = 0  # that the kernel has not forgotten

@@ -64,8 +64,9 @@ class Resolver:
                 if (is_retried or self.is_retried(path)) and not tree.is_folder(path):
                     await memory.fresh.content(path, NEVER)  # a second try can't be refused
         node = tree.node_at(path)
+        is_asked_again = tree.stale_names.pop(path, False)
         if node is None:
-            if not (tree.is_ours_alone(path) or names.is_side_file(path)):
+            if not (is_asked_again or tree.is_ours_alone(path) or names.is_side_file(path)):
                 self._guard.note_missing(path, self._guard.process_of(caller))
             raise PosixError(errno.ENOENT)
         if not isinstance(node, File):

@@ -63,6 +63,8 @@ class Tree:
         self.held_renames: dict[str, HeldRename] = {}
         # By path: the version that showed there, until another writer replaced or removed it.
         self.outdated = LRUCache[str, File](_RECENTLY_GONE)
+        # Names that the kernel may still hold of those. It asks twice about one that is gone.
+        self.stale_names = LRUCache[str, bool](_RECENTLY_GONE)
         # Tells the kernel that an inode's attributes changed without its doing.
         self.on_stale_attributes: Callable[[Inode], None] = lambda inode: None
 
@@ -310,6 +312,7 @@ class Tree:
         if record and (record.item.sha256 == file.base_sha256 or file.becomes(record.item.sha256)):
             return file
         self.detach(file)
+        self.stale_names[path] = True
         earlier = self.outdated.get(path)
         if not (earlier and earlier.kernel.stat_until > file.kernel.stat_until):
             self.outdated[path] = file
