@@ -7,6 +7,7 @@ import trio
 
 from tests.fs.guard.test_bases import child_of
 from tests.fs.guard.test_merging import both_ways
+from tests.fs.kernel import CREATE
 from tests.fs.world import fails_with
 
 A, B = "/notes/a.md", "/notes/deep/b.md"
@@ -186,3 +187,47 @@ async def test_nor_does_a_listing_hide_a_look(world, lists_first):
     await trio.sleep(20)
     with fails_with(errno.ESTALE):
         await agent.save(A, b"mine\n")
+
+
+async def folder_made_after_a_look(world):
+    agent, other = await two_agents(world)
+    await look(agent)
+    await trio.sleep(2)
+    await other.mkdir("/notes")
+    return agent, other
+
+
+@pytest.mark.parametrize(("path", "reads"), [(A, True), ("/notes/job.lock", False)])
+async def test_the_look_binds_no_file_read_since_and_no_side_file(world, path, reads):
+    agent, other = await folder_made_after_a_look(world)
+    await other.save(path, b"theirs\n")
+    if reads:
+        await agent.cat(path)
+    await agent.save(path, b"mine\n")
+    assert await other.cat(path) == b"mine\n"
+
+
+async def test_a_hidden_file_made_as_by_mkstemp_stays_temporary(world):
+    agent, _ = await folder_made_after_a_look(world)
+    await agent.save("/notes/.x8Qz", b"mine\n", CREATE)
+    assert world.files.all() == {}
+
+
+async def test_so_does_one_that_is_moved_to_a_side_name(world):
+    shell = (await world.mount()).called_by(world.process(10, name="sh"))
+    await look(shell, "/.notes")
+    await shell.save("/.notes", b"a\n")
+    await shell.rename("/.notes", "/notes.tmp")
+    await shell.called_by(world.process(11)).save("/notes.tmp", b"b\n")
+    assert world.files.all() == {}
+
+
+async def test_a_look_that_was_for_a_file_binds_nothing_in_a_later_folder_of_that_name(world):
+    agent, other = await two_agents(world)
+    await look(agent, "/old.md")
+    await agent.save("/old.md", b"text\n")
+    await other.unlink("/old.md")
+    await other.mkdir("/old.md")
+    await other.save("/old.md/a.md", b"theirs\n")
+    await agent.save("/old.md/a.md", b"mine\n")
+    assert world.files.get("/old.md/a.md") == b"mine\n"

@@ -119,7 +119,7 @@ class ReadGuard:
     def note_creating(self, path: str, process: Process) -> None:
         """The kernel looks for a file before it creates one, which the program doesn't hear of."""
         records = self._records.get(path, {})
-        if (seen := records.get(process)) and seen.misses == 1 and seen.is_own:
+        if (seen := records.get(process)) and seen.misses == 1:
             del records[process]
 
     def note_folder_made(self, path: str, process: Process) -> None:
@@ -127,7 +127,7 @@ class ReadGuard:
         records, since = self._records.get(path, {}), self._now() - _FOLDER_MADE_WITHIN
         for holder, seen in list(records.items()):
             is_maker = holder in process.lineage or seen.read_at > since
-            if seen.misses and seen.is_own and is_maker and holder.is_running():
+            if seen.misses and seen.is_own and is_maker:
                 del records[holder]
 
     def note_blind_save(self, path: str) -> None:
@@ -144,7 +144,7 @@ class ReadGuard:
             if look and look.counted_for is not None and path not in look.counted_for:
                 look.counted_for.add(path)
                 if not (names.is_side_file(path) or look.holder in self._records.get(path, ())):
-                    self._add(path, msgspec.structs.replace(look, misses=2, counted_for=None))
+                    self._add(path, msgspec.structs.replace(look, counted_for=None))
         return self._recorded(path, process)
 
     def _recorded(self, path: str, process: Process) -> Seen | None:
