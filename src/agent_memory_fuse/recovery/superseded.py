@@ -22,18 +22,20 @@ def _lines(text: bytes) -> set[int]:
     """A hash for each line with text, and another for each of its repeats."""
     if is_number(text):  # a counter that is tried again goes on from a higher value
         return {_ANY_NUMBER}
-    return _hashes(line for line in text.splitlines() if line.strip())
+    # In JSON, a line gets a comma when another follows it.
+    return _hashes(line.rstrip(b",") for line in text.splitlines() if line.strip())
 
 
 def _json_entries(path: str, text: bytes) -> set[int]:
-    """As `_lines`, since JSON may be all one line. Empty for any other text."""
+    """In place of `_lines`, for JSON that is all one line. Empty for any other text."""
 
     def entries(value: object, keys: tuple[str, ...]) -> Iterator[Hashable]:
         if isinstance(value, dict) and value:
             for key, inner in value.items():
                 yield from entries(inner, (*keys, key))
         else:
-            yield from ((keys, repr(v)) for v in (value if isinstance(value, list) else [value]))
+            items = value if value and isinstance(value, list) else [value]
+            yield from ((keys, repr(item)) for item in items)
 
     with suppress(ValueError, RecursionError):
         if is_named_json(path) and not is_number(text):
@@ -55,7 +57,7 @@ class Edit:
     @classmethod
     def between(cls, path: str, base: bytes | None, text: bytes) -> Self:
         """Where the base isn't known, every line counts as added."""
-        if after := _json_entries(path, text):
+        if b"\n" not in text.strip() and (after := _json_entries(path, text)):
             before = _json_entries(path, base or b"")
         else:
             before, after = _lines(base or b"") - {_ANY_NUMBER}, _lines(text)

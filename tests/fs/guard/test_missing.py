@@ -102,6 +102,7 @@ async def test_who_creates_a_file_after_a_look_has_its_own_text_as_base(world, s
     await look(first, path)
     await save(first, b"a\n", path)
     await save(first, b"a\nb\n", path)
+    await trio.sleep(3)  # by when a hidden file is stored
     second = second if is_here else await world.mount()
     await save(second, await second.cat(path) + b"theirs\n", path)
     with fails_with(errno.ESTALE):
@@ -159,11 +160,11 @@ async def test_a_script_makes_its_folder_anew(world):
 async def test_two_mounts_cannot_both_begin_a_hidden_file(world, save):
     both = [(await world.mount()).called_by(world.process(pid)) for pid in (10, 11)]
     for agent in both:
-        await look(agent, "/.state")
-    await save(both[0], b"{}", "/.state")
+        await look(agent, "/.state.json")
+    await save(both[0], b"{}", "/.state.json")
     with fails_with(errno.ESTALE):
-        await save(both[1], b"[]", "/.state")
-    assert await both[1].cat("/.state") == b"{}"
+        await save(both[1], b"[]", "/.state.json")
+    assert await both[1].cat("/.state.json") == b"{}"
 
 
 @both_ways
@@ -209,7 +210,7 @@ async def test_the_look_binds_no_file_read_since_and_no_side_file(world, path, r
 
 async def test_a_hidden_file_made_as_by_mkstemp_stays_temporary(world):
     agent, _ = await folder_made_after_a_look(world)
-    await agent.save("/notes/.x8Qz", b"mine\n", CREATE)
+    await agent.save("/notes/.x8Qz", b"1\n", CREATE)
     assert world.files.all() == {}
 
 
@@ -218,7 +219,7 @@ async def test_so_does_one_that_is_moved_to_a_side_name(world):
     await look(shell, "/.notes")
     await shell.save("/.notes", b"a\n")
     await shell.rename("/.notes", "/notes.tmp")
-    await shell.called_by(world.process(11)).save("/notes.tmp", b"b\n")
+    await shell.called_by(world.process(11)).save("/notes.tmp", b"1\n")
     assert world.files.all() == {}
 
 
@@ -227,7 +228,61 @@ async def test_a_look_that_was_for_a_file_binds_nothing_in_a_later_folder_of_tha
     await look(agent, "/old.md")
     await agent.save("/old.md", b"text\n")
     await other.unlink("/old.md")
-    await other.mkdir("/old.md")
-    await other.save("/old.md/a.md", b"theirs\n")
+    world.files.put("/old.md/a.md", "theirs\n")
+    await trio.sleep(20)
     await agent.save("/old.md/a.md", b"mine\n")
     assert world.files.get("/old.md/a.md") == b"mine\n"
+
+
+@pytest.mark.parametrize("is_removed_here", [False, True])
+async def test_the_first_look_after_another_mounts_change_counts(world, is_removed_here):
+    world.files.put("/a.md", "old\n")
+    agent, other = await two_agents(world)
+    await other.stat("/a.md")
+    world.files.put("/a.md", "changed\n")
+    await trio.sleep(20)
+    await other.ls()
+    if is_removed_here:
+        await other.unlink("/a.md")
+    else:
+        world.files.delete("/a.md")
+        await trio.sleep(20)
+    other.drop_caches()
+    await look(agent, "/a.md")
+    await other.append("/a.md", b"theirs\n")
+    with fails_with(errno.ESTALE):
+        await agent.save("/a.md", b"mine\n")
+
+
+@pytest.mark.parametrize(("side", "text"), [("/.a.new", b"text\n"), ("/.new.json", b"{}")])
+async def test_a_hidden_side_file_that_was_looked_for_still_serves_at_the_quota(world, side, text):
+    world.files.put("/a.md", "old\n")
+    agent, _ = await two_agents(world, max_files=1)
+    await look(agent, side)
+    await agent.save(side, text)
+    await agent.rename(side, "/a.md")
+    assert world.files.all() == {"/a.md": text}
+
+
+async def test_a_child_that_looks_and_creates_moves_its_shell_on(world):
+    async def create(k):
+        await look(k, "/.notes")
+        await k.save("/.notes", b"b\n")
+
+    shell = (await world.mount()).called_by(world.process(10, name="sh"))
+    await shell.save("/.notes", b"a\n")
+    await shell.cat("/.notes")
+    await shell.unlink("/.notes")
+    await child_of(world, shell, create)
+    await shell.save("/.notes", b"c\n")
+    assert await shell.cat("/.notes") == b"c\n"
+
+
+async def test_a_base_follows_an_unstored_hidden_file_with_its_folder(world):
+    shell = (await world.mount()).called_by(world.process(10, name="sh"))
+    await child_of(world, shell, look)
+    await shell.mkdir("/new")
+    await shell.save("/new/.state", b"a\n")
+    await shell.rename("/new", "/notes")
+    await shell.save("/notes/.state", b"b\n")
+    assert await shell.cat("/notes/.state") == b"b\n"

@@ -212,7 +212,7 @@ class ReadGuard:
         self, path: str, process: Process | None, old: str | None, new: str | None
     ) -> None:
         """Move on its own and its ancestors' records of `old`. A new file's text is all its own."""
-        used = self.seen_by(path, process) if process else None
+        is_created = bool(process and self.seen_by(path, process)) and old is None
         records, known = self._records.get(path, {}), self._memory.index.find(path)
         for kin in process.lineage if process else ():
             if process is None or (seen := records.get(kin)) is None:
@@ -221,11 +221,12 @@ class ReadGuard:
             if seen.misses and seen.is_own and old is None and kin.is_shell():  # `[ -e f ] || >f`
                 del records[kin]
             elif seen.is_firm and kin is not process:  # the child is a writer of its own
-                if (seen.next or seen).sha256 == old or (seen is used and old is None):
+                if (seen.next or seen).sha256 == old or is_created:
                     seen.next, seen.yields_since = made, made.updated_at
                     records.setdefault(process, made)
-            elif seen.sha256 == old or (seen is used and old is None):
+            elif seen.sha256 == old or is_created:
                 seen.move_on(made)
+            is_created &= bool(seen.misses)  # for all up to the nearest that has read the file
         # A file that is appended to all day would fill the cache with its own past.
         is_a_base = any(seen.sha256 == old for seen in records.values())
         if old and not (is_a_base or self._memory.index.has_content(old)):

@@ -18,6 +18,7 @@ from agent_memory_fuse.memory.memory import Memory
 from agent_memory_fuse.model import names, paths
 from agent_memory_fuse.model.changes import Move, NewName
 from agent_memory_fuse.model.errors import NameTaken, PosixError, StoreError
+from agent_memory_fuse.model.items import sha256
 
 log = logging.getLogger(__name__)
 
@@ -164,7 +165,8 @@ class Folders:
                 raise PosixError(errno.EEXIST) from None
             except PosixError:  # someone else deleted it
                 return
-            self._guard.note_moved(source, target, file.base_sha256, process)
+            digest = sha256(file.content) if file.state.is_side_file else file.base_sha256
+            self._guard.note_moved(source, target, digest, process)
             self._tree.move(file, target)
             self._tree.show_newest(target)
 

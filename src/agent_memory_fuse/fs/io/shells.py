@@ -34,15 +34,14 @@ class ShellEdits:
     guard: ReadGuard
 
     async def check_write(self, handle: Handle, draft: Draft) -> None:
-        """After a write. It matters only for `>` to a file that has been read."""
+        """After a write. It matters only where the file has been read, or looked for."""
         file, old = handle.file, draft.base.content or b""
-        if not (handle.is_redirect and draft.reader) or draft.save.is_sequel:
-            return
-        is_whole = _is_whole(handle, old, draft.data)
         if not file.is_unsaved:
-            if is_whole and file.is_meant_to_last:
-                await self.temporaries.store(file, is_heard=True)
-        elif is_whole:
+            if file.is_meant_to_last and _is_whole(handle, old, draft.data):
+                await self.temporaries.store_while_heard(file)
+        elif not (handle.is_redirect and draft.reader) or draft.save.is_sequel:
+            return
+        elif _is_whole(handle, old, draft.data):
             await self.committer.commit_in_turn(file, draft)
         elif await self._is_outdated(handle, draft) and not old.startswith(draft.data):
             if old.rstrip(b"\n") in draft.data:  # it isn't cut off, which recovery should know

@@ -77,6 +77,14 @@ class Temporaries:
                     self._tree.revert(file, draft, error.errno)
                 raise
 
+    async def store_while_heard(self, file: File) -> None:
+        """Two mounts' values can't be spliced later. Any other failure leaves it temporary."""
+        try:
+            await self.store(file, is_heard=True)
+        except StoreError as error:
+            if error.is_conflict:
+                raise
+
     async def carry_out(self, held: HeldRename) -> None:
         """Do in the service the rename or delete that was held back."""
         renamed = held.renamed

@@ -123,13 +123,10 @@ class Writer:
             # A refusal that nobody hears would lose the edit. One that was heard may be redone.
             is_new_edit = draft.reader is not None and not draft.has_failed
             draft.save.is_unheard = is_new_edit and not handle.process.hears_close()
-            is_heard = not (handle.is_redirect or draft.save.is_unheard)
             try:
                 await self._committer.commit_in_turn(
                     handle.file, draft, only_if=lambda: handle.dirty is Dirty.WROTE
                 )
-                if handle.file.is_meant_to_last and is_heard:
-                    await self._temporaries.store(handle.file, is_heard=True)
             finally:
                 handle.closing_until = self._memory.clock.now() + _RELEASE_COMES_WITHIN
             self._temporaries.store_later(handle.file)

@@ -73,7 +73,7 @@ class File:
     pages_stale: bool = False  # the kernel's pages may hold something other than what shows
     changing_since: float = NEVER  # when its newest unsaved whole text began
     contended_until: float = NEVER  # until then, its readers get snapshots
-    is_meant_to_last: bool = False  # though hidden, so it is stored while its writer would hear
+    is_meant_to_last: bool = False  # though hidden, since its writer had looked for it
     is_unstorable: bool = False  # a temporary file that outstayed its wait and could not be stored
     renaming: Write | None = None  # its last try to be saved under another name
 

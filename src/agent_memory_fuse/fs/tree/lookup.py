@@ -18,7 +18,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import trio
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from agent_memory_fuse.fs.guard.reads import ReadGuard
 from agent_memory_fuse.fs.tree.attributes import AttributeBuilder, Attributes
@@ -55,6 +55,7 @@ class Resolver:
         self._now = memory.clock.now
         self._retried: dict[str, float] = {}  # by path: until when a second try is expected
         self._lookups = LRUCache[int, Lookup](1024)
+        self._repeats = TTLCache[tuple[int, str], bool](1024, _SAME_CALL_WITHIN, self._now)
 
     async def lookup(self, path: str, caller: int) -> Attributes:
         memory, tree, began_at = self._memory, self._tree, self._now()
@@ -64,9 +65,12 @@ class Resolver:
                 if (is_retried or self.is_retried(path)) and not tree.is_folder(path):
                     await memory.fresh.content(path, NEVER)  # a second try can't be refused
         node = tree.node_at(path)
-        is_asked_again = tree.stale_names.pop(path, False)
+        was_held = tree.stale_names.pop(path, False)
         if node is None:
-            if not (is_asked_again or tree.is_ours_alone(path) or names.is_side_file(path)):
+            is_repeat = self._repeats.pop((caller, path), False)
+            if was_held:
+                self._repeats[caller, path] = True
+            if not (is_repeat or tree.is_ours_alone(path) or names.is_side_file(path)):
                 self._guard.note_missing(path, self._guard.process_of(caller))
             raise PosixError(errno.ENOENT)
         if not isinstance(node, File):

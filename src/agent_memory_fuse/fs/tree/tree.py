@@ -63,7 +63,7 @@ class Tree:
         self.held_renames: dict[str, HeldRename] = {}
         # By path: the version that showed there, until another writer replaced or removed it.
         self.outdated = LRUCache[str, File](_RECENTLY_GONE)
-        # Names that the kernel may still hold of those. It asks twice about one that is gone.
+        # Of those, the names that the kernel may still hold. It asks twice about one that is gone.
         self.stale_names = LRUCache[str, bool](_RECENTLY_GONE)
         # Tells the kernel that an inode's attributes changed without its doing.
         self.on_stale_attributes: Callable[[Inode], None] = lambda inode: None
@@ -229,6 +229,7 @@ class Tree:
     def unlink(self, path: str) -> None:
         """Whatever was at `path` is gone: the named file, and older versions still open."""
         self.outdated.pop(path, None)
+        self.stale_names.pop(path, None)
         for file in self.all_at(path):
             self.discard(file)
 
