@@ -371,3 +371,22 @@ async def test_a_base_comes_from_the_history_of_the_file_that_was_read(world):
     await trio.sleep(60)
     await agent.save(M, b"- a\n- mine\n")
     assert world.files.get(M) == b"- a\n- theirs\n- mine\n"
+
+
+async def test_an_editor_that_opens_during_a_merge_is_not_taken_to_have_read_it(world):
+    one, other = await agents(world, 2, merge=True)
+    world.files.put(M, "- a\n- b\n")  # so that the next open is a second try
+    first = await other.open(M, UPDATE)  # which takes the pages
+    handle = await one.open(M, UPDATE)
+    await other.close(first)
+    await one.write(handle, b"- one\n" + one.read(handle))
+    await other.save(M, await other.cat(M) + b"- theirs\n")
+    world.service.delay = 0.1
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(one.close, handle)
+        await trio.sleep(0.01)
+        late = await other.open(M, UPDATE)
+    await other.write(late, b"- other\n" + other.read(late))
+    await other.close(late)
+    lines = world.files.get(M).decode().split()[1::2]
+    assert sorted(lines) == ["a", "b", "one", "other", "theirs"]

@@ -205,8 +205,11 @@ class Opener:
         return text
 
     async def _attach(self, file: File, stored: Base, mode: Mode, process: Process) -> Handle:
-        if file.base is None:
+        if file.base is None and file.base_sha256 in (None, stored.sha256):
             file.base = stored.content
+        elif file.base is None:  # a save moved it on during the waits, and a read goes by its hash
+            file.take_version(stored.content or b"")
+            self._tree.on_stale_attributes(file.inode)
         # The handle comes first, since it keeps the bytes loaded during the wait below.
         handle = self._tree.add_handle(file, mode, process)
         if not mode.truncates:
