@@ -5,6 +5,7 @@ import mmap
 import os
 import shlex
 import sys
+from subprocess import PIPE, Popen
 
 import pytest
 
@@ -206,6 +207,37 @@ def test_a_script_edits_its_own_file_in_any_way(here):
     pairs = (f"{first}\n{second}\necho x$RANDOM > a.md" for first in steps for second in steps)
     here.sh("echo x > a.md; echo xb > b.md\n" + "\n".join(pairs))
     assert here.events() == []
+
+
+STALLED = """
+import errno, os, sys
+file = os.open("a.md", os.O_RDWR)
+text = os.read(file, 100)
+print(flush=True)
+input()
+if sys.argv[1] == "over":
+    text = b""
+    os.lseek(file, 0, os.SEEK_SET)
+text += os.read(file, 100)
+try:
+    os.pwrite(file, b"- mine\\n" + text, 0)
+    os.close(file)
+except OSError as error:
+    print(errno.errorcode[error.errno])
+"""
+
+
+@both_modes
+@pytest.mark.parametrize("reads", ["on", "over"])
+def test_an_editor_that_stalls_in_mid_read_saves_no_mix_of_two_texts(here, reads):
+    here.sh("echo '- first' > a.md")
+    command = [sys.executable, "-ISc", STALLED, reads]
+    with Popen(command, cwd=here.path, stdin=PIPE, stdout=PIPE) as editor:
+        editor.stdout.readline()
+        here.sh("printf -- '- theirs\\n- first\\n' > a.md")
+        answer, _ = editor.communicate(b"\n", timeout=30)
+    wanted = (b"ESTALE\n", b"") if reads == "on" else (b"", b"- mine\n")
+    assert (answer, here.stored()["a.md"]) == (wanted[0], wanted[1] + b"- theirs\n- first\n")
 
 
 LOCKED = """

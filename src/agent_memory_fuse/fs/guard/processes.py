@@ -36,6 +36,7 @@ class Process:
         self.lineage: tuple[Process, ...] = (self, *ancestors)  # nearest first
         self.has_ended = False  # as far as `is_running` has been asked
         self.is_bystander = False
+        self.path: Path | None = None  # its folder, while its id is its own
         self.began_at = NEVER  # to use the mount
         self.name = b""  # as it was then. For a script, that is the script's name
         self.command = b""  # its first argument then. For a script, that is the interpreter
@@ -57,6 +58,18 @@ class Process:
             if self.has_ended and isinstance(self._folder, int):
                 os.close(self._folder)
         return not self.has_ended
+
+    def is_at_start_of(self, inode: int) -> bool:
+        """Whether it has that file open at offset 0. Another user's descriptors are hidden."""
+        at_start = re.compile(rb"pos:\s0\n.*^ino:\s%d$" % inode, re.M | re.S)
+        descriptors: list[Path] = []
+        with suppress(OSError):
+            descriptors = list((self.path / "fdinfo").iterdir()) if self.path else []
+        for descriptor in descriptors:
+            with suppress(OSError):  # closed meanwhile
+                if at_start.match(descriptor.read_bytes()):
+                    return True
+        return False
 
     def acts_for(self, other: "Process | None") -> bool:
         """Whether that is itself or a shell above it, which opens files for its commands."""
@@ -131,6 +144,7 @@ class Processes:
             return None
         process = self._by_pid[pid] = Process(parent, folder)
         process.began_at, process.name = self._clock.now(), name
+        process.path = self._proc / str(pid)
         process.command = os.path.basename(command).lstrip(b"-")
         return process
 

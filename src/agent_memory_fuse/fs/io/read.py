@@ -10,7 +10,7 @@ from contextlib import suppress
 import trio
 
 from agent_memory_fuse.fs.guard.reads import ReadGuard
-from agent_memory_fuse.fs.tree.drafts import Draft
+from agent_memory_fuse.fs.tree.drafts import Dirty, Draft
 from agent_memory_fuse.fs.tree.files import CLOSE_COMES_WITHIN, Handle
 from agent_memory_fuse.fs.tree.handles import Snapshot
 from agent_memory_fuse.fs.tree.states import FileState
@@ -145,10 +145,11 @@ class Reader:
         if file.state is FileState.UNLINKED and self._guard.seen_by(file.path, reader.process):
             return  # its record is of what has the name now, or is out of date anyway
         text, earlier = bytes(file.content), reader.paged_in
-        # The kernel asks for whole pages, so reading on in a changed text looks like starting over.
-        if earlier is None or text.startswith(earlier) or (reader.mode.writes and offset == 0):
+        if earlier is None or text.startswith(earlier) or _starts_over(reader, offset):
             reader.paged_in = text
             self._note_read(reader, text)
+        elif reader.mode.writes and reader.dirty is Dirty.NONE and file.state is FileState.REGULAR:
+            self._guard.note_torn(file.path, reader.process)
 
         def is_behind(other: Handle) -> bool:
             return self._guard.is_behind(file.path, self._digest(other, text), other.process)
@@ -196,6 +197,15 @@ class Reader:
             return sha256(text)
         is_unstored = _is_anothers_text(shown, handle) and text != file.base
         return UNKNOWN_TEXT.sha256 if is_unstored else file.base_sha256
+
+
+def _starts_over(editor: Handle, offset: int) -> bool:
+    """The kernel asks for whole pages, so reading on in a changed text looks just the same."""
+    if offset or not editor.mode.writes:
+        return False
+    if editor.draft or editor.file.state is not FileState.REGULAR:  # it has written since
+        return True
+    return editor.process.is_at_start_of(editor.file.inode)
 
 
 def _other_readers(own: Handle) -> list[Handle]:
