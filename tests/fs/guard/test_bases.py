@@ -390,3 +390,16 @@ async def test_an_editor_that_opens_during_a_merge_is_not_taken_to_have_read_it(
     await other.close(late)
     lines = world.files.get(M).decode().split()[1::2]
     assert sorted(lines) == ["a", "b", "one", "other", "theirs"]
+
+
+async def test_a_read_that_the_kernel_may_pad_is_no_base(world):
+    world.files.put(M, "- a long line\n")
+    k = await world.mount(merge=True)
+    reader, writer = (k.called_by(world.process(pid)) for pid in (10, 11))
+    reading, writing = await reader.open(M, UPDATE), await writer.open(M, OVERWRITE)
+    await writer.write(writing, b"- b\n")
+    assert k.fs.attributes((await k.stat(M)).inode, reader.pid).size > 4  # as long as it is unsaved
+    await writer.close(writing)
+    text = k.fs.read(reading, 0, 4096)
+    with fails_with(errno.ESTALE):
+        await reader.write(reading, text.ljust(14, b"\0") + b"- c\n")

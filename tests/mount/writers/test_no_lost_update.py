@@ -234,7 +234,7 @@ def test_an_editor_that_stalls_in_mid_read_saves_no_mix_of_two_texts(here, reads
     command = [sys.executable, "-ISc", STALLED, reads]
     with Popen(command, cwd=here.path, stdin=PIPE, stdout=PIPE) as editor:
         editor.stdout.readline()
-        here.sh("printf -- '- theirs\\n- first\\n' > a.md")
+        here.sh("printf -- '- theirs\\n- first\\n' > a.md; cat a.md")
         answer, _ = editor.communicate(b"\n", timeout=30)
     wanted = (b"ESTALE\n", b"") if reads == "on" else (b"", b"- mine\n")
     assert (answer, here.stored()["a.md"]) == (wanted[0], wanted[1] + b"- theirs\n- first\n")

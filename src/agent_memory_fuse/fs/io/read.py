@@ -122,7 +122,7 @@ class Reader:
         file = handle.file
 
         def awaits_read(other: Handle) -> bool:
-            if other.mode.writes and handle.mode.writes:
+            if (other.mode.writes and handle.mode.writes) or _may_read_on(other):
                 return True
             is_other_behind = self._guard.is_behind(file.path, file.base_sha256, other.process)
             return is_behind or (other.paged_in is None and is_other_behind)
@@ -145,8 +145,11 @@ class Reader:
         if file.state is FileState.UNLINKED and self._guard.seen_by(file.path, reader.process):
             return  # its record is of what has the name now, or is out of date anyway
         text, earlier = bytes(file.content), reader.paged_in
+        if file.kernel.size > len(text):  # the kernel may fill the rest with NULs
+            self._guard.note_torn(file.path, reader.process)
+            return
         if earlier is None or text.startswith(earlier) or _starts_over(reader, offset):
-            reader.paged_in = text
+            reader.paged_in, reader.has_written = text, False
             self._note_read(reader, text)
         elif reader.mode.writes and reader.dirty is Dirty.NONE and file.state is FileState.REGULAR:
             self._guard.note_torn(file.path, reader.process)
@@ -157,6 +160,8 @@ class Reader:
         for other in _other_readers(reader):  # which may now read unknown to us
             if other.reads_pages and other.paged_in is None and not is_behind(other):
                 self._note_read(other, text)
+            elif other.reads_pages and _may_read_on(other):
+                self._guard.note_torn(file.path, other.process)
 
     def _read_snapshot(
         self, handle: Handle, snapshot: Snapshot, offset: int, size: int
@@ -203,9 +208,17 @@ def _starts_over(editor: Handle, offset: int) -> bool:
     """The kernel asks for whole pages, so reading on in a changed text looks just the same."""
     if offset or not editor.mode.writes:
         return False
-    if editor.draft or editor.file.state is not FileState.REGULAR:  # it has written since
+    if editor.has_written or editor.file.state is not FileState.REGULAR:
         return True
     return editor.process.is_at_start_of(editor.file.inode)
+
+
+def _may_read_on(editor: Handle) -> bool:
+    """It has read a text that has changed since. Its next read must reach us, to be judged."""
+    file, read = editor.file, editor.paged_in
+    if editor.has_written or not editor.mode.writes or file.state is not FileState.REGULAR:
+        return False
+    return read is not None and not file.content.startswith(read)
 
 
 def _other_readers(own: Handle) -> list[Handle]:

@@ -60,6 +60,7 @@ class AttributeBuilder:
             for handle in own:
                 if handle.snapshot:
                     handle.snapshot.note_stat(attributes.size, node.saved_and_appended)
+        node.kernel.size = attributes.size
         return attributes
 
     def mode_at_creation(self, node: Node, asked: int, umask: int) -> int | None:
@@ -82,9 +83,9 @@ class AttributeBuilder:
         if file.handles and any(handle.snapshot for handle in file.handles):
             attribute_ttl = 0  # its fstat must reach us
         has_name, time = file.state is not FileState.UNLINKED, file.mtime_ns
-        ttls = name_ttl, attribute_ttl
+        ttls, file.kernel.size = (name_ttl, attribute_ttl), file.size
         return Attributes(
-            file.inode, False, mode, file.size, time, time, has_name, *ttls, file.owner
+            file.inode, False, mode, file.kernel.size, time, time, has_name, *ttls, file.owner
         )
 
     def folder(self, node: FolderNode, now: float) -> Attributes:

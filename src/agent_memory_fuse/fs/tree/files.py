@@ -31,6 +31,7 @@ class Handle(Author):
     parses: int = 0  # how often its text was tried as JSON
     snapshot: Snapshot | None = None  # None if it reads through the kernel's pages
     paged_in: bytes | None = None  # the text that it is, or may be, reading from those
+    has_written: bool = False  # since it last read those
     half_character: bytes = b""  # appended, and held back until the rest comes
     was_flushed: bool = False
     closing_until: float = NEVER  # until then, its last flush may turn out to be its end
@@ -197,11 +198,12 @@ class File:
         draft.data[size:] = bytes(max(0, size - len(draft.data)))
         draft.tail, draft.is_bare = draft.tail if draft.keeps_tail else b"", size == 0
         self.claim(handle, draft, dirty)
-        handle.unsaved_to = size
+        handle.unsaved_to = self.kernel.size = size
 
     def claim(self, handle: Handle, draft: Draft, dirty: Dirty) -> None:
         """`handle` has changed `draft`, which shows from now on."""
         former, handle.draft, handle.dirty = handle.draft, draft, dirty
+        handle.has_written = True
         if former and former is not draft and former.is_bare and not self.writers_of(former):
             self._remove(former)
         self.drafts = [*(other for other in self.drafts if other is not draft), draft]

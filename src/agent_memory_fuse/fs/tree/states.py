@@ -35,3 +35,4 @@ class KernelCache:
     stat_until: float = NEVER  # until then, a program may have been shown its attributes
     name_is_cached: bool = False
     was_outdated: bool = False
+    size: int = 0  # which pads a shorter read with NULs
