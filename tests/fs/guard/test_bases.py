@@ -403,3 +403,15 @@ async def test_a_read_that_the_kernel_may_pad_is_no_base(world):
     text = k.fs.read(reading, 0, 4096)
     with fails_with(errno.ESTALE):
         await reader.write(reading, text.ljust(14, b"\0") + b"- c\n")
+
+
+async def test_nor_is_a_read_of_pages_that_a_waiting_write_has_changed(world):
+    reader, editor = await agents(world, 2, merge=True)
+    editing, reading = await editor.open(M, UPDATE), await reader.open(M, READ)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(editor.write, editing, b"- e\n" + editor.read(editing))
+        await trio.sleep(0.1)
+        await reader.close(reading)
+    await editor.close(editing)
+    with fails_with(errno.ESTALE):
+        await reader.save(M, b"- a\n- r\n")

@@ -40,6 +40,8 @@ class Writer:
 
     async def write(self, handle: Handle, offset: int, chunk: bytes) -> None:
         file, appending = handle.file, handle.mode.appends
+        if not (handle.snapshot or handle.mode.writes_past_pages) and offset < file.size:
+            self._reader.note_overwrite(handle)  # the kernel has put it into its pages already
         draft = await self._draft_for(handle, None if appending else offset)
         if appending:
             offset = len(draft.data)  # the kernel's idea of the end may be out of date
