@@ -229,12 +229,13 @@ except OSError as error:
 
 @both_modes
 @pytest.mark.parametrize("reads", ["on", "over"])
-def test_an_editor_that_stalls_in_mid_read_saves_no_mix_of_two_texts(here, reads):
+@pytest.mark.parametrize("pause", [0, 0.3], ids=["waited for", "taken to be done"])
+def test_an_editor_that_stalls_in_mid_read_saves_no_mix_of_two_texts(here, reads, pause):
     here.sh("echo '- first' > a.md")
     command = [sys.executable, "-ISc", STALLED, reads]
     with Popen(command, cwd=here.path, stdin=PIPE, stdout=PIPE) as editor:
         editor.stdout.readline()
-        here.sh("printf -- '- theirs\\n- first\\n' > a.md; cat a.md")
+        here.sh(f"sleep {pause}; printf -- '- theirs\\n- first\\n' > a.md; cat a.md")
         answer, _ = editor.communicate(b"\n", timeout=30)
     wanted = (b"ESTALE\n", b"") if reads == "on" else (b"", b"- mine\n")
     assert (answer, here.stored()["a.md"]) == (wanted[0], wanted[1] + b"- theirs\n- first\n")
