@@ -241,6 +241,33 @@ def test_an_editor_that_stalls_in_mid_read_saves_no_mix_of_two_texts(here, reads
     assert (answer, here.stored()["a.md"]) == (wanted[0], wanted[1] + b"- theirs\n- first\n")
 
 
+UNSEEN = """
+import errno, os
+held = os.open("a.md", os.O_RDONLY)
+ready, go = os.pipe(), os.pipe()
+if not os.fork():
+    file = os.open("a.md", os.O_RDONLY)
+    os.write(ready[1], b"."); os.read(go[0], 1)
+    text = os.read(file, 100)
+    os.write(ready[1], b"."); os.read(go[0], 1)
+    text += os.read(file, 100)
+    try:
+        open("a.md", "wb").close()
+    except OSError as error:
+        print(errno.errorcode[error.errno], flush=True)
+    os._exit(0)
+os.read(ready[0], 1); os.read(held, 100); os.write(go[1], b"."); os.read(ready[0], 1)
+with open("a.md", "w") as out:
+    out.write("- theirs\\n- first\\n")
+os.write(go[1], b"."); os.wait()
+"""
+
+
+def test_nor_does_a_reader_whose_first_read_came_from_anothers_pages(here):
+    result = here.sh(f"echo '- first' > a.md; {PYTHON} {shlex.quote(UNSEEN)}")
+    assert (result.stdout, here.stored()["a.md"]) == ("ESTALE\n", b"- theirs\n- first\n")
+
+
 LOCKED = """
 import fcntl, os, sys
 how = sys.argv[1]

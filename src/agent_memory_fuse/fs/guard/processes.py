@@ -59,17 +59,18 @@ class Process:
                 os.close(self._folder)
         return not self.has_ended
 
-    def is_at_start_of(self, inode: int) -> bool:
-        """Whether it has that file open at offset 0. Another user's descriptors are hidden."""
-        at_start = re.compile(rb"pos:\s0\n.*^ino:\s%d$" % inode, re.M | re.S)
+    def least_offset_in(self, inode: int) -> int | None:
+        """Of its descriptors for that file. None if they are hidden, as another user's are."""
+        position = re.compile(rb"pos:\s(\d+)\n.*^ino:\s%d$" % inode, re.M | re.S)
         descriptors: list[Path] = []
         with suppress(OSError):
             descriptors = list((self.path / "fdinfo").iterdir()) if self.path else []
+        offsets = []
         for descriptor in descriptors:
             with suppress(OSError):  # closed meanwhile
-                if at_start.match(descriptor.read_bytes()):
-                    return True
-        return False
+                if found := position.match(descriptor.read_bytes()):
+                    offsets.append(int(found[1]))
+        return min(offsets, default=None)
 
     def acts_for(self, other: "Process | None") -> bool:
         """Whether that is itself or a shell above it, which opens files for its commands."""

@@ -145,7 +145,8 @@ class Reader:
         if file.state is FileState.UNLINKED and self._guard.seen_by(file.path, reader.process):
             return  # its record is of what has the name now, or is out of date anyway
         text, earlier = bytes(file.content), reader.paged_in
-        if file.kernel.size > len(text):  # the kernel may fill the rest with NULs
+        is_padded = file.kernel.size > len(text)  # the kernel may fill the rest with NULs
+        if is_padded or _has_read_unseen(reader):
             self._guard.note_torn(file.path, reader.process)
             return
         if earlier is None or text.startswith(earlier) or _starts_over(reader, offset):
@@ -204,13 +205,22 @@ class Reader:
         return UNKNOWN_TEXT.sha256 if is_unstored else file.base_sha256
 
 
+def _has_read_unseen(reader: Handle) -> bool:
+    """Its first read to reach us goes on from pages that another had filled with an older text."""
+    file = reader.file
+    if reader.paged_in is not None or reader.has_written or file.state is not FileState.REGULAR:
+        return False
+    is_changed = reader.active_at < file.changing_since
+    return is_changed and bool(reader.process.least_offset_in(file.inode))
+
+
 def _starts_over(editor: Handle, offset: int) -> bool:
     """The kernel asks for whole pages, so reading on in a changed text looks just the same."""
     if offset or not editor.mode.writes:
         return False
     if editor.has_written or editor.file.state is not FileState.REGULAR:
         return True
-    return editor.process.is_at_start_of(editor.file.inode)
+    return editor.process.least_offset_in(editor.file.inode) == 0
 
 
 def _may_read_on(editor: Handle) -> bool:
