@@ -74,7 +74,6 @@ class Handle:
     draft: Draft | None = None
     stake: str | None = None
     wrote_to: int = 0
-    paged_in: bytes | None = None
     reads_apart: bool = False
     dead: int | None = None
     number: int = field(default_factory=itertools.count().__next__)
@@ -159,11 +158,7 @@ class Reference:
         file = handle.file
         if handle.reads_apart and file.path and handle.draft in file.drafts:
             return handle.draft.data + handle.draft.tail
-        is_news = (
-            handle.reads_apart or handle.writes or file.data.startswith(handle.paged_in or b"")
-        )
-        handle.paged_in = file.data if is_news else handle.paged_in
-        if file.path and (is_news or file.path not in self.last_read):
+        if file.path:
             self._note_read(file.path, file.as_read)
             handle.draft = handle.draft if handle.draft in file.drafts else None
         return file.data

@@ -405,13 +405,17 @@ async def test_a_read_that_the_kernel_may_pad_is_no_base(world):
         await reader.write(reading, text.ljust(14, b"\0") + b"- c\n")
 
 
-async def test_nor_is_a_read_of_pages_that_a_waiting_write_has_changed(world):
-    reader, editor = await agents(world, 2, merge=True)
-    editing, reading = await editor.open(M, UPDATE), await reader.open(M, READ)
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(editor.write, editing, b"- e\n" + editor.read(editing))
-        await trio.sleep(0.1)
-        await reader.close(reading)
-    await editor.close(editing)
+@pytest.mark.parametrize("flags", [(UPDATE, READ), (READ, UPDATE)])
+async def test_an_editor_shares_no_pages_since_its_writes_show_there_first(world, flags):
+    first, second = await agents(world, 2, merge=True)
+    inode = (await first.stat(M)).inode
+    assert not (await first.fs.open(inode, flags[0], first.pid)).is_direct
+    assert (await second.fs.open(inode, flags[1], second.pid)).is_direct
+
+
+async def test_a_text_with_nuls_is_not_merged(world):
+    one, other = await agents(world, 2, merge=True)
+    await other.save(M, b"- theirs\n- a\n")
     with fails_with(errno.ESTALE):
-        await reader.save(M, b"- a\n- r\n")
+        await one.save(M, b"- a\n\0\0- mine\n")
+    assert world.files.get(M) == b"- theirs\n- a\n"

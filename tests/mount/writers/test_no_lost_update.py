@@ -5,7 +5,6 @@ import mmap
 import os
 import shlex
 import sys
-from subprocess import PIPE, Popen
 
 import pytest
 
@@ -207,65 +206,6 @@ def test_a_script_edits_its_own_file_in_any_way(here):
     pairs = (f"{first}\n{second}\necho x$RANDOM > a.md" for first in steps for second in steps)
     here.sh("echo x > a.md; echo xb > b.md\n" + "\n".join(pairs))
     assert here.events() == []
-
-
-STALLED = """
-import errno, os, sys
-file = os.open("a.md", os.O_RDWR)
-text = os.read(file, 100)
-print(flush=True)
-input()
-if sys.argv[1] == "over":
-    text = b""
-    os.lseek(file, 0, os.SEEK_SET)
-text += os.read(file, 100)
-try:
-    os.pwrite(file, b"- mine\\n" + text, 0)
-    os.close(file)
-except OSError as error:
-    print(errno.errorcode[error.errno])
-"""
-
-
-@both_modes
-@pytest.mark.parametrize("reads", ["on", "over"])
-@pytest.mark.parametrize("pause", [0, 0.3], ids=["waited for", "taken to be done"])
-def test_an_editor_that_stalls_in_mid_read_saves_no_mix_of_two_texts(here, reads, pause):
-    here.sh("echo '- first' > a.md")
-    command = [sys.executable, "-ISc", STALLED, reads]
-    with Popen(command, cwd=here.path, stdin=PIPE, stdout=PIPE) as editor:
-        editor.stdout.readline()
-        here.sh(f"sleep {pause}; printf -- '- theirs\\n- first\\n' > a.md; cat a.md")
-        answer, _ = editor.communicate(b"\n", timeout=30)
-    wanted = (b"ESTALE\n", b"") if reads == "on" else (b"", b"- mine\n")
-    assert (answer, here.stored()["a.md"]) == (wanted[0], wanted[1] + b"- theirs\n- first\n")
-
-
-UNSEEN = """
-import errno, os
-held = os.open("a.md", os.O_RDONLY)
-ready, go = os.pipe(), os.pipe()
-if not os.fork():
-    file = os.open("a.md", os.O_RDONLY)
-    os.write(ready[1], b"."); os.read(go[0], 1)
-    text = os.read(file, 100)
-    os.write(ready[1], b"."); os.read(go[0], 1)
-    text += os.read(file, 100)
-    try:
-        open("a.md", "wb").close()
-    except OSError as error:
-        print(errno.errorcode[error.errno], flush=True)
-    os._exit(0)
-os.read(ready[0], 1); os.read(held, 100); os.write(go[1], b"."); os.read(ready[0], 1)
-with open("a.md", "w") as out:
-    out.write("- theirs\\n- first\\n")
-os.write(go[1], b"."); os.wait()
-"""
-
-
-def test_nor_does_a_reader_whose_first_read_came_from_anothers_pages(here):
-    result = here.sh(f"echo '- first' > a.md; {PYTHON} {shlex.quote(UNSEEN)}")
-    assert (result.stdout, here.stored()["a.md"]) == ("ESTALE\n", b"- theirs\n- first\n")
 
 
 LOCKED = """

@@ -25,6 +25,7 @@ _BYSTANDERS = re.compile(
     rb"flock|systemd|(docker-|dumb-)?init|tini|catatonit|pause|crond?|atd|sshd.*|tmux: .*|screen"
 )
 _SHELL = re.compile(r"(ba|da|a|z|k)?sh|busybox")
+_HELD_LOCK = re.compile(r"^\d+: \w.* (-?\d+) \w+:\w+:(\d+) ", re.M)
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
 
@@ -71,6 +72,14 @@ class Process:
                 if found := position.match(descriptor.read_bytes()):
                     offsets.append(int(found[1]))
         return min(offsets, default=None)
+
+    def locked_inodes(self) -> list[int]:
+        """Of any filesystem. The kernel lists no holder for an OFD lock, so all of those count."""
+        if self.path:
+            with suppress(OSError):
+                locks = _HELD_LOCK.findall((self.path.parent / "locks").read_text())
+                return [int(inode) for pid, inode in locks if pid in (self.path.name, "-1")]
+        return []
 
     def acts_for(self, other: "Process | None") -> bool:
         """Whether that is itself or a shell above it, which opens files for its commands."""

@@ -9,10 +9,11 @@ from contextlib import suppress
 
 import trio
 
+from agent_memory_fuse.fs.guard import pages
 from agent_memory_fuse.fs.guard.reads import ReadGuard
-from agent_memory_fuse.fs.tree.drafts import Dirty, Draft
+from agent_memory_fuse.fs.tree.drafts import Draft
 from agent_memory_fuse.fs.tree.files import CLOSE_COMES_WITHIN, Handle
-from agent_memory_fuse.fs.tree.handles import Snapshot
+from agent_memory_fuse.fs.tree.handles import Progress, Snapshot
 from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import Tree
 from agent_memory_fuse.memory.memory import Memory
@@ -50,6 +51,7 @@ class Reader:
                 self._guard.yield_to_children(file.path, other.process, other.active_at)
         if file.state is FileState.REGULAR and (
             handle.active_at < file.contended_until
+            or handle.mode.writes_past_pages
             or (is_behind and is_empty)
             or (is_shared and self._must_read_apart(handle, is_behind=is_behind))
         ):
@@ -59,8 +61,12 @@ class Reader:
         elif is_behind or is_shared or handle.mode.writes or process.name == _OPENS_ITS_TARGET:
             file.pages_stale = True  # so that a read reaches us
         else:
-            handle.paged_in = file.base
-        may_read_unseen = handle.paged_in is not None or (is_empty and not handle.mode.truncates)
+            handle.progress = Progress.UNSEEN
+        if file.drafts and _written_by_others(handle):  # which may yet be taken back
+            handle.older_text = bytes(file.content)
+        may_read_unseen = handle.progress is Progress.UNSEEN or (
+            is_empty and not handle.mode.truncates
+        )
         if may_read_unseen and not is_behind and file.state is not FileState.UNLINKED:
             self._guard.note_read(file.path, digest, file.item_id, process)
 
@@ -83,13 +89,18 @@ class Reader:
                     await trio.sleep(_POLL)
             await self._memory.locks.wait_for(file)
 
+    def note_change(self, writer: Handle) -> None:
+        for handle in _other_readers(writer):
+            if handle.reads_pages and handle.older_text is None:
+                handle.older_text = bytes(writer.file.content)
+
     def note_overwrite(self, writer: Handle) -> None:
         """Whoever still has the pages may see anything, and must read again before it saves."""
         file = writer.file
         is_guarded = file.state in (FileState.REGULAR, FileState.TEMPORARY)
+        self.note_change(writer)
         for handle in _other_readers(writer) if is_guarded else ():
-            has_its_text = handle.mode.writes and (handle.paged_in is not None or handle.draft)
-            if handle.reads_pages and not has_its_text:
+            if handle.reads_pages and not pages.is_done_reading(handle):
                 self._guard.note_torn(file.path, handle.process)
 
     async def wait_for_other_editors(self, handle: Handle) -> None:
@@ -122,10 +133,10 @@ class Reader:
         file = handle.file
 
         def awaits_read(other: Handle) -> bool:
-            if (other.mode.writes and handle.mode.writes) or _may_read_on(other):
+            if other.mode.writes or handle.mode.writes:  # its writes go into the pages first
                 return True
             is_other_behind = self._guard.is_behind(file.path, file.base_sha256, other.process)
-            return is_behind or (other.paged_in is None and is_other_behind)
+            return is_behind or (other.progress is Progress.NONE and is_other_behind)
 
         others = (h for h in file.handles if h.reads_pages and h.process is not handle.process)
         if handle.active_at < file.changing_since + CLOSE_COMES_WITHIN and _written_by_others(
@@ -144,25 +155,29 @@ class Reader:
         file = reader.file
         if file.state is FileState.UNLINKED and self._guard.seen_by(file.path, reader.process):
             return  # its record is of what has the name now, or is out of date anyway
-        text, earlier = bytes(file.content), reader.paged_in
-        is_padded = file.kernel.size > len(text)  # the kernel may fill the rest with NULs
-        if is_padded or _has_read_unseen(reader):
+        text = bytes(file.content)
+        if file.kernel.size > len(text):  # the kernel may fill the rest with NULs
             self._guard.note_torn(file.path, reader.process)
-            return
-        if earlier is None or text.startswith(earlier) or _starts_over(reader, offset):
-            reader.paged_in, reader.has_written = text, False
+        elif pages.gets_whole_text(reader, offset, text):
             self._note_read(reader, text)
-        elif reader.mode.writes and reader.dirty is Dirty.NONE and file.state is FileState.REGULAR:
-            self._guard.note_torn(file.path, reader.process)
-
-        def is_behind(other: Handle) -> bool:
-            return self._guard.is_behind(file.path, self._digest(other, text), other.process)
-
+            reader.older_text = text if _written_by_others(reader) else None
+        else:
+            self._note_read_in_part(reader, text)
+        reader.progress = Progress.READING
         for other in _other_readers(reader):  # which may now read unknown to us
-            if other.reads_pages and other.paged_in is None and not is_behind(other):
-                self._note_read(other, text)
-            elif other.reads_pages and _may_read_on(other):
-                self._guard.note_torn(file.path, other.process)
+            is_behind = self._guard.is_behind(file.path, self._digest(other, text), other.process)
+            if other.reads_pages and not (is_behind and other.progress is Progress.NONE):
+                self._note_read_in_part(other, text)
+
+    def _note_read_in_part(self, reader: Handle, text: bytes) -> None:
+        if pages.may_be_torn(reader, text):
+            self._guard.note_torn(reader.file.path, reader.process)
+            return
+        if reader.progress is Progress.NONE:
+            reader.progress = Progress.UNSEEN
+            self._note_read(reader, text if reader.older_text is None else reader.older_text)
+        if reader.older_text is not None:
+            reader.older_text = text
 
     def _read_snapshot(
         self, handle: Handle, snapshot: Snapshot, offset: int, size: int
@@ -203,32 +218,6 @@ class Reader:
             return sha256(text)
         is_unstored = _is_anothers_text(shown, handle) and text != file.base
         return UNKNOWN_TEXT.sha256 if is_unstored else file.base_sha256
-
-
-def _has_read_unseen(reader: Handle) -> bool:
-    """Its first read to reach us goes on from pages that another had filled with an older text."""
-    file = reader.file
-    if reader.paged_in is not None or reader.has_written or file.state is not FileState.REGULAR:
-        return False
-    is_changed = reader.active_at < file.changing_since
-    return is_changed and bool(reader.process.least_offset_in(file.inode))
-
-
-def _starts_over(editor: Handle, offset: int) -> bool:
-    """The kernel asks for whole pages, so reading on in a changed text looks just the same."""
-    if offset or not editor.mode.writes:
-        return False
-    if editor.has_written or editor.file.state is not FileState.REGULAR:
-        return True
-    return editor.process.least_offset_in(editor.file.inode) == 0
-
-
-def _may_read_on(editor: Handle) -> bool:
-    """It has read a text that has changed since. Its next read must reach us, to be judged."""
-    file, read = editor.file, editor.paged_in
-    if editor.has_written or not editor.mode.writes or file.state is not FileState.REGULAR:
-        return False
-    return read is not None and not file.content.startswith(read)
 
 
 def _other_readers(own: Handle) -> list[Handle]:

@@ -40,8 +40,6 @@ class Writer:
 
     async def write(self, handle: Handle, offset: int, chunk: bytes) -> None:
         file, appending = handle.file, handle.mode.appends
-        if not (handle.snapshot or handle.mode.writes_past_pages) and offset < file.size:
-            self._reader.note_overwrite(handle)  # the kernel has put it into its pages already
         draft = await self._draft_for(handle, None if appending else offset)
         if appending:
             offset = len(draft.data)  # the kernel's idea of the end may be out of date
@@ -54,6 +52,7 @@ class Writer:
             limits.check_text(file, draft, offset, chunk)
             if file.state is FileState.REGULAR and not draft.appends:
                 self._memory.rules.check_part(file.path, draft.base.content or b"", offset, chunk)
+            self._reader.note_change(handle)
             with self.overwrites.changing(file, handle.process):
                 file.write(handle, draft, offset, chunk)
             await self._shells.check_write(handle, draft)
@@ -80,6 +79,7 @@ class Writer:
         if draft is None:
             self.empty(handle, base, Dirty.WROTE)
         else:
+            self._reader.note_change(handle)
             with self.overwrites.changing(file, handle.process):
                 file.resize(handle, draft, size, Dirty.WROTE)
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from agent_memory_fuse.fs.guard.processes import Process
 from agent_memory_fuse.fs.tree.drafts import Author, Dirty, Draft, DraftState
-from agent_memory_fuse.fs.tree.handles import Mode, Snapshot
+from agent_memory_fuse.fs.tree.handles import Mode, Progress, Snapshot
 from agent_memory_fuse.fs.tree.states import FileState, Inode, KernelCache
 from agent_memory_fuse.memory.clock import NEVER
 from agent_memory_fuse.model.changes import Base, Write, WriteKind
@@ -30,8 +30,8 @@ class Handle(Author):
     is_redirect: bool = False  # a shell opened it for `>`, whichever program then writes
     parses: int = 0  # how often its text was tried as JSON
     snapshot: Snapshot | None = None  # None if it reads through the kernel's pages
-    paged_in: bytes | None = None  # the text that it is, or may be, reading from those
-    has_written: bool = False  # since it last read those
+    progress: Progress = Progress.NONE  # in those
+    older_text: bytes | None = None  # what they held, if another process has changed it since
     half_character: bytes = b""  # appended, and held back until the rest comes
     was_flushed: bool = False
     closing_until: float = NEVER  # until then, its last flush may turn out to be its end
@@ -203,7 +203,7 @@ class File:
     def claim(self, handle: Handle, draft: Draft, dirty: Dirty) -> None:
         """`handle` has changed `draft`, which shows from now on."""
         former, handle.draft, handle.dirty = handle.draft, draft, dirty
-        handle.has_written = True
+        handle.progress = Progress.WROTE
         if former and former is not draft and former.is_bare and not self.writers_of(former):
             self._remove(former)
         self.drafts = [*(other for other in self.drafts if other is not draft), draft]

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import lru_cache
 
 
@@ -47,6 +48,15 @@ class Mode:
     @property
     def ignores_old_text(self) -> bool:
         return self.truncates or (self.appends and not self.reads)
+
+
+class Progress(Enum):
+    """What a handle that reads through the kernel's pages has last done."""
+
+    NONE = auto()  # its first read will reach us
+    UNSEEN = auto()  # it may have read, unknown to us
+    READING = auto()
+    WROTE = auto()
 
 
 @dataclass(slots=True, eq=False)

@@ -103,6 +103,8 @@ class Rebaser:
             original = await past_content(self.remote, base.item_id or theirs.item.id, base.sha256)
         if original is None:
             raise MergeConflict("the text that this edit was based on isn't known")
+        if b"\0" in write.content:  # the kernel can pad a read with them as a file grows
+            raise MergeConflict("a text with NULs doesn't merge")
         merge_of = Merge(original, theirs.content)
         if (earlier := write.landed_merge) and earlier.merge and earlier.own_text == original:
             # That save may have been only the start of this text, flushed when a child exited.
