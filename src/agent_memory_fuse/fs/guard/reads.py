@@ -57,6 +57,10 @@ class Seen(msgspec.Struct, gc=False):
         """Its holder has read nothing, but created the file after a look."""
         return bool(self.misses and self.sha256)
 
+    def is_look_for(self, path: str) -> bool:
+        """Then a hidden name is likely no temporary one, and others may begin that file too."""
+        return bool(self.misses) and not names.is_side_file(path)
+
     def move_on(self, new: "Seen") -> None:
         self.sha256, self.item_id, self.updated_at = new.sha256, new.item_id, new.updated_at
         self.was_refused, self.next, self.yields_since = False, None, math.inf
@@ -164,11 +168,6 @@ class ReadGuard:
         for seen in [s for s in records.values() if process in s.holder.lineage[1:]]:
             _inherit(records, process, seen)
         return next((records[kin] for kin in process.lineage if kin in records), None)
-
-    def has_looked_for(self, path: str, process: Process) -> bool:
-        """Then a hidden name is likely no temporary one, and others may begin that file too."""
-        seen = self.seen_by(path, process)
-        return bool(seen and seen.misses) and not names.is_side_file(path)
 
     def goes_by_own_read(self, path: str, process: Process | None) -> bool:
         own = self._records.get(path, {}).get(process) if process else None

@@ -130,7 +130,7 @@ class Opener:
             self._writer.empty(handle, base, dirty)
             return handle
         state, seen = FileState.REGULAR, self._guard.seen_by(path, process)
-        was_looked_for = self._guard.has_looked_for(path, process)
+        was_looked_for = seen is not None and seen.is_look_for(path)
         is_kept_log = mode.appends and self._memory.rules.append_only.naming(path)
         if names.is_temporary(path, exclusive=mode.exclusive) and not is_kept_log:
             state = FileState.of_side_file(path)

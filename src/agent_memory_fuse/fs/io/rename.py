@@ -93,8 +93,8 @@ class Renamer:
     ) -> None:
         target, content = write.path, bytes(file.content)
         held = self._tree.held_rename_of(file)
-        is_meant_to_last = self._guard.has_looked_for(target, process) and self._can_store(content)
-        if file.state.is_side_file and self._stays_local(target) and not is_meant_to_last:
+        may_wait = file.state.is_side_file and self._stays_local(target)
+        if may_wait and not self._is_meant_to_last(target, content, process):
             if not names.is_side_file(file.path):  # a hidden file, which is being moved aside
                 self._overwrites.check_side_file(file, process, moves=True)
             replaced = sha256(old.content) if (old := self._tree.file_at(target)) else None
@@ -249,10 +249,11 @@ class Renamer:
     def _stays_local(self, target: str) -> bool:
         return names.is_temporary(target) and self._memory.index.find(target) is None
 
-    def _can_store(self, content: bytes) -> bool:
-        with suppress(StoreError):
-            self._memory.rules.check_content(content)
-            return True
+    def _is_meant_to_last(self, target: str, content: bytes, process: Process) -> bool:
+        if (seen := self._guard.seen_by(target, process)) and seen.is_look_for(target):
+            with suppress(StoreError):
+                self._memory.rules.check_content(content)
+                return True
         return False
 
     async def _commit_first(self, file: File) -> None:
