@@ -1,5 +1,6 @@
 """A file changes beneath a program that reads it through the kernel's pages, and then saves."""
 
+import os
 import sys
 from contextlib import ExitStack
 from subprocess import PIPE, Popen
@@ -41,7 +42,15 @@ def stall(here):
             command = [sys.executable, "-ISc", AGENT, str(access), reading]
             agent = agents.enter_context(Popen(command, cwd=here.path, stdin=PIPE, stdout=PIPE))
             agent.stdout.readline()
-            return lambda: agent.communicate(b"\n", timeout=30)[0].decode().strip()
+
+            def go_on(to_next_pause=False):
+                os.write(agent.stdin.fileno(), b"\n")
+                said = (
+                    agent.stdout.readline() if to_next_pause else agent.communicate(timeout=30)[0]
+                )
+                return said.decode().strip()
+
+            return go_on
 
         yield start
 
@@ -121,3 +130,24 @@ def test_a_script_may_remove_the_log_that_it_follows(here):
     add = "echo $n >> a.md; until grep -q $n ../seen; do sleep 0.01; done"
     here.sh(f"echo 0 > a.md; {follow}; for n in 1 2 3; do {add}; done; rm a.md")
     assert here.stored() == {}
+
+
+@pytest.mark.parametrize("theirs", [FIRST + THEIRS, b""], ids=["appended", "deleted"])
+@pytest.mark.parametrize("asks_size", [False, True])
+def test_no_later_reader_gets_the_text_from_before_a_merge(here, stall, theirs, asks_size):
+    go_on = stall(0, "rest(); pause(); os.fstat(file); pause()")
+    here.put({"a.md": theirs}) if theirs else here.service.files.delete(here.prefix + "a.md")
+    here.sh("echo '- mine' >> a.md")
+    if asks_size:
+        assert (here / "a.md").stat().st_size == len(theirs + MINE)
+    go_on(to_next_pause=True)
+    assert (here / "a.md").read_bytes() == theirs + MINE
+
+
+def test_a_descriptor_of_another_filesystem_is_not_taken_for_the_files(mounts, service):
+    """Both are known by inode number alone, and that of /dev/null is small."""
+    mount = mounts.start(service)
+    names = [f"{number}.md" for number in range(8)]
+    mount.sh(f"touch {' '.join(names)}")
+    others = {os.stat(path).st_ino for path in ("/dev/null", "/dev/zero", "/dev/urandom")}
+    assert not others & {(mount.path / name).stat().st_ino for name in names}

@@ -58,4 +58,4 @@ def _starts_over(reader: Handle, *, is_at_the_start: bool) -> bool:
 
 def _position(handle: Handle) -> int | None:
     """None for another user's process."""
-    return handle.process.least_offset_in(handle.file.inode)
+    return min(handle.process.offsets_in(handle.file.inode) or (), default=None)

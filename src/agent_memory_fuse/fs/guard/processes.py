@@ -26,6 +26,7 @@ _BYSTANDERS = re.compile(
 )
 _SHELL = re.compile(r"(ba|da|a|z|k)?sh|busybox")
 _HELD_LOCK = re.compile(r"^\d+: \w.* (-?\d+) \w+:\w+:(\d+) ", re.M)
+_OFFSET_AND_INODE = re.compile(rb"\Apos:\s(\d+)\n.*?^ino:\s(\d+)$", re.M | re.S)
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
 
@@ -60,18 +61,16 @@ class Process:
                 os.close(self._folder)
         return not self.has_ended
 
-    def least_offset_in(self, inode: int) -> int | None:
+    def offsets_in(self, inode: int) -> list[int] | None:
         """Of its descriptors for that file. None if they are hidden, as another user's are."""
-        position = re.compile(rb"pos:\s(\d+)\n.*^ino:\s%d$" % inode, re.M | re.S)
         descriptors: list[Path] = []
         with suppress(OSError):
             descriptors = list((self.path / "fdinfo").iterdir()) if self.path else []
-        offsets = []
+        shown = []
         for descriptor in descriptors:
             with suppress(OSError):  # closed meanwhile
-                if found := position.match(descriptor.read_bytes()):
-                    offsets.append(int(found[1]))
-        return min(offsets, default=None)
+                shown += _OFFSET_AND_INODE.findall(descriptor.read_bytes())
+        return [int(offset) for offset, ino in shown if int(ino) == inode] if shown else None
 
     def locked_inodes(self) -> list[int]:
         """Of any filesystem. The kernel lists no holder for an OFD lock, so all of those count."""

@@ -99,6 +99,7 @@ class Committer:
             self._tree.detach(file)
             if not any(handle.builds_on_pages for handle in file.handles):
                 shown, file.pages_stale = landed.content, True
+        file.shows_no_version = shown != landed.content
         self.note_saved(file.path, landed, draft.process, draft)
         self._tree.rebase(file, shown)
         file.note_stored(draft, own_text)

@@ -116,6 +116,11 @@ class Resolver:
             return
         # An fstat can't be repeated, and only a lookup just before shows that this is none.
         may_be_fstat = file.handles and lookup is None
+        if may_be_fstat and file.shows_no_version and now < kernel.name_until + STAT_THEN_OPEN:
+            offsets = self._guard.process_of(caller).offsets_in(file.inode)
+            if offsets:
+                return  # and it isn't kept, so no open will be given that text
+            may_be_fstat = offsets is None
         is_young = now < kernel.confirmed_at + self._memory.settings.file_stat_ttl
         must_answer = may_be_fstat or self.is_second_try(file)
         if must_answer and is_young and self.is_kept_for_stat(file, now):

@@ -8,6 +8,7 @@ counted: asked about one that is gone, we answer ESTALE, and the kernel looks th
 import errno
 import itertools
 import logging
+import random
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -28,6 +29,9 @@ from agent_memory_fuse.model.errors import PosixError
 log = logging.getLogger(__name__)
 
 ROOT_INODE = Inode(1)
+# /proc names a process's open files by number alone, so ours must not be those of /dev/null or of
+# another mount. They stay small enough for 32-bit programs.
+_FIRST_INODES = range(1 << 30, 3 << 29)
 _SWEEP_SLACK = 512
 _RECENTLY_GONE = 1024
 
@@ -48,7 +52,7 @@ class Tree:
     def __init__(self, index: Index, now: Callable[[], float]) -> None:
         self._index = index
         self._now = now
-        self._numbers = itertools.count(ROOT_INODE)
+        self._numbers = itertools.chain([ROOT_INODE], itertools.count(random.choice(_FIRST_INODES)))
         self._handle_ids = itertools.count(1)
         self._nodes: dict[Inode, File] = {}
         self._files: dict[str, File] = {}
