@@ -38,6 +38,14 @@ class World:
         (self._proc / f"{pid}/exe").symlink_to(f"/bin/{name}")
         return pid
 
+    def show_descriptor(self, pid, inode, offset=0):
+        """Without one, a process's descriptors are hidden, as another user's are."""
+        (self._proc / f"{pid}/fdinfo").mkdir(exist_ok=True)
+        (self._proc / f"{pid}/fdinfo/{inode}").write_text(f"pos:\t{offset}\nino:\t{inode}\n")
+
+    def show_lock(self, pid, inode):
+        (self._proc / "locks").write_text(f"1: POSIX ADVISORY WRITE {pid} 00:2a:{inode} 0 EOF\n")
+
     def end_process(self, pid):
         shutil.rmtree(self._proc / str(pid))
 

@@ -72,13 +72,15 @@ class Process:
                 shown += _OFFSET_AND_INODE.findall(descriptor.read_bytes())
         return [int(offset) for offset, ino in shown if int(ino) == inode] if shown else None
 
-    def locked_inodes(self) -> list[int]:
-        """Of any filesystem. The kernel lists no holder for an OFD lock, so all of those count."""
+    def holds_lock(self, inode: int, *, or_another: bool) -> bool:
+        """The kernel lists no holder for an OFD lock, so anyone's counts if it is on `inode`."""
         if self.path:
             with suppress(OSError):
-                locks = _HELD_LOCK.findall((self.path.parent / "locks").read_text())
-                return [int(inode) for pid, inode in locks if pid in (self.path.name, "-1")]
-        return []
+                for pid, locked in _HELD_LOCK.findall((self.path.parent / "locks").read_text()):
+                    is_own, is_on_it = pid == self.path.name, int(locked) == inode
+                    if (is_own and or_another) or (is_on_it and (is_own or pid == "-1")):
+                        return True
+        return False
 
     def acts_for(self, other: "Process | None") -> bool:
         """Whether that is itself or a shell above it, which opens files for its commands."""

@@ -22,6 +22,7 @@ from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import sha256
 
 _READ_ENDS_WITHIN = 0.25
+_WRITE_ENDS_WITHIN = 0.5
 _SAVE_ENDS_WITHIN = 10.0
 _CONTENDED_FOR = 10.0
 _POLL = 0.002
@@ -139,9 +140,13 @@ class Reader:
             return is_behind or (other.progress is Progress.NONE and is_other_behind)
 
         others = (h for h in file.handles if h.reads_pages and h.process is not handle.process)
-        if handle.active_at < file.changing_since + CLOSE_COMES_WITHIN and _written_by_others(
-            handle
-        ):
+        now = handle.active_at
+        if now < file.changing_since + CLOSE_COMES_WITHIN and _written_by_others(handle):
+            return True
+        # Until an append's call has returned, the kernel cuts the pages to the size before it.
+        appenders = (other.process for other in file.handles if other.mode.appends)
+        is_growing = now < file.appended_at + _WRITE_ENDS_WITHIN
+        if is_growing and not all(map(handle.process.acts_for, appenders)):
             return True
         return self._hides_draft(handle) or any(map(awaits_read, others))
 
@@ -161,9 +166,11 @@ class Reader:
         elif pages.gets_whole_text(reader, offset, text):
             self._note_read(reader, text)
             reader.older_text = text if _written_by_others(reader) else None
+            reader.progress = Progress.READING
         else:
             self._note_read_in_part(reader, text)
-        reader.progress = Progress.READING
+        if reader.progress is not Progress.READING:  # the kernel may ask twice for one read
+            reader.progress = Progress.UNSEEN
         for other in _other_readers(reader):  # which may now read unknown to us
             is_behind = self._guard.is_behind(file.path, self._digest(other, text), other.process)
             if other.reads_pages and not (is_behind and other.progress is Progress.NONE):
@@ -192,12 +199,14 @@ class Reader:
             return handle.draft.text
         if offset == 0 or snapshot.text is None:
             text = snapshot.begin(size, bytes(present))
-        elif offset < len(snapshot.text) or not present.startswith(snapshot.text):
-            return snapshot.text
-        else:  # as for `tail -f`
-            text = snapshot.text = bytes(present)
-        self._note_read(handle, text)
-        return text
+            self._note_read(handle, text)
+            return text
+        if offset >= len(snapshot.text) and present.startswith(snapshot.text):  # as for `tail -f`
+            snapshot.text, snapshot.has_grown = bytes(present), True
+            self._note_read(handle, snapshot.text[: offset + size])  # where it may well stop
+        elif snapshot.has_grown and offset < len(snapshot.text) <= offset + size:
+            self._note_read(handle, snapshot.text)
+        return snapshot.text
 
     def _note_read(self, handle: Handle, text: bytes) -> None:
         file = handle.file

@@ -58,6 +58,8 @@ class Writer:
             await self._shells.check_write(handle, draft)
         if not handle.mode.reads:
             handle.active_at = self._memory.clock.now()
+        if appending:
+            file.appended_at = self._memory.clock.now()
         if appending and b"\n" in chunk:
             self._store_lines_later(file)
             self._temporaries.store_later(file)

@@ -74,6 +74,7 @@ class File:
     pages_stale: bool = False  # the kernel's pages may hold something other than what shows
     shows_no_version: bool = False  # its readers keep a text that was merged as it was stored
     changing_since: float = NEVER  # when its newest unsaved whole text began
+    appended_at: float = NEVER
     contended_until: float = NEVER  # until then, its readers get snapshots
     is_meant_to_last: bool = False  # though hidden, since its writer had looked for it
     is_unstorable: bool = False  # a temporary file that outstayed its wait and could not be stored

@@ -54,8 +54,8 @@ class Progress(Enum):
     """What a handle that reads through the kernel's pages has last done."""
 
     NONE = auto()  # its first read will reach us
-    UNSEEN = auto()  # it may have read, unknown to us
-    READING = auto()
+    UNSEEN = auto()  # it may have read, but we don't know what
+    READING = auto()  # it has been given one whole text
     WROTE = auto()
 
 
@@ -65,6 +65,7 @@ class Snapshot:
 
     text: bytes | None = None  # the version that it is reading
     by_size: dict[int, bytes] = field(default_factory=dict)  # what fstat has promised before that
+    has_grown: bool = False  # by a read past its end
 
     def note_stat(self, size: int, stored: bytes) -> None:
         if self.text is None:
@@ -72,6 +73,6 @@ class Snapshot:
 
     def begin(self, size: int, stored: bytes) -> bytes:
         """Some programs, such as Node, read exactly as many bytes as fstat gave, and no more."""
-        self.text = self.by_size.get(size, stored)
+        self.text, self.has_grown = self.by_size.get(size, stored), False
         self.by_size.clear()
         return self.text

@@ -1,0 +1,79 @@
+"""A reader is taken to have seen only what it was given, whatever the kernel asked us for."""
+
+import errno
+
+import pytest
+import trio
+
+from tests.fs.guard.test_merging import M
+from tests.fs.kernel import APPEND, OVERWRITE, READ, UPDATE
+from tests.fs.world import fails_with
+
+PAGE = 4096
+
+
+async def two_agents(world):
+    world.files.put(M, "- a\n")
+    k = await world.mount()
+    return (k.called_by(world.process(pid)) for pid in (10, 11))
+
+
+async def assert_is_refused(world, agent, handle):
+    await agent.close(handle)
+    stored = world.files.get(M)
+    with fails_with(errno.ESTALE):
+        await agent.save(M, b"- mine\n")
+    assert world.files.get(M) == stored
+
+
+@pytest.mark.parametrize("reads_to_the_end", [False, True])
+async def test_one_that_reads_on_has_seen_as_much_as_it_asked_for(world, reads_to_the_end):
+    reader, other = await two_agents(world)
+    save = await other.open(M, OVERWRITE)
+    await other.write(save, b"- a\n- b\n")
+    handle = await reader.open(M, READ)
+    assert reader.fs.read(handle, 0, (await reader.stat(M)).size) == b"- a\n"
+    await other.close(save)
+    await other.append(M, b"- c\n")
+    assert reader.fs.read(handle, 4, 4) == b"- b\n"
+    if reads_to_the_end:
+        assert reader.fs.read(handle, 8, 4) == b"- c\n"
+        await reader.save(M, b"- mine\n")
+        assert world.files.get(M) == b"- mine\n"
+    else:
+        await assert_is_refused(world, reader, handle)
+
+
+async def test_one_that_opens_during_an_append_does_not_go_by_the_kernels_size(world):
+    reader, other = await two_agents(world)
+    log = await other.open(M, APPEND)
+    await other.write(log, b"- b\n")
+    assert reader.fs._tree.handles[await reader.open(M, READ)].snapshot
+    await trio.sleep(3)
+    later = reader.called_by(world.process(12))
+    assert not reader.fs._tree.handles[await later.open(M, READ)].snapshot
+
+
+@pytest.mark.parametrize("theirs", [b"- b\n- a\n", b"- a\n- b\n"])
+async def test_an_editor_has_not_started_over_if_the_kernel_asks_twice(world, theirs):
+    editor, other = await two_agents(world)
+    handle = await editor.open(M, UPDATE)
+    world.show_descriptor(editor.pid, (await editor.stat(M)).inode)
+    await other.save(M, theirs)
+    for _ in range(2):
+        editor.fs.read(handle, 0, PAGE)
+    await assert_is_refused(world, editor, handle)
+
+
+@pytest.mark.parametrize("is_on_the_file", [False, True])
+async def test_a_lock_with_no_holder_counts_only_if_it_is_on_the_file(world, is_on_the_file):
+    editor, other = await two_agents(world)
+    handle = await editor.open(M, UPDATE)
+    await other.append(M, b"- b\n")
+    world.show_lock(-1, (await editor.stat(M)).inode if is_on_the_file else 77)
+    editor.fs.read(handle, 0, PAGE)
+    if is_on_the_file:
+        await editor.save(M, b"- mine\n")
+        assert world.files.get(M) == b"- mine\n"
+    else:
+        await assert_is_refused(world, editor, handle)
