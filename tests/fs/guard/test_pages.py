@@ -12,9 +12,9 @@ from tests.fs.world import fails_with
 PAGE = 4096
 
 
-async def two_agents(world):
+async def two_agents(world, **settings):
     world.files.put(M, "- a\n")
-    k = await world.mount()
+    k = await world.mount(**settings)
     return (k.called_by(world.process(pid)) for pid in (10, 11))
 
 
@@ -77,3 +77,33 @@ async def test_a_lock_with_no_holder_counts_only_if_it_is_on_the_file(world, is_
         assert world.files.get(M) == b"- mine\n"
     else:
         await assert_is_refused(world, editor, handle)
+
+
+@pytest.mark.parametrize("has_returned", [False, True])
+async def test_nor_has_it_if_an_append_comes_between_the_two(world, has_returned):
+    editor, other = await two_agents(world)
+    handle, inode = await editor.open(M, UPDATE), (await editor.stat(M)).inode
+    editor.fs.read(handle, 0, PAGE)
+    world.show_descriptor(editor.pid, inode, offset=4 if has_returned else 0)
+    await other.append(M, b"- b\n")
+    world.show_descriptor(editor.pid, inode)
+    editor.fs.read(handle, 0, PAGE)
+    if has_returned:
+        await editor.save(M, b"- mine\n")
+        assert world.files.get(M) == b"- mine\n"
+    else:
+        await assert_is_refused(world, editor, handle)
+
+
+@pytest.mark.parametrize("access", [READ, UPDATE])
+@pytest.mark.parametrize("has_read", [False, True])
+async def test_a_truncation_may_have_cut_its_read_though_the_text_only_grew(
+    world, access, has_read
+):
+    reader, other = await two_agents(world, merge=True)
+    handle = await reader.open(M, access)
+    if has_read:
+        reader.fs.read(handle, 0, PAGE)
+    await other.save(M, b"- a\n- b\n")
+    reader.fs.read(handle, 0, PAGE)
+    await assert_is_refused(world, reader, handle)

@@ -18,7 +18,7 @@ def gets_whole_text(reader: Handle, offset: int, text: bytes) -> bool:
         return True
     position, has_read = _position(reader), reader.progress is Progress.READING
     is_at_the_end = has_read if position is None else 0 < position == len(older)
-    if is_at_the_end and len(text) > len(older) and text.startswith(older):
+    if is_at_the_end and len(text) > len(older) and not may_be_torn(reader, text):
         return True  # it follows the file, as `tail -f` does
     return not (offset or position) and _starts_over(reader, is_at_the_start=position == 0)
 
@@ -28,7 +28,13 @@ def may_be_torn(reader: Handle, text: bytes) -> bool:
     older = reader.older_text
     if older is None:
         return False
-    return not text.startswith(older) or (_position(reader) or 0) > len(older)
+    is_changed = reader.was_overwritten or not text.startswith(older)
+    return is_changed or (_position(reader) or 0) > len(older)
+
+
+def awaits_text(editor: Handle) -> bool:
+    """Whether its first read has yet to return, so that the kernel may ask us again for it."""
+    return editor.mode.writes and editor.progress is Progress.READING and _position(editor) == 0
 
 
 def is_done_reading(editor: Handle) -> bool:

@@ -22,7 +22,7 @@ from agent_memory_fuse.model.errors import StoreError
 from agent_memory_fuse.model.items import sha256
 
 _READ_ENDS_WITHIN = 0.25
-_WRITE_ENDS_WITHIN = 0.5
+_CALL_ENDS_WITHIN = 0.5  # of our answer to it
 _SAVE_ENDS_WITHIN = 10.0
 _CONTENDED_FOR = 10.0
 _POLL = 0.002
@@ -94,6 +94,8 @@ class Reader:
         for handle in _other_readers(writer):
             if handle.reads_pages and handle.older_text is None:
                 handle.older_text = bytes(writer.file.content)
+                if self._now() < handle.active_at + _CALL_ENDS_WITHIN and pages.awaits_text(handle):
+                    handle.progress = Progress.UNSEEN
 
     def note_overwrite(self, writer: Handle) -> None:
         """Whoever still has the pages may see anything, and must read again before it saves."""
@@ -101,6 +103,7 @@ class Reader:
         is_guarded = file.state in (FileState.REGULAR, FileState.TEMPORARY)
         self.note_change(writer)
         for handle in _other_readers(writer) if is_guarded else ():
+            handle.was_overwritten = True
             if handle.reads_pages and not pages.is_done_reading(handle):
                 self._guard.note_torn(file.path, handle.process)
 
@@ -145,7 +148,7 @@ class Reader:
             return True
         # Until an append's call has returned, the kernel cuts the pages to the size before it.
         appenders = (other.process for other in file.handles if other.mode.appends)
-        is_growing = now < file.appended_at + _WRITE_ENDS_WITHIN
+        is_growing = now < file.appended_at + _CALL_ENDS_WITHIN
         if is_growing and not all(map(handle.process.acts_for, appenders)):
             return True
         return self._hides_draft(handle) or any(map(awaits_read, others))
@@ -166,7 +169,7 @@ class Reader:
         elif pages.gets_whole_text(reader, offset, text):
             self._note_read(reader, text)
             reader.older_text = text if _written_by_others(reader) else None
-            reader.progress = Progress.READING
+            reader.progress, reader.was_overwritten = Progress.READING, False
         else:
             self._note_read_in_part(reader, text)
         if reader.progress is not Progress.READING:  # the kernel may ask twice for one read

@@ -32,6 +32,7 @@ class Handle(Author):
     snapshot: Snapshot | None = None  # None if it reads through the kernel's pages
     progress: Progress = Progress.NONE  # in those
     older_text: bytes | None = None  # what they held, if another process has changed it since
+    was_overwritten: bool = False  # by more than an append, which may have cut them at any time
     half_character: bytes = b""  # appended, and held back until the rest comes
     was_flushed: bool = False
     closing_until: float = NEVER  # until then, its last flush may turn out to be its end
