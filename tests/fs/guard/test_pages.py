@@ -107,3 +107,15 @@ async def test_a_truncation_may_have_cut_its_read_though_the_text_only_grew(
     await other.save(M, b"- a\n- b\n")
     reader.fs.read(handle, 0, PAGE)
     await assert_is_refused(world, reader, handle)
+
+
+async def test_one_that_stops_at_the_size_of_anothers_draft_has_seen_only_so_much(world):
+    reader, other = await two_agents(world)
+    save = await other.open(M, OVERWRITE)
+    await other.write(save, b"-")
+    handle = await reader.open(M, READ)
+    await reader.stat(M)
+    await other.write(save, b" a\n- b\n", 1)
+    await other.close(save)
+    assert reader.fs.read(handle, 0, 2) == b"- "
+    await assert_is_refused(world, reader, handle)

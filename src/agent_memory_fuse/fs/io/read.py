@@ -202,14 +202,16 @@ class Reader:
             return handle.draft.text
         if offset == 0 or snapshot.text is None:
             text = snapshot.begin(size, bytes(present))
-            self._note_read(handle, text)
-            return text
-        if offset >= len(snapshot.text) and present.startswith(snapshot.text):  # as for `tail -f`
-            snapshot.text, snapshot.has_grown = bytes(present), True
-            self._note_read(handle, snapshot.text[: offset + size])  # where it may well stop
-        elif snapshot.has_grown and offset < len(snapshot.text) <= offset + size:
-            self._note_read(handle, snapshot.text)
-        return snapshot.text
+        elif offset >= len(snapshot.text) and present.startswith(snapshot.text):  # as for `tail -f`
+            text = snapshot.text = bytes(present)
+            snapshot.may_stop_short = True
+        elif snapshot.may_stop_short and offset < len(snapshot.text) <= offset + size:
+            text = snapshot.text
+        else:
+            return snapshot.text
+        self._note_read(handle, text[: offset + size] if snapshot.may_stop_short else text)
+        snapshot.may_stop_short &= offset + size < len(text)
+        return text
 
     def _note_read(self, handle: Handle, text: bytes) -> None:
         file = handle.file

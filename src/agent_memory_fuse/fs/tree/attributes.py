@@ -60,6 +60,8 @@ class AttributeBuilder:
             for handle in own:
                 if handle.snapshot:
                     handle.snapshot.note_stat(attributes.size, node.saved_and_appended)
+                    # During a truncation the kernel shows a size of its own, whatever we say.
+                    handle.snapshot.may_stop_short |= node.shown_draft is not None
         node.kernel.size = attributes.size
         return attributes
 

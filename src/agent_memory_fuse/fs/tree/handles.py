@@ -65,7 +65,7 @@ class Snapshot:
 
     text: bytes | None = None  # the version that it is reading
     by_size: dict[int, bytes] = field(default_factory=dict)  # what fstat has promised before that
-    has_grown: bool = False  # by a read past its end
+    may_stop_short: bool = False  # at a size that was another text's, and not know it
 
     def note_stat(self, size: int, stored: bytes) -> None:
         if self.text is None:
@@ -73,6 +73,6 @@ class Snapshot:
 
     def begin(self, size: int, stored: bytes) -> bytes:
         """Some programs, such as Node, read exactly as many bytes as fstat gave, and no more."""
-        self.text, self.has_grown = self.by_size.get(size, stored), False
+        self.text = self.by_size.get(size, stored)
         self.by_size.clear()
         return self.text
