@@ -86,7 +86,7 @@ class Filesystem:
         self._resolver = Resolver(memory, tree, self._attributes, guard)
         overwrites, committer = Overwrites(memory, tree, guard), Committer(memory, tree, guard)
         self._temporaries = Temporaries(memory, tree, committer)
-        self._reader = Reader(memory, tree, guard)
+        self._reader = Reader(memory, tree, guard, committer)
         self._writer = Writer(overwrites, self._reader, committer, self._temporaries)
         self._opener = Opener(memory, tree, self._resolver, self._reader, self._writer, guard)
         self._renamer = Renamer(overwrites, committer, self._temporaries)

@@ -45,7 +45,8 @@ def splice(
     half_lines = [side.rpartition(b"\n")[2] for side in (ours, theirs)]
     if any(half and joined[-1:] == [half + b"\n"] for half in half_lines):
         text = text[:-1]
-    return text if is_sound(path, text) else None
+    was_document = b"\n" in ours.strip() and is_json(ours)  # a single line may be one of many
+    return text if (is_json(text) if was_document else is_sound(path, text)) else None
 
 
 def is_sound(path: str, text: bytes) -> bool:

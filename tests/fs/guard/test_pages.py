@@ -119,3 +119,27 @@ async def test_one_that_stops_at_the_size_of_anothers_draft_has_seen_only_so_muc
     await other.close(save)
     assert reader.fs.read(handle, 0, 2) == b"- "
     await assert_is_refused(world, reader, handle)
+
+
+async def test_a_read_of_a_deleted_file_outranks_what_its_parent_has_seen(world):
+    world.files.put(M, "- a\n")
+    k, parent = await world.mount(), world.process(2)
+    reader, other = (k.called_by(world.process(pid, parent=parent)) for pid in (10, 11))
+    await k.called_by(world.process(12)).open(M, UPDATE)  # so that an open alone is no read
+    handle = await reader.open(M, READ)
+    await other.cat(M)
+    await other.unlink(M)
+    await other.save(M, b"- theirs\n")
+    world.end_process(other.pid)
+    assert reader.read(handle) == b"- a\n"
+    await assert_is_refused(world, reader, handle)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+async def test_only_a_lock_that_an_editor_has_handed_on_stores_its_text(world, is_shared):
+    reader, editor = await two_agents(world)
+    await editor.write(await editor.open(M, UPDATE), b"- b\n")
+    world.show_descriptor(editor.pid, 77 if is_shared else 78)
+    world.show_lock(reader.pid, 77)
+    await reader.cat(M)
+    assert world.files.get(M) == (b"- b\n" if is_shared else b"- a\n")

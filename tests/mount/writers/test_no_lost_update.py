@@ -209,12 +209,13 @@ def test_a_script_edits_its_own_file_in_any_way(here):
 
 
 LOCKED = """
-import fcntl, os, sys
+import fcntl, os, sys, time
 how = sys.argv[1]
 held = open("n.md", "r+")
+lock = open("lock.md") if how == "held-apart" else None
 for _ in range(10):
-    file = held if how == "held" else open("n.md", "r+" if how == "r+" else "r")
-    fcntl.flock(file, fcntl.LOCK_EX)
+    file = held if "held" in how else open("n.md", "r+" if how == "r+" else "r")
+    fcntl.flock(lock or file, fcntl.LOCK_EX)
     file.seek(0)
     text = str(int(os.popen("cat n.md").read() if how == "cat" else file.read()) + 1)
     if how in ("r", "cat"):
@@ -222,12 +223,14 @@ for _ in range(10):
             out.write(text)
     else:
         file.seek(0); file.truncate(); file.write(text); file.flush()
-    if how == "held":
+    if how == "held-synced":
         os.fsync(file.fileno())
-    fcntl.flock(file, fcntl.LOCK_UN)
+    fcntl.flock(lock or file, fcntl.LOCK_UN)
+    time.sleep(0.01 if file is held else 0)  # so that they take turns
     if file is not held:
         file.close()
 """
+IN_PYTHON = "r", "r+", "cat", "held", "held-synced", "held-apart"
 COUNT = "n=$(cat n.md); echo -n $((n + 1)) > n.md"
 PIPED = "cat n.md | { read -N2 n || :; echo -n $((n + 1)) > n.md; }"
 
@@ -242,9 +245,9 @@ PIPED = "cat n.md | { read -N2 n || :; echo -n $((n + 1)) > n.md; }"
         f"for i in $(seq 10); do (flock 9; {COUNT}) 9> lock.md; done",
         f"for i in $(seq 10); do {{ flock 9; {COUNT}; n=$(<n.md); }} 9> lock.md; done",
         f"for i in $(seq 10); do (flock 9; {PIPED}) 9> lock.md; done",
-        *(f"{PYTHON} {shlex.quote(LOCKED)} {how}" for how in ("r", "r+", "held", "cat")),
+        *(f"{PYTHON} {shlex.quote(LOCKED)} {how}" for how in IN_PYTHON),
     ],
-    ids=["lock", "itself", "fd", "truncated", "own read", "piped", "r", "r+", "held", "cat"],
+    ids=["lock", "itself", "fd", "truncated", "own read", "piped", *IN_PYTHON],
 )
 def test_a_counter_under_flock_is_never_refused(here, script):
     here.sh("echo -n 0 > n.md; touch lock.md; grep -r 0 .")

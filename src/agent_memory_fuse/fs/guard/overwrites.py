@@ -60,7 +60,8 @@ class Overwrites:
             if handle.mode.overwrites
             and (handle.dirty is Dirty.WROTE or handle.active_at <= file.changing_since)
         )
-        if seen.sha256 != sha256(file.content) or not (moves or all(map(process.is_kin, writers))):
+        are_done = (process.is_kin(p) or process.has_turn_after(p, file.inode) for p in writers)
+        if seen.sha256 != sha256(file.content) or not (moves or all(are_done)):
             raise self.guard.refuse(file.path, process)
 
     @contextmanager

@@ -58,7 +58,8 @@ def _starts_over(reader: Handle, *, is_at_the_start: bool) -> bool:
         return True
     if process.is_shell():  # its lock is taken by a command that has ended, and may not be listed
         return is_at_the_start or progress is Progress.NONE
-    return process.holds_lock(reader.file.inode, or_another=reader.mode.writes)
+    locked = process.locks_for(reader.file.inode)
+    return bool(locked) if reader.mode.writes else reader.file.inode in locked
 
 
 def _position(handle: Handle) -> int | None:

@@ -25,7 +25,7 @@ _BYSTANDERS = re.compile(
     rb"flock|systemd|(docker-|dumb-)?init|tini|catatonit|pause|crond?|atd|sshd.*|tmux: .*|screen"
 )
 _SHELL = re.compile(r"(ba|da|a|z|k)?sh|busybox")
-_HELD_LOCK = re.compile(r"^\d+: \w.* (-?\d+) \w+:\w+:(\d+) ", re.M)
+_HELD_LOCK = re.compile(r"^\d+: \w.* (\w+) +(-?\d+) \w+:\w+:(\d+) ", re.M)
 _OFFSET_AND_INODE = re.compile(rb"\Apos:\s(\d+)\n.*?^ino:\s(\d+)$", re.M | re.S)
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
@@ -72,15 +72,25 @@ class Process:
                 shown += _OFFSET_AND_INODE.findall(descriptor.read_bytes())
         return [int(offset) for offset, ino in shown if int(ino) == inode] if shown else None
 
-    def holds_lock(self, inode: int, *, or_another: bool) -> bool:
-        """The kernel lists no holder for an OFD lock, so anyone's counts if it is on `inode`."""
-        if self.path:
-            with suppress(OSError):
-                for pid, locked in _HELD_LOCK.findall((self.path.parent / "locks").read_text()):
-                    is_own, is_on_it = pid == self.path.name, int(locked) == inode
-                    if (is_own and or_another) or (is_on_it and (is_own or pid == "-1")):
-                        return True
-        return False
+    def locks_for(self, inode: int) -> set[int]:
+        """The inodes whose lock may stand for that file: its own, and any that it holds alone.
+
+        The kernel lists no holder for an OFD lock, so anyone's counts if it is on `inode`.
+        """
+        if self.path is None:
+            return set()
+        pid, listed = self.path.name, []
+        with suppress(OSError):
+            listed = _HELD_LOCK.findall((self.path.parent / "locks").read_text())
+        return {
+            int(locked)
+            for kind, holder, locked in listed
+            if (holder in (pid, "-1") if int(locked) == inode else (holder, kind) == (pid, "WRITE"))
+        }
+
+    def has_turn_after(self, other: "Process", inode: int) -> bool:
+        """Whether it holds a lock for that file which `other` has open too, and so has let go."""
+        return any(locked == inode or other.offsets_in(locked) for locked in self.locks_for(inode))
 
     def acts_for(self, other: "Process | None") -> bool:
         """Whether that is itself or a shell above it, which opens files for its commands."""

@@ -61,6 +61,8 @@ class Opener:
         return handle
 
     async def open(self, file: File, mode: Mode, caller: int, *, resizes: bool = False) -> Handle:
+        if mode.reads and not mode.truncates:
+            await self._writer.temporaries.store_if_hidden(file)
         # Settled now, since the waits below may outlast the signs of it.
         is_last_chance = self._resolver.is_second_try(file) and (
             mode.ignores_old_text or not file.kernel.was_outdated

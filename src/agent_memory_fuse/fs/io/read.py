@@ -11,6 +11,7 @@ import trio
 
 from agent_memory_fuse.fs.guard import pages
 from agent_memory_fuse.fs.guard.reads import ReadGuard
+from agent_memory_fuse.fs.io.commit import Committer
 from agent_memory_fuse.fs.tree.drafts import Draft
 from agent_memory_fuse.fs.tree.files import CLOSE_COMES_WITHIN, Handle
 from agent_memory_fuse.fs.tree.handles import Progress, Snapshot
@@ -30,10 +31,11 @@ _OPENS_ITS_TARGET = b"rsync"  # also when it has no use for the old text
 
 
 class Reader:
-    def __init__(self, memory: Memory, tree: Tree, guard: ReadGuard) -> None:
+    def __init__(self, memory: Memory, tree: Tree, guard: ReadGuard, committer: Committer) -> None:
         self._memory = memory
         self._tree = tree
         self._guard = guard
+        self._committer = committer
         self._now = memory.clock.now
 
     def note_open(self, handle: Handle) -> None:
@@ -108,12 +110,17 @@ class Reader:
                 self._guard.note_torn(file.path, handle.process)
 
     async def wait_for_other_editors(self, handle: Handle) -> None:
-        """Editors that take turns under `flock` often unlock before they close."""
+        """Editors that take turns under a lock often unlock before they close, or never close."""
         file = handle.file
         if file.state is not FileState.REGULAR or handle.draft in file.drafts:
             return
         if not (written := _written_by_others(handle)):
             return
+        for draft in written:
+            editors = [h.process for h in file.writers_of(draft) if h.mode.reads]
+            if editors and all(handle.process.has_turn_after(p, file.inode) for p in editors):
+                with trio.move_on_after(_SAVE_ENDS_WITHIN), suppress(StoreError):
+                    await self._committer.commit_in_turn(file, draft)  # else its close tries again
         with trio.move_on_at(file.changing_since + CLOSE_COMES_WITHIN):
             while any(draft in file.rewrites for draft in written):
                 await trio.sleep(_POLL)
@@ -161,7 +168,8 @@ class Reader:
 
     def _note_paged_in(self, reader: Handle, offset: int) -> None:
         file = reader.file
-        if file.state is FileState.UNLINKED and self._guard.seen_by(file.path, reader.process):
+        seen = file.state is FileState.UNLINKED and self._guard.seen_by(file.path, reader.process)
+        if seen and (seen.holder is reader.process or reader.process.is_shell()):
             return  # its record is of what has the name now, or is out of date anyway
         text = bytes(file.content)
         if file.kernel.size > len(text):  # the kernel may fill the rest with NULs

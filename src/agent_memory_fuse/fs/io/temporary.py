@@ -14,8 +14,8 @@ from agent_memory_fuse.fs.tree.files import File
 from agent_memory_fuse.fs.tree.states import FileState
 from agent_memory_fuse.fs.tree.tree import HeldRename, Tree
 from agent_memory_fuse.memory.memory import Memory
-from agent_memory_fuse.model import paths
-from agent_memory_fuse.model.changes import Base, Delete, Move, NewName
+from agent_memory_fuse.model import names, paths
+from agent_memory_fuse.model.changes import Base, Delete, Move, NewName, WriteKind
 from agent_memory_fuse.model.errors import FinalConflict, NameTaken, PosixError, StoreError
 
 log = logging.getLogger(__name__)
@@ -84,6 +84,16 @@ class Temporaries:
         except StoreError as error:
             if error.is_conflict:
                 raise
+
+    async def store_if_hidden(self, file: File) -> None:
+        """Before it is read: then it stands for itself, unless it was made as mkstemp does."""
+        if file.state is not FileState.TEMPORARY or names.is_side_file(file.path):
+            return
+        is_aside = file.drafts[0].kind is WriteKind.CREATE or self._tree.held_rename_of(file)
+        is_being_written = any(handle.mode.overwrites for handle in file.handles)
+        if not (is_aside or is_being_written or file.is_unstorable or self._memory.remote.failing):
+            with suppress(StoreError), self._memory.failures.watch("store", file.path):
+                await self.store(file)
 
     async def carry_out(self, held: HeldRename) -> None:
         """Do in the service the rename or delete that was held back."""

@@ -34,7 +34,7 @@ class Writer:
         self._tree = overwrites.tree
         self._reader = reader
         self._committer = committer
-        self._temporaries = temporaries
+        self.temporaries = temporaries
         self._shells = ShellEdits(self._memory, committer, temporaries, overwrites.guard)
         self._lines = Delay(self._memory, LINES_WAIT, LINES_WAIT)
 
@@ -62,7 +62,7 @@ class Writer:
             file.appended_at = self._memory.clock.now()
         if appending and b"\n" in chunk:
             self._store_lines_later(file)
-            self._temporaries.store_later(file)
+            self.temporaries.store_later(file)
 
     async def truncate(self, handle: Handle, size: int) -> None:
         file = handle.file
@@ -133,7 +133,7 @@ class Writer:
                 )
             finally:
                 handle.closing_until = self._memory.clock.now() + _RELEASE_COMES_WITHIN
-            self._temporaries.store_later(handle.file)
+            self.temporaries.store_later(handle.file)
             _repeat_error(handle)
 
     async def fsync(self, handle: Handle) -> None:
@@ -143,7 +143,7 @@ class Writer:
         for draft in file.drafts:
             if draft is handle.draft or draft.owner not in file.handles:
                 await self._committer.commit_in_turn(file, draft)
-        self._temporaries.store_later(file)
+        self.temporaries.store_later(file)
         _repeat_error(handle)
 
     async def release(self, handle: Handle) -> None:
@@ -162,7 +162,7 @@ class Writer:
             return draft.state in states and not file.writers_of(draft)
 
         try:
-            self._temporaries.store_later(file)
+            self.temporaries.store_later(file)
             if is_left(DraftState.PENDING, DraftState.SAVING):
                 await self._committer.commit_in_turn(
                     file, draft, only_if=lambda: is_left(DraftState.PENDING, DraftState.SAVING)

@@ -319,7 +319,8 @@ class File:
         if self.state is FileState.SCRATCH:
             self.state = FileState.of_side_file(path)
         self.is_meant_to_last = False
-        self.make_whole()
+        for draft in self.drafts:
+            draft.kind = WriteKind.REPLACE
 
     def become_regular(self) -> None:
         self.state = FileState.REGULAR
