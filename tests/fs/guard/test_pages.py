@@ -26,6 +26,14 @@ async def assert_is_refused(world, agent, handle):
     assert world.files.get(M) == stored
 
 
+async def assert_saves_only_if(has_seen_it, world, agent, handle):
+    if has_seen_it:
+        await agent.save(M, b"- mine\n")
+        assert world.files.get(M) == b"- mine\n"
+    else:
+        await assert_is_refused(world, agent, handle)
+
+
 @pytest.mark.parametrize("reads_to_the_end", [False, True])
 async def test_one_that_reads_on_has_seen_as_much_as_it_asked_for(world, reads_to_the_end):
     reader, other = await two_agents(world)
@@ -38,10 +46,7 @@ async def test_one_that_reads_on_has_seen_as_much_as_it_asked_for(world, reads_t
     assert reader.fs.read(handle, 4, 4) == b"- b\n"
     if reads_to_the_end:
         assert reader.fs.read(handle, 8, 4) == b"- c\n"
-        await reader.save(M, b"- mine\n")
-        assert world.files.get(M) == b"- mine\n"
-    else:
-        await assert_is_refused(world, reader, handle)
+    await assert_saves_only_if(reads_to_the_end, world, reader, handle)
 
 
 async def test_one_that_opens_during_an_append_does_not_go_by_the_kernels_size(world):
@@ -72,11 +77,7 @@ async def test_a_lock_with_no_holder_counts_only_if_it_is_on_the_file(world, is_
     await other.append(M, b"- b\n")
     world.show_lock(-1, (await editor.stat(M)).inode if is_on_the_file else 77)
     editor.fs.read(handle, 0, PAGE)
-    if is_on_the_file:
-        await editor.save(M, b"- mine\n")
-        assert world.files.get(M) == b"- mine\n"
-    else:
-        await assert_is_refused(world, editor, handle)
+    await assert_saves_only_if(is_on_the_file, world, editor, handle)
 
 
 @pytest.mark.parametrize("has_returned", [False, True])
@@ -88,11 +89,7 @@ async def test_nor_has_it_if_an_append_comes_between_the_two(world, has_returned
     await other.append(M, b"- b\n")
     world.show_descriptor(editor.pid, inode)
     editor.fs.read(handle, 0, PAGE)
-    if has_returned:
-        await editor.save(M, b"- mine\n")
-        assert world.files.get(M) == b"- mine\n"
-    else:
-        await assert_is_refused(world, editor, handle)
+    await assert_saves_only_if(has_returned, world, editor, handle)
 
 
 @pytest.mark.parametrize("access", [READ, UPDATE])
@@ -109,7 +106,8 @@ async def test_a_truncation_may_have_cut_its_read_though_the_text_only_grew(
     await assert_is_refused(world, reader, handle)
 
 
-async def test_one_that_stops_at_the_size_of_anothers_draft_has_seen_only_so_much(world):
+@pytest.mark.parametrize("is_locked", [False, True])
+async def test_one_that_stops_at_the_size_of_anothers_draft_has_seen_only_so_much(world, is_locked):
     reader, other = await two_agents(world)
     save = await other.open(M, OVERWRITE)
     await other.write(save, b"-")
@@ -117,8 +115,9 @@ async def test_one_that_stops_at_the_size_of_anothers_draft_has_seen_only_so_muc
     await reader.stat(M)
     await other.write(save, b" a\n- b\n", 1)
     await other.close(save)
+    world.show_lock(reader.pid if is_locked else other.pid, (await reader.stat(M)).inode)
     assert reader.fs.read(handle, 0, 2) == b"- "
-    await assert_is_refused(world, reader, handle)
+    await assert_saves_only_if(is_locked, world, reader, handle)
 
 
 async def test_a_read_of_a_deleted_file_outranks_what_its_parent_has_seen(world):

@@ -210,6 +210,8 @@ class Reader:
             return handle.draft.text
         if offset == 0 or snapshot.text is None:
             text = snapshot.begin(size, bytes(present))
+            if snapshot.may_stop_short and size < len(text):  # under a lock, it means to
+                snapshot.may_stop_short = not handle.process.locks_for(file.inode)
         elif offset >= len(snapshot.text) and present.startswith(snapshot.text):  # as for `tail -f`
             text = snapshot.text = bytes(present)
             snapshot.may_stop_short = True
