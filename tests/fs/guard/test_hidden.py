@@ -1,6 +1,7 @@
 """A hidden file waits as a temporary one does, until it is read."""
 
 import errno
+import os
 
 import pytest
 import trio
@@ -68,3 +69,11 @@ async def test_editors_of_a_side_file_take_turns_under_its_lock(world, is_locked
         world.show_lock(other.pid, 77)
         with fails_with(errno.ESTALE):
             await other.write(handle, b"2")
+
+
+async def test_editors_that_create_it_on_two_mounts_keep_the_lines_of_both(world):
+    for agent in [(await world.mount()).called_by(world.process(n)) for n in (10, 11)]:
+        await agent.save(H, b"- %d\n" % agent.pid, UPDATE | os.O_CREAT)
+        await trio.sleep(0.5)
+    await trio.sleep(5)
+    assert (await agent.cat(H), world.recovered()) == (b"- 10\n- 11\n", [])

@@ -142,3 +142,14 @@ async def test_only_a_lock_that_an_editor_has_handed_on_stores_its_text(world, i
     world.show_lock(reader.pid, 77)
     await reader.cat(M)
     assert world.files.get(M) == (b"- b\n" if is_shared else b"- a\n")
+
+
+@pytest.mark.parametrize("newest", [b"- b\n", b"- b"], ids=["as Node asks", "as Python asks"])
+async def test_an_older_size_gives_no_older_text_where_the_newest_will_do(world, newest):
+    reader, editor = await two_agents(world)
+    edit = await editor.open(M, UPDATE)
+    handle = await reader.open(M, READ)
+    await editor.ftruncate(edit, 0)
+    await editor.write(edit, newest)
+    await editor.close(edit)
+    assert reader.fs.read(handle, 0, 4) == newest

@@ -345,7 +345,9 @@ async def test_a_hidden_file_that_two_mounts_begin_has_the_lines_of_both(world):
     assert world.recovered() == []
 
 
-@pytest.mark.parametrize(("path", "first"), [("/.count", b"1\n"), ("/.state.json", b"[1]\n")])
+@pytest.mark.parametrize(
+    ("path", "first"), [("/.count", b"1\n"), ("/.state.json", b"[1]\n"), ("/.state", b"[\n 1\n]")]
+)
 async def test_two_mounts_cannot_both_begin_a_hidden_value(world, path, first):
     one, other = [(await world.mount()).called_by(world.process(n, name="sh")) for n in (10, 11)]
     for shell in one, other:

@@ -80,8 +80,10 @@ def test_a_read_of_the_old_size_has_not_seen_an_append(here, stall, access, flag
     assert (go_on(), here.stored()["a.md"]) == wanted
 
 
-def test_nor_has_it_for_holding_some_other_lock(here, stall):
-    go_on = stall(0, f"fcntl.flock({LOCK_FILE}, fcntl.LOCK_EX); pause(); text = os.read(file, 8)")
+@both_opens
+def test_nor_has_it_for_holding_some_other_lock(here, stall, access):
+    lock = f"fcntl.flock({LOCK_FILE}, fcntl.LOCK_EX)"
+    go_on = stall(access, f"{lock}; pause(); text = os.read(file, 8)")
     here.sh(APPEND)
     assert (go_on(), here.stored()["a.md"]) == ("ESTALE", FIRST + THEIRS)
 
@@ -93,7 +95,8 @@ def test_a_reader_that_follows_the_file_has_seen_an_append(here, stall, access):
     assert (go_on(), here.stored()["a.md"]) == ("saved", MINE + FIRST + THEIRS)
 
 
-@pytest.mark.parametrize(("access", "lock"), [(0, "file"), (2, "file"), (2, LOCK_FILE)])
+@both_opens
+@pytest.mark.parametrize("lock", ["file", LOCK_FILE])
 def test_a_reader_that_has_waited_for_a_lock_has_the_new_text(here, stall, access, lock):
     go_on = stall(access, f"pause(); fcntl.flock({lock}, fcntl.LOCK_EX); text = os.read(file, 100)")
     here.sh(PREPEND)
@@ -151,3 +154,9 @@ def test_a_descriptor_of_another_filesystem_is_not_taken_for_the_files(mounts, s
     mount.sh(f"touch {' '.join(names)}")
     others = {os.stat(path).st_ino for path in ("/dev/null", "/dev/zero", "/dev/urandom")}
     assert not others & {(mount.path / name).stat().st_ino for name in names}
+
+
+def test_a_refused_write_is_not_read_back(here, stall):
+    refused = "try: os.pwrite(file, b'x' * 200_000, 0)\nexcept OSError: pause()"
+    go_on = stall(2, f"rest()\n{refused}\ntext = os.pread(file, 100, 0)")
+    assert (go_on(), here.stored()["a.md"]) == ("saved", MINE + FIRST)

@@ -59,7 +59,7 @@ def _starts_over(reader: Handle, *, is_at_the_start: bool) -> bool:
     if process.is_shell():  # its lock is taken by a command that has ended, and may not be listed
         return is_at_the_start or progress is Progress.NONE
     locked = process.locks_for(reader.file.inode)
-    return bool(locked) if reader.mode.writes else reader.file.inode in locked
+    return reader.file.inode in locked or bool(locked - reader.older_locks)
 
 
 def _position(handle: Handle) -> int | None:

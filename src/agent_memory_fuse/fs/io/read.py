@@ -96,6 +96,7 @@ class Reader:
         for handle in _other_readers(writer):
             if handle.reads_pages and handle.older_text is None:
                 handle.older_text = bytes(writer.file.content)
+                handle.older_locks = frozenset(handle.process.locks_for(writer.file.inode))
                 if self._now() < handle.active_at + _CALL_ENDS_WITHIN and pages.awaits_text(handle):
                     handle.progress = Progress.UNSEEN
 

@@ -69,7 +69,8 @@ def _is_whole(handle: Handle, old: bytes, new: bytearray) -> bool:
     if is_number(new):
         return is_number(old) or not old
     last_line = new.rfind(b"\n", 0, -1) + 1
-    if not (is_named_json(handle.file.path) and _ENDS_DOCUMENT.fullmatch(new, last_line)):
+    may_be_json = is_named_json(handle.file.path) or handle.file.state.is_side_file
+    if not (may_be_json and _ENDS_DOCUMENT.fullmatch(new, last_line)):
         return False
     handle.parses += 1
     return handle.parses <= _MOST_PARSES and is_json(new)

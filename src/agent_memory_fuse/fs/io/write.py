@@ -259,7 +259,9 @@ class Writer:
             yield
         except StoreError as error:
             file, draft = handle.file, handle.draft
-            file.pages_stale = True  # the kernel copies a write into its page before it asks
+            # The kernel copies a write into its page before it asks. A new mtime drops that page.
+            file.pages_stale, file.mtime_ns = True, file.mtime_ns + handle.reads_pages
+            self._tree.on_stale_attributes(file.inode)
             if file.state is FileState.REGULAR:
                 handle.dead_save = error.errno
                 await self._memory.locks.wait_for(file)

@@ -72,7 +72,10 @@ class Snapshot:
             self.by_size = dict([*self.by_size.items(), (size, stored)][-4:])
 
     def begin(self, size: int, stored: bytes) -> bytes:
-        """Some programs, such as Node, read exactly as many bytes as fstat gave, and no more."""
-        self.text = self.by_size.get(size, stored)
+        """Some programs, such as Node, read exactly as many bytes as fstat gave, and no more.
+
+        Python asks for one more. Neither needs an older text if the newest has its size.
+        """
+        self.text = stored if len(stored) in (size, size - 1) else self.by_size.get(size, stored)
         self.by_size.clear()
         return self.text
