@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from tests.fs.guard.test_missing import two_agents
-from tests.fs.kernel import CREATE, OVERWRITE, UPDATE
+from tests.fs.kernel import CREATE, OVERWRITE, READ, UPDATE
 from tests.fs.world import fails_with
 
 H = "/.notes"
@@ -77,3 +77,12 @@ async def test_editors_that_create_it_on_two_mounts_keep_the_lines_of_both(world
         await trio.sleep(0.5)
     await trio.sleep(5)
     assert (await agent.cat(H), world.recovered()) == (b"- 10\n- 11\n", [])
+
+
+async def test_a_second_reader_waits_until_it_is_stored(world, nursery):
+    one, other = await two_agents(world)
+    await one.save(H, b"- a\n")
+    nursery.start_soon(one.cat, H)
+    await trio.sleep(0.001)
+    await other.open(H, READ)
+    assert list(world.files.all().values()) == [b"- a\n"]

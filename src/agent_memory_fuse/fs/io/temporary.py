@@ -87,6 +87,8 @@ class Temporaries:
 
     async def store_if_hidden(self, file: File) -> None:
         """Before it is read: then it stands for itself, unless it was made as mkstemp does."""
+        if file.state is FileState.TEMPORARY:
+            await self._memory.locks.wait_for(file)  # another reader may be storing it
         if file.state is not FileState.TEMPORARY or names.is_side_file(file.path):
             return
         is_aside = file.drafts[0].kind is WriteKind.CREATE or self._tree.held_rename_of(file)
