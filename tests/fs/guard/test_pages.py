@@ -153,3 +153,17 @@ async def test_an_older_size_gives_no_older_text_where_the_newest_will_do(world,
     await editor.write(edit, newest)
     await editor.close(edit)
     assert reader.fs.read(handle, 0, 4) == newest
+
+
+async def test_the_next_holder_of_a_lock_may_save_though_the_text_has_shrunk(world):
+    reader, editor = await two_agents(world)
+    handle, edit = await reader.open(M, UPDATE), await editor.open(M, UPDATE)
+    await editor.ftruncate(edit, 0)
+    await editor.write(edit, b"b\n")
+    world.show_lock(reader.pid, (await editor.stat(M)).inode)
+    assert (await reader.stat(M)).size == 2
+    await reader.fs.wait_to_read(handle, 0)
+    assert reader.read(handle) == b"b\n"
+    await reader.write(handle, b"c\n")
+    await reader.close(handle)
+    assert world.files.get(M) == b"c\n"

@@ -51,7 +51,9 @@ class AttributeBuilder:
         if not node.handles:
             return attributes
         if node.drafts and node.hides_draft_from(process(), now):
-            attributes.size = max(attributes.size, len(node.saved_and_appended))
+            saved_size = len(node.saved_and_appended)
+            if saved_size > attributes.size and not _will_read_draft(node, process()):
+                attributes.size = saved_size
         if any(handle.snapshot for handle in node.handles):
             # Its handles see different texts. A size that is too large cuts no read short.
             own = [handle for handle in node.handles if handle.process.is_kin(process())]
@@ -104,3 +106,9 @@ class AttributeBuilder:
         times, has_name = (node.mtime_ns, node.ctime_ns), not node.is_removed
         ttls = name_ttl, attribute_ttl
         return Attributes(node.inode, True, mode, 0, *times, has_name, *ttls, node.owner)
+
+
+def _will_read_draft(file: File, process: Process) -> bool:
+    """Through the pages, which a larger size would pad, since it has taken over a lock."""
+    reads_pages = any(handle.reads_pages and handle.process is process for handle in file.handles)
+    return reads_pages and bool(file.size and process.locks_for(file.inode))
