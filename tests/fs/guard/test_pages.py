@@ -1,6 +1,7 @@
 """A reader is taken to have seen only what it was given, whatever the kernel asked us for."""
 
 import errno
+import os
 
 import pytest
 import trio
@@ -167,3 +168,16 @@ async def test_the_next_holder_of_a_lock_may_save_though_the_text_has_shrunk(wor
     await reader.write(handle, b"c\n")
     await reader.close(handle)
     assert world.files.get(M) == b"c\n"
+
+
+async def test_a_parent_that_holds_no_lock_goes_by_its_own_open(world):
+    parent, _ = await two_agents(world)
+    handle = await parent.open(M, READ)  # and it reads what the kernel has cached
+    await trio.sleep(0.01)
+    worker = parent.called_by(world.process(12, parent=parent.pid))
+    await worker.cat(M)
+    await parent.close(handle)
+    handle = await parent.open(M, os.O_WRONLY)
+    await trio.sleep(0.01)
+    await worker.save(M, b"- a\n- b\n")
+    await assert_is_refused(world, parent, handle)

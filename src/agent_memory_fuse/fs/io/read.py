@@ -50,7 +50,8 @@ class Reader:
         if is_behind and is_empty and (seen := self._guard.seen_by(file.path, process)):
             is_behind = not seen.was_refused  # many readers stop at the size, and retry
         for other in file.handles if is_shared else ():
-            if other.process in process.lineage[1:]:
+            is_firm = self._guard.goes_by_own_read(file.path, other.process)
+            if is_firm and other.process in process.lineage[1:] and _is_locked(other):
                 self._guard.yield_to_children(file.path, other.process, other.active_at)
         if file.state is FileState.REGULAR and (
             handle.active_at < file.contended_until
@@ -212,7 +213,7 @@ class Reader:
         if offset == 0 or snapshot.text is None:
             text = snapshot.begin(size, bytes(present))
             if snapshot.may_stop_short and size < len(text):  # under a lock, it means to
-                snapshot.may_stop_short = not handle.process.locks_for(file.inode)
+                snapshot.may_stop_short = not _is_locked(handle)
         elif offset >= len(snapshot.text) and present.startswith(snapshot.text):  # as for `tail -f`
             text = snapshot.text = bytes(present)
             snapshot.may_stop_short = True
@@ -252,6 +253,10 @@ def _other_readers(own: Handle) -> list[Handle]:
         if handle.mode.reads
         and not (handle.process.is_bystander or own.process.acts_for(handle.process))
     ]
+
+
+def _is_locked(handle: Handle) -> bool:
+    return bool(handle.process.locks_for(handle.file.inode))
 
 
 def _written_by_others(handle: Handle) -> list[Draft]:
