@@ -148,8 +148,10 @@ class Opener:
         owner = handle if state is FileState.REGULAR and kind is not WriteKind.APPEND else None
         draft = Draft(kind, file.stored, owner=owner, process=process)
         file.is_meant_to_last = was_looked_for and kind is WriteKind.REPLACE
-        finds_it_empty = state.is_side_file and mode.reads and kind is WriteKind.APPEND
-        draft.reader = seen.holder if seen else process if finds_it_empty else None
+        if seen:
+            draft.reader = seen.holder
+        elif state.is_side_file and mode.reads and kind is WriteKind.APPEND:
+            draft.reader = process  # which finds it empty
         file.changing_since = handle.active_at
         file.claim(handle, draft, dirty)
         return handle

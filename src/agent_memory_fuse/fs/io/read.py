@@ -185,8 +185,10 @@ class Reader:
         if reader.progress is not Progress.READING:  # the kernel may ask twice for one read
             reader.progress = Progress.UNSEEN
         for other in _other_readers(reader):  # which may now read unknown to us
+            if not other.reads_pages:
+                continue
             is_behind = self._guard.is_behind(file.path, self._digest(other, text), other.process)
-            if other.reads_pages and not (is_behind and other.progress is Progress.NONE):
+            if not (is_behind and other.progress is Progress.NONE):
                 self._note_read_in_part(other, text)
 
     def _note_read_in_part(self, reader: Handle, text: bytes) -> None:

@@ -32,9 +32,7 @@ class Handle(Author):
     snapshot: Snapshot | None = None  # None if it reads through the kernel's pages
     progress: Progress = Progress.NONE  # in those
     older_text: bytes | None = None  # what they held, if another process has changed it since
-    older_locks: frozenset[int] = (
-        frozenset()
-    )  # that its process held then, and so hasn't waited for
+    older_locks: frozenset[int] = frozenset()  # held then already, and so not waited for
     was_overwritten: bool = False  # by more than an append, which may have cut them at any time
     half_character: bytes = b""  # appended, and held back until the rest comes
     was_flushed: bool = False
